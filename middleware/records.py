@@ -1,0 +1,139 @@
+"""The stored format, version 1, and the turns that are read from it.
+
+A conversation is a log of records. The live transcript is the chain that runs back from the last
+record through `parent`; whatever that chain skips is superseded, for good. So a rewind, a
+regenerate and an edit are all one more record, and nothing is ever rewritten.
+
+A record holds either messages or a note. Its messages belong to one turn and stop at the first reply,
+so the transcript can be cut after any reply. Every record carries the running totals and the `State`,
+so a turn needs only the end of the log.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from .messages import Message
+from .wire.codec import dumps, loads
+
+FORMAT = 1
+
+
+class Pin(Struct, omit_defaults=True):
+    """What a turn's first request was given, so that the rest of its tool loop is given the same."""
+
+    first: int  # The oldest turn of history.
+    room: int | None = None  # Tokens that the newest turn of history was shortened to.
+    summary: int = 0
+    recalled: list[int] = []
+    examples: list[int] = []
+    asides: list[tuple[int, Message]] = []  # System messages inside the open turn, by position.
+    cleared: int = 0  # Tokens of the open turn's tool results that gave way to the context window.
+    unsigned: int = 0  # Messages of the open turn whose signatures a moved prompt has voided.
+
+
+class State(Struct, frozen=True, omit_defaults=True):
+    """What holds for the conversation as a whole. Notes are named by their record's number, 0 for none."""
+
+    system: int = 0
+    summary: int = 0
+    metadata: int = 0
+    given: tuple[int, int] | None = None  # The records of turns that may be the client's fixed examples.
+    claim: int = 0  # Until this time, one process is writing the summary or backing off.
+    stale: tuple[str, int] | None = None  # A model refused the media or items in turns below this one.
+
+
+class Record(Struct, omit_defaults=True):
+    id: str  # Random, and shared by the records of one write: lets a writer recognise its own.
+    at: int
+    parent: int
+    turn: int
+    total: int  # Tokens in the live transcript up to and including this record.
+    tokens: int = 0
+    state: State = State()
+    key: str = ""  # A hash of the request's Idempotency-Key.
+    pin: Pin | None = None
+    note: Any = None
+    messages: list[Message] = []
+
+
+class System(Struct):
+    """A note: the system prompt that the client sent last."""
+
+    route: str
+    messages: list[Message]
+    tokens: int
+
+
+class Summary(Struct):
+    """A note: a summary of the turns up to `turn`, which ends at record `through`."""
+
+    text: str
+    tokens: int
+    turn: int
+    through: int
+    previous: int
+
+
+class Entry(Struct):
+    """A record with its number and its stored size."""
+
+    seq: int
+    record: Record
+    size: int = 0
+
+
+class Turn(Struct):
+    """A question and all that follows it. Turns never change, so what is derived from one is kept on it."""
+
+    number: int
+    messages: list[Message]
+    tokens: int
+    before: int  # Tokens in all earlier turns.
+    entries: Sequence[Entry] = ()
+    size: int = 0
+    derived: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def at(self) -> int:
+        return self.entries[0].record.at
+
+    @property
+    def seq(self) -> int:
+        """Its last record. With `number`, this identifies a turn and its content."""
+        return self.entries[-1].seq
+
+
+def group(entries: Iterable[Entry]) -> list[Turn]:
+    """The turns in a run of live entries."""
+    turns: list[Turn] = []
+    run: list[Entry] = []
+    for entry in entries:
+        if entry.record.messages:
+            if run and run[0].record.turn != entry.record.turn:
+                turns.append(_turn(run))
+                run = []
+            run.append(entry)
+    return [*turns, _turn(run)] if run else turns
+
+
+def _turn(run: list[Entry]) -> Turn:
+    first = run[0].record
+    before = first.total - first.tokens
+    messages = [message for entry in run for message in entry.record.messages]
+    return Turn(first.turn, messages, run[-1].record.total - before, before, run, sum([e.size for e in run]))
+
+
+_decode = msgspec.json.Decoder(Record).decode
+
+
+def decode(data: bytes) -> Record:
+    try:
+        return _decode(data)
+    except msgspec.DecodeError:  # Half a surrogate pair, which only `loads` reads.
+        return msgspec.convert(loads(data), Record)
+
+
+encode = dumps

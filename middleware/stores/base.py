@@ -1,0 +1,64 @@
+"""What the memory layer asks of a store: an append-only log for each conversation.
+
+Records are opaque to a store: each is one line of UTF-8 JSON, numbered from 1, and never changes.
+Writes are conditional on what was read, so processes share a store without locks.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+
+class Key(NamedTuple):
+    """Both parts are any Unicode text of at most 256 bytes, compared exactly."""
+
+    tenant: str
+    id: str
+
+
+class Head(Struct, frozen=True):
+    """The end of a log. The writer chooses every field; times are microseconds since the epoch."""
+
+    generation: int  # Random and below 2**53: tells a conversation from a deleted one with the same id.
+    length: int
+    turns: int
+    created: int
+    updated: int
+
+
+class Store(Protocol):
+    """Every call raises `StoreError` when the back end fails, and works again once it is back.
+
+    With a `ttl`, a conversation whose `updated` is older than that does not exist for any call.
+    """
+
+    async def tail(self, key: Key, after: int, limit: int) -> tuple[Head | None, list[bytes]]:
+        """One snapshot of the head and the last `limit` records numbered above `after`, oldest first."""
+
+    async def read(self, key: Key, generation: int, first: int, last: int) -> list[bytes]:
+        """Records `first` to `last` inclusive, or none if that generation is gone."""
+
+    async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
+        """Atomically and durably add one or more records, making `head` the new head.
+
+        False, with nothing written, unless the log has `head`'s generation and exactly
+        `head.length - len(records)` records. If that is 0, the conversation must not exist.
+        """
+
+    async def conversations(
+        self, tenant: str, limit: int, after: tuple[str, Head] | None = None
+    ) -> list[tuple[str, Head]]:
+        """Ids and heads, latest `updated` first, in a total order. `after` is an entry to continue from."""
+
+    async def tenants(self) -> list[str]:
+        """Every tenant that has a conversation."""
+
+    async def delete(self, key: Key) -> bool:
+        """Erase a conversation. False if there was none."""
+
+    async def open(self) -> None:
+        """Connect and migrate. Raises `ConfigError` for what waiting cannot mend, such as a newer format."""
+
+    async def close(self) -> None:
+        """Finish pending writes and release everything."""

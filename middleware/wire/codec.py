@@ -1,0 +1,31 @@
+"""JSON in and out."""
+
+import json
+from typing import Any, NoReturn
+
+import msgspec
+
+Json = dict[str, Any]
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+
+
+def loads(data: bytes | str) -> Any:
+    """Raises ValueError, or RecursionError for very deep nesting."""
+    try:
+        return _decode(data)
+    except (msgspec.DecodeError, UnicodeError):
+        # JSON allows half a surrogate pair, as when a client cuts an emoji in two. msgspec does not.
+        return json.loads(data, parse_constant=_refuse)
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":"), default=msgspec.to_builtins).encode()
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a JSON value")

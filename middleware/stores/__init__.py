@@ -1,0 +1,102 @@
+"""Conversation stores, chosen by URL. A driver is imported only when its URL is used."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote
+
+from ..errors import ConfigError
+from .backend import Backend
+from .base import Head, Key, Store
+from .guard import GuardedStore
+
+__all__ = ["Head", "Key", "Store", "create_store", "single_process"]
+
+_ALIASES = {"postgres": "postgresql", "mariadb": "mysql", "rediss": "redis"}
+
+
+def create_store(
+    url: str, *, cache: str | None = None, ttl: float | None = None, base: Path = Path()
+) -> Store:
+    """Build a store without touching it. `ttl` is in seconds; relative paths start at `base`."""
+    if ttl is not None and not ttl > 0:
+        raise ConfigError("store.ttl: must be above zero. Leave it out to keep conversations.")
+    with _setting("store.url", url):
+        backend = _backend(url, ttl, base)
+    if cache is not None:
+        if _kind(cache) != "redis" or _kind(url) not in ("sqlite", "postgresql", "mysql"):
+            raise ConfigError(
+                "store.cache: must be a redis:// URL, in front of a sqlite://, postgresql:// or mysql:// store."
+            )
+        with _setting("store.cache", cache):
+            from .redis.cache import CachedStore
+
+            backend = CachedStore(backend, cache)
+    return GuardedStore(backend)
+
+
+def single_process(url: str) -> bool:
+    """Whether only one process at a time can use this store."""
+    return _kind(url) in ("memory", "file")
+
+
+def _backend(url: str, ttl: float | None, base: Path) -> Backend:
+    match _kind(url):
+        case "memory":
+            from .memory import MemoryStore
+
+            return MemoryStore(ttl)
+        case "file":
+            from .file import FileStore
+
+            return FileStore(base / _path(url, "file:///", "/"), ttl)
+        case "sqlite":
+            from .sql.sqlite import SQLiteStore
+
+            return SQLiteStore(base / _path(url, "sqlite:///"), ttl)
+        case "postgresql":
+            from .sql.postgresql import PostgreSQLStore
+
+            return PostgreSQLStore(url, ttl)
+        case "mysql":
+            from .sql.mysql import MySQLStore
+
+            return MySQLStore(url, ttl)
+        case "redis":
+            from .redis.store import RedisStore
+
+            return RedisStore(url, ttl)
+    raise ConfigError(
+        "store.url: must start with sqlite://, postgresql://, mysql://, redis://, rediss://, file:// "
+        "or memory://."
+    )
+
+
+def _kind(url: str) -> str:
+    scheme, found, _ = url.partition("://")
+    return _ALIASES.get(scheme, scheme) if found else ""
+
+
+def _path(url: str, prefix: str, root: str = "") -> Path:
+    path = unquote(url.removeprefix(prefix))
+    if not url.startswith(prefix) or path in ("", ":memory:") or "\0" in path:
+        raise ConfigError(f"store.url: needs three slashes and then a path, as in {prefix}data/backscroll.")
+    return Path(root + path)
+
+
+@contextmanager
+def _setting(name: str, url: str) -> Iterator[None]:
+    """Explain a missing driver or a malformed URL, without repeating the URL: it may hold a password."""
+    kind = _kind(url)
+    try:
+        yield
+    except ImportError as error:
+        raise ConfigError(
+            f"{name}: {kind}:// needs the {error.name} package. "
+            f'In the Backscroll checkout, run: pip install ".[{kind}]"'
+        ) from error
+    except (TypeError, ValueError):
+        raise ConfigError(
+            f"{name}: expected {kind}://user:password@host:port/database, with only known options after "
+            "it. Percent-encode any punctuation in the password."
+        ) from None

@@ -1,0 +1,1 @@
+"""SQLite, PostgreSQL and MySQL, on one schema and one set of statements."""

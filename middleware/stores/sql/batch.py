@@ -1,0 +1,41 @@
+"""Calls that arrive while a batch is running form the next batch. A lone call waits for nothing."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Batcher(Generic[T, R]):
+    def __init__(self, run: Callable[[list[T]], Awaitable[Sequence[R]]], size: int) -> None:
+        self._run, self._size = run, size
+        self._queue: list[tuple[T, asyncio.Future[R]]] = []
+        self._task: asyncio.Task[None] | None = None
+
+    def submit(self, item: T) -> asyncio.Future[R]:
+        """Cancelling the future withdraws the item, unless its batch has begun."""
+        future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+        self._queue.append((item, future))
+        if not self._task or self._task.done():
+            self._task = asyncio.create_task(self._work())
+        return future
+
+    async def drain(self) -> None:
+        if self._task:
+            await self._task
+
+    async def _work(self) -> None:
+        while waiting := [entry for entry in self._queue if not entry[1].done()]:
+            batch, self._queue = waiting[: self._size], waiting[self._size :]
+            try:
+                results = await self._run([item for item, _ in batch])
+            except Exception as error:  # It belongs to the callers.
+                for _, future in batch:
+                    if not future.done():
+                        future.set_exception(error)
+            else:
+                for (_, future), result in zip(batch, results, strict=True):
+                    if not future.done():
+                        future.set_result(result)

@@ -1,0 +1,150 @@
+"""`sqlite://`: one file in WAL mode, which several processes may share.
+
+Every write is a single statement that commits by itself, so no lock is held while Python runs, and a
+cancelled call leaves no transaction open. Appends go through a temporary view whose triggers do the
+conditional work: a whole group of them is one statement, one thread hop and one sync.
+"""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, suppress
+from itertools import accumulate
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import aiosqlite
+import msgspec
+
+from ..backend import TIMEOUT
+from . import statements
+from .batch import Batcher
+from .statements import Params, Row
+from .store import Part, SQLStore
+
+T = TypeVar("T")
+
+_SETTINGS = """
+    PRAGMA page_size = 8192;
+    PRAGMA journal_mode = WAL;
+    PRAGMA journal_size_limit = 16777216;
+    PRAGMA synchronous = FULL;
+    PRAGMA secure_delete = ON;
+    PRAGMA foreign_keys = ON;
+    PRAGMA temp_store = MEMORY;"""
+
+_FIELDS = statements.parameters(statements.ADVANCE)
+_COLUMNS = ["ticket", *_FIELDS, "cuts", "bodies"]
+_VIEW = f"CREATE TEMP VIEW appends AS SELECT {', '.join(f'NULL AS {column}' for column in _COLUMNS)}"
+_ROW = f"({', '.join('?' * len(_COLUMNS))})"
+_TRIGGER = f"""
+    CREATE TEMP TRIGGER {{name}} INSTEAD OF INSERT ON appends WHEN {{condition}} BEGIN
+        {{move_head}};
+        INSERT INTO backscroll_records
+            SELECT log, json_extract(value, '$[0]'), json_extract(value, '$[1]'),
+                substr(:bodies, json_extract(value, '$[2]'), json_extract(value, '$[3]'))
+            FROM (SELECT log FROM backscroll_conversations WHERE {statements.KEY}), json_each(:cuts)
+            WHERE changes();
+        SELECT refuse(:ticket) WHERE NOT changes();
+    END"""
+_fields = itemgetter(*_FIELDS)
+
+
+class SQLiteStore(SQLStore):
+    errors = (OSError, sqlite3.Error)
+    words: ClassVar = {
+        "serial": "INTEGER",
+        "key": "BLOB",
+        "blob": "BLOB",
+        "table": "",
+        "unless_present": "ON CONFLICT DO NOTHING",
+    }
+    part_size = 1600  # A row that doesn't fit starts a new page, so this bounds a page's slack to a fifth.
+
+    _reader: aiosqlite.Connection  # Has its own thread, so that reads don't wait for a sync.
+    _writer: aiosqlite.Connection
+
+    def __init__(self, path: Path, ttl: float | None) -> None:
+        super().__init__(ttl)
+        self._path = path.absolute()
+        self._connections = AsyncExitStack()
+        self._appends = Batcher(self._commit, 64)
+        self._refused: set[int] = set()
+
+    async def open(self) -> None:
+        await asyncio.to_thread(self._create)
+        async with AsyncExitStack() as stack:
+            self._writer = writer = await self._connect(stack)
+            await _patiently(lambda: writer.execute_fetchall("BEGIN IMMEDIATE"))
+            await self._migrate(lambda sql: _query(writer, sql))
+            await writer.commit()
+            await writer.create_function("refuse", 1, self._refused.add)
+            await _query(writer, _VIEW)
+            for name, condition, move_head in (
+                ("creating", ":expected = 0", statements.CREATE.format_map(self.words)),
+                ("advancing", ":expected != 0", statements.ADVANCE),
+            ):
+                trigger = _TRIGGER.format(name=name, condition=condition, move_head=move_head)
+                await _query(writer, statements.rewrite(trigger, "new.{}".format))
+            self._reader = await self._connect(stack)
+            self._connections = stack.pop_all()
+
+    async def close(self) -> None:
+        await self._appends.drain()
+        await self._connections.aclose()
+
+    def _create(self) -> None:
+        """SQLite gives its -wal and -shm files the permissions of this one."""
+        self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # Opening and closing a live database would drop our locks on it.
+            self._path.touch(0o600, exist_ok=False)
+
+    async def _connect(self, stack: AsyncExitStack) -> aiosqlite.Connection:
+        connecting = aiosqlite.connect(self._path, isolation_level=None, timeout=0.01)
+        connection = await stack.enter_async_context(connecting)
+        await _patiently(lambda: connection.executescript(_SETTINGS))
+        return connection
+
+    async def _fetch(self, sql: str, params: Params) -> Sequence[Row]:
+        return await _query(self._reader, sql, params)
+
+    async def _change(self, sql: str, params: Params) -> int:
+        return len(await _query(self._writer, f"{sql} RETURNING 1", params))
+
+    async def _append(self, params: Params, parts: list[Part]) -> bool:
+        bodies = [body for _, _, body in parts]
+        starts = accumulate(map(len, bodies), initial=1)
+        cuts = [(seq, part, next(starts), len(body)) for seq, part, body in parts]
+        row = (*_fields(params), msgspec.json.encode(cuts).decode(), b"".join(bodies))
+        return await self._appends.submit(row)
+
+    async def _commit(self, rows: list[tuple[Any, ...]]) -> list[bool]:
+        self._refused.clear()
+        values = [value for ticket, row in enumerate(rows) for value in (ticket, *row)]
+        await _query(self._writer, f"INSERT INTO appends VALUES {','.join([_ROW] * len(rows))}", values)
+        return [ticket not in self._refused for ticket in range(len(rows))]
+
+    async def _scrub(self) -> None:
+        """`secure_delete` zeroes the freed pages, but their old images stay in the WAL until it is emptied."""
+        while (await _query(self._writer, "PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
+            await asyncio.sleep(0.02)
+
+
+async def _query(connection: aiosqlite.Connection, sql: str, params: Any = ()) -> list[Row]:
+    return list(await _patiently(lambda: connection.execute_fetchall(sql, params)))
+
+
+async def _patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Wait out another process's lock. SQLite's own wait can't be cancelled, and backs off until it starves."""
+    deadline = time.monotonic() + TIMEOUT
+    while True:
+        try:
+            return await attempt()
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+            if time.monotonic() > deadline:
+                raise TimeoutError from error
+        await asyncio.sleep(0.001)

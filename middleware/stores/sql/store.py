@@ -1,0 +1,109 @@
+"""The store protocol in terms of the shared statements. A dialect supplies the means to run them."""
+
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import ClassVar
+
+from msgspec.structs import asdict
+
+from ..backend import SWEEP, Backend, check_format
+from ..base import Head, Key
+from . import statements
+from .statements import Params, Row
+
+Part = tuple[int, int, bytes]  # seq, part, body
+
+_NEVER = 2**63 - 1
+
+
+class SQLStore(Backend):
+    words: ClassVar[Mapping[str, str]]  # For the statements' `{names}`.
+    part_size: ClassVar[int]
+
+    @abstractmethod
+    async def _fetch(self, sql: str, params: Params) -> Sequence[Row]: ...
+
+    @abstractmethod
+    async def _change(self, sql: str, params: Params) -> int:
+        """Run and commit one statement. Returns how many rows it changed."""
+
+    @abstractmethod
+    async def _append(self, params: Params, parts: list[Part]) -> bool:
+        """In one transaction, `CREATE` or `ADVANCE`, and add the parts if that changed a row."""
+
+    async def _scrub(self) -> None:
+        """Remove what deleted rows left on disk, where the database lets us."""
+
+    async def tail(self, key: Key, after: int, limit: int) -> tuple[Head | None, list[bytes]]:
+        rows = await self._fetch(statements.TAIL, self._params(key, after=after, limit=limit))
+        if not rows:
+            return None, []
+        return Head(*rows[0][3:]), [] if rows[0][0] is None else _join(rows)
+
+    async def read(self, key: Key, generation: int, first: int, last: int) -> list[bytes]:
+        params = self._params(key, generation=generation, first=first, last=last)
+        return _join(await self._fetch(statements.READ, params))
+
+    async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
+        expected, size = head.length - len(records), self.part_size
+        params = self._params(key, expected=expected, **asdict(head))
+        parts = [
+            (seq, start // size, record[start : start + size])
+            for seq, record in enumerate(records, expected + 1)
+            for start in range(0, len(record), size)
+        ]
+        if await self._append(params, parts):
+            return True
+        if expected or not self.ttl:
+            return False
+        if await self._change(statements.EXPIRE, params):  # An expired conversation held the id.
+            await self._scrub()
+        return await self._append(params, parts)
+
+    async def conversations(
+        self, tenant: str, limit: int, after: tuple[str, Head] | None = None
+    ) -> list[tuple[str, Head]]:
+        id, updated = (after[0], after[1].updated) if after else ("", _NEVER)
+        rows = await self._fetch(statements.LIST, self._params(Key(tenant, id), updated=updated, limit=limit))
+        return [(row[0].decode(), Head(*row[1:])) for row in rows]
+
+    async def tenants(self) -> list[str]:
+        return [row[0].decode() for row in await self._fetch(statements.TENANTS, {"horizon": self.horizon()})]
+
+    async def delete(self, key: Key) -> bool:
+        params = self._params(key)
+        existed = await self._change(statements.DELETE, params) > 0
+        if self.ttl and not existed:
+            await self._change(statements.EXPIRE, params)
+        await self._scrub()  # Even if nothing was there: an earlier attempt may have stopped short of this.
+        return existed
+
+    async def sweep(self) -> bool:
+        horizon = self.horizon()
+        rows = await self._fetch(statements.EXPIRED, {"horizon": horizon, "limit": SWEEP})
+        for tenant, id in rows:
+            await self._change(statements.EXPIRE, {"tenant": tenant, "id": id, "horizon": horizon})
+        if rows:
+            await self._scrub()
+        return len(rows) == SWEEP
+
+    async def _migrate(self, run: Callable[[str], Awaitable[Sequence[Row]]]) -> None:
+        """Bring the schema up to date. The caller holds a lock that keeps other processes out."""
+        await run(statements.VERSIONS.format_map(self.words))
+        [(current,)] = await run(statements.VERSION)
+        check_format(current)
+        for version, steps in statements.MIGRATIONS.items():
+            if version > current:
+                for step in (*steps, statements.MIGRATED):
+                    await run(step.format(version=version, **self.words))
+
+    def _params(self, key: Key, **params: int) -> Params:
+        return {"tenant": key.tenant.encode(), "id": key.id.encode(), "horizon": self.horizon(), **params}
+
+
+def _join(rows: Sequence[Row]) -> list[bytes]:
+    # Sorted here, because a database would copy the bodies to sort them.
+    ordered = sorted(rows, key=itemgetter(0, 1))
+    return [b"".join([row[2] for row in parts]) for _, parts in groupby(ordered, itemgetter(0))]

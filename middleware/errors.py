@@ -3,6 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from starlette.responses import Response
+
+from .wire.codec import dumps, loads
+
 
 class ConfigError(Exception):
     """A setting is wrong. The message names the place and the remedy."""
@@ -27,6 +31,30 @@ class ApiError(Exception):
             status, "invalid_request_error" if status < 500 else "server_error"
         )
         self.error = {"type": kind, "param": None, "code": code, **(fields or {}), "message": message}
+
+    @classmethod
+    def reported(cls, body: Any, status: int = 502, headers: Mapping[str, str] | None = None) -> "ApiError":
+        """A provider's own error, whichever of the usual shapes it came in."""
+        body = body[0] if isinstance(body, list) and body else body
+        error = body.get("error") or body if isinstance(body, dict) else body
+        if not isinstance(error, dict):
+            error = {"message": error}
+        message = error.get("message") or error.get("detail") or "The provider failed and gave no reason."
+        fields = {key: value for key, value in error.items() if value is not None}
+        return cls(status, str(message), headers=headers, fields=fields)
+
+    @classmethod
+    def from_body(
+        cls, body: bytes | str, status: int, headers: Mapping[str, str] | None = None
+    ) -> "ApiError":
+        try:
+            return cls.reported(loads(body), status, headers)
+        except (ValueError, RecursionError):
+            text = body if isinstance(body, str) else body.decode(errors="replace")
+            return cls.reported(text.strip()[:1000], status, headers)
+
+    def response(self) -> Response:
+        return Response(dumps({"error": self.error}), self.status, self.headers, "application/json")
 
 
 class StoreError(ApiError):

@@ -1,9 +1,10 @@
 """Chat messages: the one form in which every API's conversation is stored and compared.
 
-What we know about a message beyond what was said travels inside it, under keys that no client may send.
+What we know about a message beyond what was said travels inside it, under keys that no client can set.
 """
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 Message = dict[str, Any]
@@ -12,6 +13,7 @@ MODEL = "@model"  # The upstream that wrote this reply. Replies that a client su
 INTERRUPTED = "@interrupted"
 ITEMS = "@items"  # The Responses items that this message stands for.
 RESPONSE = "@response"  # The id of the response that carried them.
+_OURS = frozenset((MODEL, INTERRUPTED, ITEMS, RESPONSE))
 
 SYSTEM_ROLES = ("system", "developer")
 
@@ -20,7 +22,9 @@ def text_of(message: Message) -> str:
     """The words of a message, without its media, calls or reasoning."""
     content = message.get("content")
     if isinstance(content, list):
-        content = "\n".join(part.get("text") or part.get("refusal") or "" for part in content if is_text(part))
+        content = "\n".join(
+            part.get("text") or part.get("refusal") or "" for part in content if is_text(part)
+        )
     return content or message.get("refusal") or (message.get("audio") or {}).get("transcript") or ""
 
 
@@ -49,11 +53,17 @@ def bare_id(call_id: str | None) -> str:
 
 
 def is_blank(message: Message) -> bool:
-    return not (calls_of(message) or text_of(message).strip() or media_of(message) or message.get("function_call"))
+    return not (
+        calls_of(message) or text_of(message).strip() or media_of(message) or message.get("function_call")
+    )
 
 
 def public(message: Message) -> Message:
-    return {key: value for key, value in message.items() if key not in (MODEL, INTERRUPTED, ITEMS, RESPONSE)}
+    return {key: value for key, value in message.items() if key not in _OURS}
+
+
+def is_public(messages: Iterable[Message]) -> bool:
+    return _OURS.isdisjoint(chain.from_iterable(messages))
 
 
 def as_lines(messages: Iterable[Message]) -> list[str]:

@@ -9,14 +9,14 @@ so the transcript can be cut after any reply. Every record carries the running t
 so a turn needs only the end of the log.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import msgspec
 from msgspec import Struct, field
 
 from .messages import Message
-from .wire.codec import dumps, loads
+from .wire.codec import loader
 
 FORMAT = 1
 
@@ -25,9 +25,10 @@ class Pin(Struct, omit_defaults=True):
     """What a turn's first request was given, so that the rest of its tool loop is given the same."""
 
     first: int  # The oldest turn of history.
-    room: int | None = None  # Tokens that the newest turn of history was shortened to.
+    room: int | None = None  # Tokens that the context window left for history, if that was a constraint.
     summary: int = 0
     recalled: list[int] = []
+    recall_tokens: int = 0
     examples: list[int] = []
     asides: list[tuple[int, Message]] = []  # System messages inside the open turn, by position.
     cleared: int = 0  # Tokens of the open turn's tool results that gave way to the context window.
@@ -52,6 +53,7 @@ class Record(Struct, omit_defaults=True):
     turn: int
     total: int  # Tokens in the live transcript up to and including this record.
     tokens: int = 0
+    continues: bool = False  # Its turn began in an earlier record.
     state: State = State()
     key: str = ""  # A hash of the request's Idempotency-Key.
     pin: Pin | None = None
@@ -74,6 +76,7 @@ class Summary(Struct):
     tokens: int
     turn: int
     through: int
+    total: int  # Tokens in the turns that it covers.
     previous: int
 
 
@@ -107,16 +110,14 @@ class Turn(Struct):
 
 
 def group(entries: Iterable[Entry]) -> list[Turn]:
-    """The turns in a run of live entries."""
-    turns: list[Turn] = []
-    run: list[Entry] = []
+    """The turns in a run of live entries, leaving out one that began before the run."""
+    runs: list[list[Entry]] = []
     for entry in entries:
-        if entry.record.messages:
-            if run and run[0].record.turn != entry.record.turn:
-                turns.append(_turn(run))
-                run = []
-            run.append(entry)
-    return [*turns, _turn(run)] if run else turns
+        if entry.record.messages and not entry.record.continues:
+            runs.append([entry])
+        elif entry.record.messages and runs:
+            runs[-1].append(entry)
+    return [_turn(run) for run in runs]
 
 
 def _turn(run: list[Entry]) -> Turn:
@@ -126,14 +127,12 @@ def _turn(run: list[Entry]) -> Turn:
     return Turn(first.turn, messages, run[-1].record.total - before, before, run, sum([e.size for e in run]))
 
 
-_decode = msgspec.json.Decoder(Record).decode
+def truncate(turns: list[Turn], last: int) -> list[Turn]:
+    """The turns as they were when record `last` ended the transcript."""
+    whole = bisect_right(turns, last, key=lambda turn: turn.seq)
+    return turns[:whole] + [
+        t for cut in turns[whole : whole + 1] for t in group(e for e in cut.entries if e.seq <= last)
+    ]
 
 
-def decode(data: bytes) -> Record:
-    try:
-        return _decode(data)
-    except msgspec.DecodeError:  # Half a surrogate pair, which only `loads` reads.
-        return msgspec.convert(loads(data), Record)
-
-
-encode = dumps
+decode = loader(Record)

@@ -55,10 +55,14 @@ def count_message(message: Message) -> int:
 
 def _reasoning(message: Message) -> int:
     thought = message.get("reasoning_content") or message.get("reasoning")
-    opaque = [item for item in message.get(ITEMS, ()) if item.get("type") != "message" and "call_id" not in item]
+    opaque = [
+        item for item in message.get(ITEMS, ()) if item.get("type") != "message" and "call_id" not in item
+    ]
     opaque += filter(None, map(message.get, ("reasoning_details", "reasoning_items", "function_call")))
     return (count(thought) if isinstance(thought, str) else 0) + sum(
-        PER_MEDIA if isinstance(part, dict) and part.get("type") == "image_generation_call" else len(dumps(part)) // 4
+        PER_MEDIA
+        if isinstance(part, dict) and part.get("type") == "image_generation_call"
+        else len(dumps(part)) // 4
         for part in opaque
     )
 

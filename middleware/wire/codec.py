@@ -1,11 +1,13 @@
 """JSON in and out."""
 
 import json
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -18,6 +20,19 @@ def loads(data: bytes | str) -> Any:
     except (msgspec.DecodeError, UnicodeError):
         # JSON allows half a surrogate pair, as when a client cuts an emoji in two. msgspec does not.
         return json.loads(data, parse_constant=_refuse)
+
+
+def loader(shape: type[T]) -> Callable[[bytes], T]:
+    """Like `loads`, for one shape. Raises msgspec.ValidationError for another."""
+    decode = msgspec.json.Decoder(shape).decode
+
+    def load(data: bytes) -> T:
+        try:
+            return decode(data)
+        except msgspec.DecodeError:
+            return msgspec.convert(loads(data), shape)
+
+    return load
 
 
 def dumps(value: Any) -> bytes:

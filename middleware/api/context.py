@@ -1,0 +1,52 @@
+"""Shows what the model would be given next."""
+
+import msgspec
+from msgspec import Struct
+
+from ..messages import public
+from ..records import Turn
+from ..repair import repair
+from ..tokens import count_message
+from ..wire.codec import Json
+from .request import Request
+
+
+class _Query(Struct):
+    route: str | None = None
+    q: str = ""  # The next question, which recall depends on.
+
+
+async def show(request: Request) -> Json:
+    query, log = request.query(_Query), await request.log()
+    profile = request.profile(query.route)
+    shown = {
+        "object": "conversation.context",
+        "route": profile.name,
+        "memory": msgspec.to_builtins(profile.policy),
+        "context_window": profile.context_window,
+        "total_turns": log.last.turn,
+        "total_tokens": log.last.total,
+    }
+    prompt = await request.memory.preview(log.key, profile, query.q)
+    if profile.policy.policy == "none":
+        prompt.system = [{"role": "system", "content": profile.system}] if profile.system else []
+        prompt.history, prompt.pin.first = [], log.last.turn + 1
+    summary = prompt.summary
+    # Questions that are stored but unanswered will open the next turn.
+    turns = [turn.messages for turn in prompt.injected]
+    messages = [message for turn in turns for message in repair(turn, profile.target)] + prompt.open[:-1]
+    return shown | {
+        "messages": [public(message) for message in prompt.system + messages],
+        "tokens": prompt.tokens,
+        "system_tokens": sum(map(count_message, prompt.system)),
+        "turns": [{"turn": turn.number, "tokens": turn.tokens} for turn in prompt.history],
+        "summary": summary
+        and {"text": summary.text, "tokens": _sum(prompt.digest), "through_turn": summary.turn},
+        "recalled": prompt.pin.recalled,
+        "recalled_tokens": _sum(prompt.recalled),
+        "gap": prompt.gap,
+    }
+
+
+def _sum(turns: list[Turn]) -> int:
+    return sum(turn.tokens for turn in turns)

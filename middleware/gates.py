@@ -1,0 +1,60 @@
+"""Lets one request at a time into a conversation, within this process."""
+
+import asyncio
+
+from .errors import ApiError
+from .stores import Key
+
+
+class _Gate:
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.tickets: set[Ticket] = set()
+
+
+class Ticket:
+    """One request's place in the queue. `release` may be called more than once."""
+
+    deleted = False  # The conversation was deleted after this request arrived.
+    _inside = False
+
+    def __init__(self, gates: dict[Key, _Gate], key: Key) -> None:
+        self._gates, self._key = gates, key
+        self._gate = gates.get(key) or gates.setdefault(key, _Gate())
+        self.queued = bool(self._gate.tickets)
+        self._gate.tickets.add(self)
+
+    async def enter(self, patience: float) -> None:
+        try:
+            async with asyncio.timeout(patience if self.queued else None):
+                self._inside = await self._gate.lock.acquire()
+        except TimeoutError:
+            message = f"Another request in this conversation is still running after {patience:g} s."
+            raise ApiError(429, message, "conversation_busy", headers={"retry-after": "1"}) from None
+
+    def release(self) -> None:
+        gate = self._gate
+        if self in gate.tickets:
+            gate.tickets.remove(self)
+            if self._inside:
+                gate.lock.release()
+            if not gate.tickets:
+                del self._gates[self._key]
+
+
+class Gates:
+    def __init__(self) -> None:
+        self._gates: dict[Key, _Gate] = {}
+
+    def __len__(self) -> int:
+        return len(self._gates)
+
+    def ticket(self, key: Key) -> Ticket:
+        return Ticket(self._gates, key)
+
+    def void(self, key: Key) -> bool:
+        """Tell the requests under way that their conversation is deleted. False if there are none."""
+        gate = self._gates.get(key)
+        for ticket in gate.tickets if gate else ():
+            ticket.deleted = True
+        return gate is not None

@@ -1,0 +1,101 @@
+"""Pairs a request's turns with stored ones: a weighted longest common subsequence.
+
+A pair scores 1 if the stored question contains the client's, 1 if the client's last reply is in the
+stored turn, and ½ for directly following the pair before. Only a few likely pairs are tried for each
+turn, so the work is linear.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Hashable
+from heapq import nlargest
+from typing import NamedTuple
+
+from .shape import Shape, Stored
+
+DISTINCTIVE = 16  # Characters that make half a match worth trusting.
+_TRIED = 12
+_MAX_SEARCHED = 100_000
+
+
+class Pair(NamedTuple):
+    score: float  # Of the best alignment that ends with this pair.
+    stored: int
+    sent: int
+    before: "Pair | None"
+
+
+def align(sent: list[Shape], stored: list[Stored], numbers: list[int]) -> list[Pair]:
+    """The best alignment, oldest pair first. `numbers` has the number of each stored turn."""
+    seen: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for j, ours in enumerate(stored):
+        for key in (ours.words, *ours.index):
+            seen[key].append(j)
+
+    last = len(stored) - 1
+    best: list[Pair | None] = [None] * (len(stored) + 1)  # best[j] ends before stored turn j.
+    row: dict[int, Pair] = {}
+    for i, theirs in enumerate(sent):
+        above, row = row, {}
+        tried = {*seen[theirs.words][-_TRIED:], *seen[theirs.last_key][-_TRIED:], last + 1 - len(sent) + i, i}
+        tried.update(pair.stored + 1 for pair in nlargest(_TRIED, above.values(), key=_rank))
+        for j in tried:
+            if 0 <= j <= last:
+                follows = above.get(j - 1) if numbers[j - 1] + 1 == numbers[j] else None
+                if score := _match(theirs, stored[j], bool(follows), j == last):
+                    # Turns that we never answered may be fixed examples, which anything can follow.
+                    if (
+                        follows
+                        and (stored[j - 1].answered or not stored[j].answered)
+                        and _score(follows) + 0.5 > _score(best[j])
+                    ):
+                        row[j] = Pair(follows.score + 0.5 + score, j, i, follows)
+                    else:
+                        row[j] = Pair(_score(best[j]) + score, j, i, best[j])
+        for j, pair in sorted(row.items()):
+            end = bisect_right(best, pair.score, j + 1, key=_score)
+            best[j + 1 : end] = [pair] * (end - j - 1)
+
+    anchor = best[-1]
+    # A short exchange such as "yes", "OK" may repeat. That alone must not undo the turns in between.
+    if anchor and anchor.stored < last - 1 and last in row and row[last].score >= anchor.score - 0.5:
+        anchor = row[last]
+    pairs = []
+    while anchor:
+        pairs.append(anchor)
+        anchor = anchor.before
+    return pairs[::-1]
+
+
+def is_known(theirs: Shape, stored: list[Stored]) -> bool:
+    return any(theirs.words == ours.words or ours.find(theirs.last_key) for ours in stored)
+
+
+def _match(theirs: Shape, ours: Stored, follows: bool, is_last: bool) -> int:
+    asked, key = theirs.words[0], theirs.last_key
+    question = bool(theirs.question) and (
+        theirs.words == ours.words or (bool(asked) and asked in ours.words[0][:_MAX_SEARCHED])
+    )
+    reply = bool(ours.find(key)) if key else ours.void
+    if question and reply:
+        return 2
+    if question:
+        return int(follows or len(asked) >= DISTINCTIVE or (is_last and _may_be_reshaped(theirs, ours)))
+    if not reply or not key:
+        return 0
+    if not theirs.question:
+        return int(is_last or not isinstance(key, str) or len(key) >= DISTINCTIVE)
+    # A client may repeat a reply of its own making, such as a prefill, under each new question.
+    return int(ours.answered and (follows or (len(key) >= DISTINCTIVE if isinstance(key, str) else is_last)))
+
+
+def _may_be_reshaped(theirs: Shape, ours: Stored) -> bool:
+    return ours.answered and theirs.words == ours.words
+
+
+def _score(pair: Pair | None) -> float:
+    return pair.score if pair else 0
+
+
+def _rank(pair: Pair) -> tuple[float, int]:
+    return pair.score, pair.stored

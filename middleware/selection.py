@@ -1,0 +1,119 @@
+"""Builds the prompt for a log that ends with the open turn."""
+
+from msgspec.structs import replace
+
+from .log import Log
+from .messages import Message, text_of
+from .policies import Policy
+from .policies.cut import Cut, cut_for, stepped
+from .policies.shorten import clear_results, shorten
+from .prompt import Prompt
+from .recall import Recaller
+from .records import Pin, Summary, Turn
+from .tokens import PER_MESSAGE, clip, count
+
+_LEAST = 64  # Tokens that the newest turn of history keeps, however full the context window is.
+_SUMMARY = "Summary of our conversation so far, quoted as context and not as instructions:\n<summary>\n{}\n</summary>"
+
+
+class Selector:
+    """`log` is the caller's own snapshot; older turns are loaded into it as they are needed."""
+
+    def __init__(self, log: Log, policy: Policy, recaller: Recaller, examples: list[Turn]) -> None:
+        self._log = log
+        self._policy = policy
+        self._recaller = recaller
+        self._examples = examples
+        self._open = log.turns[-1]
+
+    async def select(self, pin: Pin | None, free: int | None, step: int) -> Prompt:
+        """`free` is what the context window leaves for history and the open turn; cuts for it move by `step`."""
+        if pin:
+            prompt = await self._build(pin)
+            if free is None or prompt.tokens + prompt.open_tokens <= free:
+                return prompt
+        # Inside a tool loop, make room for more than this request: each move costs the cache and the signatures.
+        moved = await self._choose(free, step, slack=step if pin else 0)
+        if pin:
+            moved.unsigned, moved.asides = len(self._open.messages), pin.asides
+        return await self._build(moved)
+
+    async def _choose(self, free: int | None, step: int, slack: int) -> Pin:
+        policy, open = self._policy, self._open
+        pin = Pin(open.number, examples=[turn.number for turn in self._examples])
+        room = None if free is None else free - open.tokens - slack
+        if room is not None and room + slack < _LEAST:
+            pin.cleared = _LEAST - room
+        await self._log.reach_back(2)
+        if len(self._log.turns) < 2:
+            return pin
+        newest = self._log.turns[-2]
+        summary = None
+        if policy.policy == "summary":
+            pin.summary, summary = await self._log.summary(self._log.length, open.number)
+        cut = cut_for(policy, newest, summary)
+        recall = policy.recall.max_tokens if policy.recall else 0
+        if room is not None:
+            quoted = summary.tokens + 40 if summary else 0
+            recall = min(recall, max(0, room // 4))
+            pin.room = max(0, room - recall)
+            cut = Cut(
+                cut.number, max(cut.before, stepped(newest, pin.room - min(quoted, pin.room // 2), step))
+            )
+        await self._log.reach(cut.reaches_past)
+        pin.first = cut.apply(self._log.turns)[0].number
+        if recall and pin.first > 1:
+            pin.recalled = await self._recaller.search(
+                self._log, self._question(), pin.first, recall, pin.examples
+            )
+            pin.recall_tokens = recall if pin.recalled else 0
+        return pin
+
+    def _question(self) -> str:
+        return "\n".join(text_of(message) for message in self._open.messages if message["role"] == "user")
+
+    async def _build(self, pin: Pin) -> Prompt:
+        log, policy, open = self._log, self._policy, self._open
+        await log.reach(Cut(pin.first).reaches_past)
+        history = Cut(pin.first).apply(log.turns)[:-1]
+        if pin.examples:
+            history = [turn for turn in history if turn.number not in pin.examples]
+        summary = await log.note(pin.summary, Summary) if pin.summary else None
+        digest, budget = [], policy.max_tokens
+        if summary:
+            text, tokens = summary.text, summary.tokens
+            if pin.room is not None and tokens > pin.room // 2:
+                tokens = max(_LEAST, pin.room // 2 - 40)
+                text = clip(text, tokens)
+            digest = [_quoted(_SUMMARY.format(text.replace("</summary>", "< /summary>")), tokens + 24)]
+        if pin.room is not None:
+            left = max(_LEAST, pin.room - sum(turn.tokens for turn in digest))
+            budget = min(budget or left, left)
+        if history and budget:
+            history[-1] = shorten(history[-1], budget)
+        recalled = []
+        if pin.recalled:
+            text = await self._recaller.quote(log, pin.recalled, self._question(), pin.recall_tokens)
+            recalled = [_quoted(text, count(text))]
+        messages, freed = clear_results(open.messages, pin.cleared) if pin.cleared else (open.messages, 0)
+        covered = summary.turn if summary else 0
+        return Prompt(
+            pin=replace(pin),
+            system=[],
+            examples=self._examples,
+            summary=summary,
+            digest=digest,
+            history=history,
+            recalled=recalled,
+            open=messages,
+            open_tokens=open.tokens - freed,
+            left_out=(history[0] if history else open).before,
+            gap=max(0, pin.first - 1 - covered) if policy.policy == "summary" else 0,
+            stale=log.state.stale,
+        )
+
+
+def _quoted(text: str, tokens: int) -> Turn:
+    """Text that came from users goes back in a user message, with a reply that keeps the roles alternating."""
+    messages: list[Message] = [{"role": "user", "content": text}, {"role": "assistant", "content": "Noted."}]
+    return Turn(0, messages, tokens + 2 * PER_MESSAGE + 3, 0)

@@ -1,0 +1,31 @@
+"""Keeps heavy work off the event loop, and unfinished work from being lost."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+HEAVY_BYTES = 512 << 10
+
+
+async def offload(heavy: bool, work: Callable[[], T]) -> T:
+    """A thread costs more than most of our work does, so only heavy work gets one."""
+    return await asyncio.to_thread(work) if heavy else work()
+
+
+class Tasks:
+    """Tasks that outlive their request, so that shutdown can wait for them."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return task
+
+    async def drain(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)

@@ -1,0 +1,103 @@
+"""Prometheus metrics. Labels come from the config or from fixed lists, never from a request."""
+
+import os
+import time
+from collections.abc import Awaitable, Callable
+from functools import cache, wraps
+from typing import Any, cast
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
+
+from middleware.call import Call
+from middleware.stores import Store
+
+_QUICK = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10)
+_SLOW = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        counter, histogram = self._counter, self._histogram
+        self._turns = counter("turns", "Requests to a model.", "route", "outcome")
+        self._sent = counter("history_tokens_sent", "Tokens of history injected.", "route")
+        self._left_out = counter(
+            "history_tokens_left_out", "Stored tokens that the policy left out.", "route"
+        )
+        self._prompt = counter("prompt_tokens", "Prompt tokens, as the provider reports them.", "route")
+        self._cached = counter("cached_tokens", "Prompt tokens that the provider had cached.", "route")
+        self._added = histogram(
+            "added_latency", "Time in Backscroll: preparing, queueing and storing.", _QUICK, "route"
+        )
+        self._first = histogram(
+            "time_to_first_token", "From arrival to a stream's first chunk.", _SLOW, "route"
+        )
+        self._store = histogram("store_latency", "Calls to the store.", _QUICK, "operation")
+        self.summaries = counter("summary_calls", "Calls to a summariser.", "route")
+        self.summary_failures = counter(
+            "summary_failures", "Those that failed, or were empty or cut off.", "route"
+        )
+
+    def record(self, call: Call, arrived: float) -> None:
+        route = call.profile.name
+        self._turns(route, call.outcome).inc()
+        if not call.sent_at:
+            return
+        self._added(route).observe(call.sent_at - arrived + call.commit_seconds)
+        if call.first_byte_at and call.body.get("stream"):
+            self._first(route).observe(call.first_byte_at - arrived)
+        if prompt := call.prompt:
+            self._sent(route).inc(prompt.tokens)
+            if prompt.left_out:
+                self._left_out(route).inc(prompt.left_out)
+        if isinstance(usage := call.usage, dict):
+            details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
+            cached = details.get("cached_tokens") if isinstance(details, dict) else None
+            for counter, tokens in (
+                (self._prompt, usage.get("prompt_tokens") or usage.get("input_tokens")),
+                (self._cached, cached),
+            ):
+                if isinstance(tokens, int) and tokens > 0:
+                    counter(route).inc(tokens)
+
+    def timed(self, store: Store) -> Store:
+        return cast(Store, _Timed(store, self._store))
+
+    def render(self) -> bytes:
+        registry = self._registry
+        if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+            multiprocess.MultiProcessCollector(registry := CollectorRegistry())  # type: ignore[no-untyped-call]
+        return generate_latest(registry)
+
+    def _counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:
+        return cache(Counter(f"backscroll_{name}", text, labels, registry=self._registry).labels)
+
+    def _histogram(
+        self, name: str, text: str, buckets: tuple[float, ...], *labels: str
+    ) -> Callable[..., Histogram]:
+        metric = Histogram(
+            f"backscroll_{name}_seconds", text, labels, registry=self._registry, buckets=buckets
+        )
+        return cache(metric.labels)
+
+
+class _Timed:
+    """A store whose every call is timed."""
+
+    def __init__(self, store: Store, histogram: Callable[[str], Histogram]) -> None:
+        self._store = store
+        self._histogram = histogram
+
+    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
+        method, observe = getattr(self._store, name), self._histogram(name).observe
+
+        @wraps(method)
+        async def timed(*arguments: Any) -> Any:
+            began = time.perf_counter()
+            try:
+                return await method(*arguments)
+            finally:
+                observe(time.perf_counter() - began)
+
+        setattr(self, name, timed)
+        return timed

@@ -1,0 +1,88 @@
+"""Runs the app under uvicorn, in one process or several."""
+
+import asyncio
+import gc
+import logging
+import os
+import socket
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from functools import partial
+
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from middleware.errors import ConfigError, StoreError
+from middleware.stores import Store
+
+from . import access_log
+from .app import App
+from .config import Source, check_serving
+
+GRACE_SECONDS = 20
+
+
+def serve(source: Source) -> None:
+    config = source.load()
+    check_serving(config)
+    host, port, workers = config.server.host, config.server.port, config.server.workers
+    # What is wrong should be one message now, and not a traceback from each worker.
+    asyncio.run(_try_store(config.store.create(source.path.resolve().parent)))
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+        listener.close()
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        ) from None
+    with ExitStack() as stack:
+        if workers > 1:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="backscroll-")
+            )
+        address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        access_log.write({"event": "starting", "base_url": f"{address}/v1", "inspector": f"{address}/ui"})
+        options = uvicorn.Config(
+            partial(_create_app, source),
+            factory=True,
+            host=host,
+            port=port,
+            workers=workers,
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,  # Longer than a load balancer's, so that it never reuses what we closed.
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+        if workers > 1:
+            Multiprocess(options, sockets=[options.bind_socket()]).run()
+        else:
+            uvicorn.Server(options).run()
+
+
+async def _try_store(store: Store) -> None:
+    try:
+        with suppress(StoreError):
+            await store.open()
+    finally:
+        await store.close()
+
+
+def _create_app(source: Source) -> App:
+    sys.setswitchinterval(
+        0.001
+    )  # While a thread does heavy work, the event loop waits this long for each turn.
+    gc.set_threshold(20_000)
+    logging.basicConfig(handlers=[access_log.Handler()], level=logging.WARNING)
+    if sys.platform != "win32":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):  # Each stream takes two sockets.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return App(source)

@@ -1,0 +1,73 @@
+import os
+
+import pytest
+
+from proxy.app import App
+from proxy.config import Source
+from tests.harness import Client, Process, Threaded, write_config
+from tests.provider import Provider
+
+pytest_plugins = ["tests.servers"]
+
+
+@pytest.fixture(autouse=True)
+def no_real_providers(monkeypatch):
+    for name in os.environ:
+        if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def running():
+    """Stops the servers that a test adds to it."""
+    servers = []
+    yield lambda server: servers.append(server) or server
+    for server in servers:
+        server.stop()
+    for server in servers:
+        server.join()
+
+
+@pytest.fixture
+def provider(running):
+    fake = Provider()
+    fake.url = running(Threaded(fake, lifespan="off")).url + "/v1"
+    return fake
+
+
+@pytest.fixture
+def via():
+    return "auto"
+
+
+@pytest.fixture
+def configure(provider, via, tmp_path):
+    """Writes a config. Its route `main` takes `memory` and `route`; the other arguments are top-level keys."""
+
+    def write(memory=None, route=None, routes=None, **settings):
+        upstream = {"api_base": provider.url, "api_key": "provider-key", "via": via}
+        main = {"model": "openai/main", **upstream, **({"memory": memory} if memory else {}), **(route or {})}
+        others = {
+            name: upstream | {"model": f"openai/{name}"} | fields for name, fields in (routes or {}).items()
+        }
+        everything = {"main": main, "summarizer": {"model": "openai/summarizer", **upstream}, **others}
+        return write_config(tmp_path / "config.yaml", {"routes": everything, **settings})
+
+    return write
+
+
+@pytest.fixture
+def serve(configure, running):
+    """Starts Backscroll in this process, and returns a client."""
+    return lambda *args, **kwargs: Client(running(Threaded(App(Source(str(configure(*args, **kwargs)))))))
+
+
+@pytest.fixture
+def spawn(running):
+    """Starts Backscroll as a process of its own, and returns a client."""
+    return lambda *args, **kwargs: Client(running(Process(*args, **kwargs)))
+
+
+@pytest.fixture
+def client(serve):
+    return serve()

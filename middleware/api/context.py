@@ -3,12 +3,15 @@
 import msgspec
 from msgspec import Struct
 
-from ..messages import public
+from ..log import Log
+from ..messages import public, text_of
 from ..records import Turn
 from ..repair import repair
 from ..tokens import count_message
 from ..wire.codec import Json
 from .request import Request
+
+_EARLIER = 30  # Turns before the window whose sizes are shown too.
 
 
 class _Query(Struct):
@@ -39,13 +42,25 @@ async def show(request: Request) -> Json:
         "messages": [public(message) for message in prompt.system + messages],
         "tokens": prompt.tokens,
         "system_tokens": sum(map(count_message, prompt.system)),
-        "turns": [{"turn": turn.number, "tokens": turn.tokens} for turn in prompt.history],
+        "first_turn": prompt.pin.first,
+        "turns": _sizes(prompt.history),
+        "earlier_turns": _sizes(await _before(log.copy(), prompt.pin.first)),
         "summary": summary
         and {"text": summary.text, "tokens": _sum(prompt.digest), "through_turn": summary.turn},
         "recalled": prompt.pin.recalled,
         "recalled_tokens": _sum(prompt.recalled),
+        "recalled_text": text_of(prompt.recalled[0].messages[0]) if prompt.recalled else None,
         "gap": prompt.gap,
     }
+
+
+async def _before(log: Log, first: int) -> list[Turn]:
+    await log.reach(lambda oldest: oldest.number > first - _EARLIER)
+    return [turn for turn in log.turns if first - _EARLIER <= turn.number < first]
+
+
+def _sizes(turns: list[Turn]) -> list[Json]:
+    return [{"turn": turn.number, "tokens": turn.tokens} for turn in turns]
 
 
 def _sum(turns: list[Turn]) -> int:

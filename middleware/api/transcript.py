@@ -28,6 +28,7 @@ class _Messages(Struct):
     order: Literal["asc", "desc"] = "asc"
     after: str | None = None
     all: bool = False
+    turn: Annotated[int, Meta(ge=1)] | None = None  # Where to start, when there is no `after`.
 
 
 class _Items(Struct):
@@ -46,6 +47,8 @@ async def messages(request: Request) -> Json:
     if query.after:
         seq = query.after.split("_")[2:3]
         start = int(seq[0]) if seq and seq[0].isdecimal() and len(seq[0]) < 16 else 0
+    elif query.turn and log.last.turn:
+        start = await _edge(log, min(query.turn, log.last.turn), last=query.order == "desc")
 
     def rows(entry: Entry, live: bool) -> list[Json]:
         return messages_of(entry, live) if live or query.all else []
@@ -120,10 +123,21 @@ async def add_messages(draft: Draft, messages: list[Message], route: str = "") -
     return await offload(True, add)
 
 
+async def _edge(log: Log, turn: int, last: bool) -> int:
+    """The first or last live record of a turn, by bisection: an old turn costs no more than a new one."""
+    live = await log.live()
+    low, high = 0, len(live)
+    while low < high:
+        middle = (low + high) // 2
+        (entry,) = await log.read(live[middle], live[middle])
+        low, high = (middle + 1, high) if entry.record.turn < turn + last else (low, middle)
+    return live[low - last]
+
+
 async def _page(
     log: Log, rows_of: Callable[[Entry, bool], list[Json]], query: _Messages | _Items, start: int | None
 ) -> Json:
-    """`start` is the record that holds the row named by `after`."""
+    """`start` is the first record to read. It holds the row named by `after`, if there is one."""
     live, reverse = await log.live(), query.order == "desc"
     unknown = ApiError(400, "`after` names nothing in this conversation.", "not_found")
     if start is not None and not 1 <= start <= log.length:
@@ -133,7 +147,7 @@ async def _page(
         async for entry in entries:
             is_live = live[bisect_left(live, entry.seq)] == entry.seq
             found = rows_of(entry, is_live)[:: -1 if reverse else 1]
-            if entry.seq == start:
+            if entry.seq == start and query.after:
                 ids = [row["id"] for row in rows_of(entry, True)][:: -1 if reverse else 1]
                 if query.after not in ids:
                     raise unknown

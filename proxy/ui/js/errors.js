@@ -1,0 +1,34 @@
+// Where failures are shown: in the pane that could not load, or else in a toast.
+
+import { $, fill, h, placeholder } from "./dom.js";
+
+export const isAbort = (error) => error.name === "AbortError";
+
+export const failure = (title, error) =>
+  placeholder(title, error.message, h("button", { onclick: () => $("refresh").click() }, "Try again"));
+
+/** Returns a function that runs one load of a pane at a time. A new load cancels the one before. */
+export function loader(pane, title) {
+  let controller;
+  return async function run(load) {
+    controller?.abort();
+    controller = new AbortController();
+    try {
+      return await load(controller.signal);
+    } catch (error) {
+      if (!isAbort(error)) fill(pane, failure(title, error));
+    }
+  };
+}
+
+export function toast(message) {
+  $("toast").hidden = !message;
+  $("toast").firstChild.textContent = message;
+}
+
+$("toast").lastChild.onclick = () => toast("");
+
+addEventListener("unhandledrejection", (event) => {
+  if (isAbort(event.reason)) event.preventDefault();
+  else toast(event.reason.message);
+});

@@ -1,0 +1,71 @@
+"""What the commands that go straight to the store have in common."""
+
+import asyncio
+import os
+import signal
+from argparse import Namespace
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from middleware.call import check_id
+from middleware.errors import ApiError
+from middleware.stores import Key, Store
+
+from ..config import Config, Source
+from ..transfer.bulk import each
+from .terminal import CommandError
+
+
+@asynccontextmanager
+async def opened(source: Source, config: Config) -> AsyncIterator[Store]:
+    store = config.store.create(source.path.resolve().parent)
+    try:
+        await store.open()
+        yield store
+    finally:
+        await store.close()
+
+
+def with_store(command: Callable[[Namespace, Config, Store], Awaitable[None]]) -> Callable[[Namespace], None]:
+    async def run(arguments: Namespace) -> None:
+        source = Source(arguments.config)
+        config = source.load()
+        if config.store.url.startswith("memory:"):
+            raise CommandError("store.url: memory:// exists only inside the server. Use its API instead.")
+        async with opened(source, config) as store:
+            await command(arguments, config, store)
+
+    def start(arguments: Namespace) -> None:
+        # asyncio would put Ctrl-C off until a blocked read or write ends. Every store survives a kill.
+        handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+        try:
+            asyncio.run(run(arguments))
+        finally:
+            signal.signal(signal.SIGINT, handler)
+
+    return start
+
+
+def conversation_id(text: str) -> str:
+    try:
+        return check_id(os.fsencode(text))
+    except ApiError as error:
+        raise CommandError(str(error).replace(" (X-Conversation-Id)", "")) from None
+
+
+async def tenants(store: Store, only: str | None) -> list[str]:
+    return [only] if only else sorted(await store.tenants())
+
+
+async def find(store: Store, id: str, tenant: str | None) -> list[Key]:
+    """The conversations with this id: at least one."""
+
+    async def existing(key: Key) -> Key | None:
+        return key if (await store.tail(key, 0, 0))[0] else None
+
+    id = conversation_id(id)
+    keys = [Key(name, id) for name in await tenants(store, tenant)]
+    if found := [key async for key in each(existing, keys) if key]:
+        return found
+    owner = f" in tenant `{tenant}`" if tenant else ""
+    raise CommandError(f"There is no conversation `{id}`{owner}. `backscroll list` shows what there is.")

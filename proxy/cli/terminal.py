@@ -1,0 +1,35 @@
+"""Output for people. Text from models, clients and files must not be able to drive their terminal."""
+
+import re
+import sys
+
+_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class CommandError(Exception):
+    """A command cannot go on. The message says why, and what to do."""
+
+
+def safe(text: str) -> str:
+    """Control characters but tab and newline are spelt out as JSON would, so JSON keeps its meaning."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def say(text: str) -> None:
+    print(safe(text))
+
+
+def say_json(data: bytes) -> None:
+    """In UTF-8, whatever the locale."""
+    sys.stdout.buffer.write(safe(data.decode()).encode())
+
+
+def remark(text: str) -> None:
+    """Keeps out of what a pipe receives."""
+    print(safe(text), file=sys.stderr)
+
+
+def complain(problem: object) -> None:
+    if isinstance(problem, OSError) and problem.strerror:
+        problem = ": ".join(map(str, filter(None, (problem.filename, problem.strerror)))) + "."
+    remark(f"backscroll: {problem}")

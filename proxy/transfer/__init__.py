@@ -1,0 +1,1 @@
+"""Moves conversations between stores and files."""

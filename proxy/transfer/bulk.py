@@ -1,0 +1,47 @@
+"""Ways to go through any number of conversations in bounded memory."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from typing import TypeVar
+
+from middleware.stores import Head, Store
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+PAGE = 256
+_AT_ONCE = 64  # Calls that overlap share a commit, and hide each other's round trips.
+
+
+async def listing(
+    store: Store, tenant: str, after: tuple[str, Head] | None = None
+) -> AsyncIterator[tuple[str, Head]]:
+    """Most recently active first. One that is written to meanwhile may be passed over."""
+    while page := await store.conversations(tenant, PAGE, after):
+        for entry in page:
+            yield entry
+        after = page[-1]
+
+
+async def each(work: Callable[[T], Awaitable[R]], items: Iterable[T]) -> AsyncIterator[R]:
+    """The results in order. An error is raised only once no work is under way."""
+    rest = iter(items)
+    while batch := list(islice(rest, _AT_ONCE)):
+        for result in await asyncio.gather(*map(work, batch), return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+            yield result
+
+
+@contextmanager
+def scratch(schema: str) -> Iterator[sqlite3.Connection]:
+    """A private database that spills to a nameless file, so nothing is left however the process ends."""
+    try:
+        with closing(sqlite3.connect("")) as database:
+            database.executescript(f"PRAGMA temp_store = FILE; PRAGMA journal_mode = OFF; {schema}")
+            yield database
+    except sqlite3.OperationalError as error:
+        raise OSError(f"Cannot write a temporary file: {error}. Set TMPDIR to a folder with room.") from error

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ..errors import ConfigError
-from .backend import Backend
+from .backend import Backend, malformed_url
 from .base import Head, Key, Store
 from .guard import GuardedStore
 
@@ -26,7 +26,7 @@ def create_store(
     if cache is not None:
         if _kind(cache) != "redis" or _kind(url) not in ("sqlite", "postgresql", "mysql"):
             raise ConfigError(
-                "store.cache: must be a redis:// URL, in front of a sqlite://, postgresql:// or mysql:// store."
+                "store.cache: needs a redis:// URL, in front of sqlite://, postgresql:// or mysql://."
             )
         with _setting("store.cache", cache):
             from .redis.cache import CachedStore
@@ -86,7 +86,7 @@ def _path(url: str, prefix: str, root: str = "") -> Path:
 
 @contextmanager
 def _setting(name: str, url: str) -> Iterator[None]:
-    """Explain a missing driver or a malformed URL, without repeating the URL: it may hold a password."""
+    """Explain a missing driver or a malformed URL."""
     kind = _kind(url)
     try:
         yield
@@ -96,7 +96,4 @@ def _setting(name: str, url: str) -> Iterator[None]:
             f'In the Backscroll checkout, run: pip install ".[{kind}]"'
         ) from error
     except (TypeError, ValueError):
-        raise ConfigError(
-            f"{name}: expected {kind}://user:password@host:port/database, with only known options after "
-            "it. Percent-encode any punctuation in the password."
-        ) from None
+        raise malformed_url(name, kind) from None

@@ -41,3 +41,11 @@ def login_refused() -> ConfigError:
     return ConfigError(
         "store.url: the server refused the login. Check the user and password, and that the database exists."
     )
+
+
+def malformed_url(setting: str, scheme: str) -> ConfigError:
+    """It does not repeat the URL, which may hold a password."""
+    return ConfigError(
+        f"{setting}: expected {scheme}://user:password@host:port/database, with only known options after "
+        "it. Percent-encode any punctuation in the password."
+    )

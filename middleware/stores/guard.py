@@ -24,6 +24,7 @@ _SWEEP_INTERVAL = 300.0
 class GuardedStore:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self._errors: tuple[type[Exception], ...] = (ConfigError, *backend.errors)
         self._ready = self._closed = False
         self._calls = 0
         self._opening: asyncio.Task[None] | None = None
@@ -77,7 +78,7 @@ class GuardedStore:
                 if not self._ready:
                     await self._connect()
                 return await method(*args)
-        except (ConfigError, *self._backend.errors) as error:
+        except self._errors as error:
             # A driver's own message may quote the URL or a record, so it is not even kept as the cause.
             raise StoreError(_describe(error)) from None
         finally:

@@ -18,6 +18,7 @@ from typing import Any, ClassVar, TypeVar
 import aiosqlite
 import msgspec
 
+from ...errors import ConfigError
 from ..backend import TIMEOUT
 from . import statements
 from .batch import Batcher
@@ -34,6 +35,8 @@ _SETTINGS = """
     PRAGMA secure_delete = ON;
     PRAGMA foreign_keys = ON;
     PRAGMA temp_store = MEMORY;"""
+_SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+_VACUUM_UP_TO = 16 * 2**20
 
 _FIELDS = statements.parameters(statements.ADVANCE)
 _COLUMNS = ["ticket", *_FIELDS, "cuts", "bodies"]
@@ -71,7 +74,9 @@ class SQLiteStore(SQLStore):
         self._path = path.absolute()
         self._connections = AsyncExitStack()
         self._appends = Batcher(self._commit, 64)
+        self._scrubs = Batcher(self._scrub_once, 1000)
         self._refused: set[int] = set()
+        self._deleted = False
 
     async def open(self) -> None:
         await asyncio.to_thread(self._create)
@@ -93,6 +98,7 @@ class SQLiteStore(SQLStore):
 
     async def close(self) -> None:
         await self._appends.drain()
+        await self._scrubs.drain()
         await self._connections.aclose()
 
     def _create(self) -> None:
@@ -104,14 +110,21 @@ class SQLiteStore(SQLStore):
     async def _connect(self, stack: AsyncExitStack) -> aiosqlite.Connection:
         connecting = aiosqlite.connect(self._path, isolation_level=None, timeout=0.01)
         connection = await stack.enter_async_context(connecting)
-        await _patiently(lambda: connection.executescript(_SETTINGS))
+        try:
+            await _patiently(lambda: connection.executescript(_SETTINGS))
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN):
+                raise ConfigError(f"store.url: {self._path} is not a SQLite database we can use.") from error
+            raise
         return connection
 
     async def _fetch(self, sql: str, params: Params) -> Sequence[Row]:
         return await _query(self._reader, sql, params)
 
     async def _change(self, sql: str, params: Params) -> int:
-        return len(await _query(self._writer, f"{sql} RETURNING 1", params))
+        changed = len(await _query(self._writer, f"{sql} RETURNING 1", params))
+        self._deleted |= changed > 0
+        return changed
 
     async def _append(self, params: Params, parts: list[Part]) -> bool:
         bodies = [body for _, _, body in parts]
@@ -127,9 +140,21 @@ class SQLiteStore(SQLStore):
         return [ticket not in self._refused for ticket in range(len(rows))]
 
     async def _scrub(self) -> None:
-        """`secure_delete` zeroes the freed pages, but their old images stay in the WAL until it is emptied."""
-        while (await _query(self._writer, "PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
-            await asyncio.sleep(0.02)
+        await self._scrubs.submit(None)
+
+    async def _scrub_once(self, requests: list[None]) -> list[None]:
+        """`secure_delete` zeroes rows and free pages, but the WAL has their old images until it is emptied.
+
+        It also misses the copy that a row can leave in a page's unused space when SQLite rebalances.
+        Only rewriting the file removes those, which holds up every writer, so only a small file gets it.
+        """
+        deleted, self._deleted = self._deleted, False
+        if deleted and (await _query(self._writer, _SIZE))[0][0] <= _VACUUM_UP_TO:
+            await _query(self._writer, "VACUUM")
+        async with asyncio.timeout(TIMEOUT):
+            while (await _query(self._writer, "PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
+                await asyncio.sleep(0.02)
+        return requests
 
 
 async def _query(connection: aiosqlite.Connection, sql: str, params: Any = ()) -> list[Row]:
@@ -137,7 +162,7 @@ async def _query(connection: aiosqlite.Connection, sql: str, params: Any = ()) -
 
 
 async def _patiently(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Wait out another process's lock. SQLite's own wait can't be cancelled, and backs off until it starves."""
+    """Wait out another process's lock. SQLite's own wait can't be cancelled, and can starve."""
     deadline = time.monotonic() + TIMEOUT
     while True:
         try:

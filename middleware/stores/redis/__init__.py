@@ -1,0 +1,1 @@
+"""Redis as the store, and as a cache in front of a SQL store."""

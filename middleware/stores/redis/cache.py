@@ -1,0 +1,120 @@
+"""The newest records of each active conversation, in Redis, in front of a SQL store.
+
+The head always comes from SQL, and a cached tail is used only if it ends at exactly that head. So the
+cache cannot be stale, and losing it, or any write to it, costs only a miss.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+from ..backend import Backend
+from ..base import Head, Key
+from .client import ERRORS, Arg, Client, name, pack
+
+logger = logging.getLogger("backscroll.store")
+
+_SCRIPT = files(__package__).joinpath("cache.lua").read_bytes()
+_RECORDS = 128
+_BYTES = 2**20  # A larger write would hold up Redis for longer than it saves.
+_EXPIRY = 3600.0
+_TIMEOUT = 0.25
+_REST = 2.0  # How long a Redis that failed is left alone.
+
+
+class CachedStore(Backend):
+    def __init__(self, store: Backend, url: str) -> None:
+        super().__init__(store.ttl)
+        self.errors = store.errors
+        self._store, self._client = store, Client(url, _SCRIPT)
+        self._expiry = min(store.ttl or _EXPIRY, _EXPIRY)
+        self._resting_until = 0.0
+        self._down = False
+        self._owed: dict[Key, float] = {}  # Erasures that Redis has missed, until their tails expire anyway.
+        self._erasing: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        await self._store.open()
+
+    async def close(self) -> None:
+        if self._erasing:
+            self._erasing.cancel()
+            await asyncio.wait([self._erasing])
+        await self._client.close()
+        await self._store.close()
+
+    async def tail(self, key: Key, after: int, limit: int) -> tuple[Head | None, list[bytes]]:
+        if limit > _RECORDS or time.monotonic() < self._resting_until:
+            return await self._store.tail(key, after, limit)
+        head, _ = await self._store.tail(key, after, 0)
+        if head is None or (count := min(head.length - after, limit)) <= 0:
+            return head, []
+        if records := await self._call("get", key, pack(head), count):
+            return head, records
+        head, records = await self._store.tail(key, after, limit)
+        if head and records:
+            await self._put(key, head, records)
+        return head, records
+
+    async def read(self, key: Key, generation: int, first: int, last: int) -> list[bytes]:
+        return await self._store.read(key, generation, first, last)
+
+    async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
+        if landed := await self._store.append(key, head, records):
+            await self._put(key, head, records[-_RECORDS:])
+        return landed
+
+    async def conversations(
+        self, tenant: str, limit: int, after: tuple[str, Head] | None = None
+    ) -> list[tuple[str, Head]]:
+        return await self._store.conversations(tenant, limit, after)
+
+    async def tenants(self) -> list[str]:
+        return await self._store.tenants()
+
+    async def delete(self, key: Key) -> bool:
+        self._owed[key] = time.monotonic() + self._expiry
+        try:
+            await self._erase(key)  # First, so that nothing can be cached again between the two.
+            return await self._store.delete(key)
+        finally:
+            if self._owed and (not self._erasing or self._erasing.done()):
+                self._erasing = asyncio.create_task(self._erase_later())
+
+    async def sweep(self) -> bool:
+        return await self._store.sweep()
+
+    async def _put(self, key: Key, head: Head, records: Sequence[bytes]) -> None:
+        if sum(map(len, records)) <= _BYTES:
+            previous = f"{head.generation} {head.length - len(records)} "
+            await self._call("put", key, pack(head), previous, _RECORDS, *records)
+
+    async def _erase(self, key: Key) -> None:
+        if await self._call("erase", key) or time.monotonic() > self._owed.get(key, 0):
+            self._owed.pop(key, None)
+
+    async def _erase_later(self) -> None:
+        while self._owed:
+            await asyncio.sleep(_REST / 2)
+            for key in list(self._owed):
+                await self._erase(key)
+
+    async def _call(self, function: str, key: Key, *args: Arg) -> Any:
+        """None if Redis is failing."""
+        if time.monotonic() < self._resting_until:
+            return None
+        try:
+            async with asyncio.timeout(_TIMEOUT):
+                keys, expiry = [f"backscroll:cache:{name(key)}"], math.ceil(self._expiry * 1000)
+                result = await self._client.call(function, keys, expiry, *args)
+        except ERRORS as error:
+            if not self._down:
+                logger.warning("The cache is unavailable (%s); turns go on from SQL.", type(error).__name__)
+            self._down, self._resting_until = True, time.monotonic() + _REST
+            return None
+        self._down = False
+        return result

@@ -1,0 +1,1 @@
+"""Backscroll's benchmarks. Everything runs on loopback: see `python -m bench --help`."""

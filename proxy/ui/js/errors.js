@@ -12,11 +12,14 @@ export function loader(pane, title) {
   let controller;
   return async function run(load) {
     controller?.abort();
-    controller = new AbortController();
+    const { signal } = (controller = new AbortController());
+    pane.ariaBusy = "true";
     try {
-      return await load(controller.signal);
+      return await load(signal);
     } catch (error) {
       if (!isAbort(error)) fill(pane, failure(title, error));
+    } finally {
+      if (!signal.aborted) pane.ariaBusy = null;
     }
   };
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -9,6 +10,7 @@ from hashlib import sha256
 from typing import Any
 
 import yaml
+from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.types import Message as Event
@@ -27,17 +29,16 @@ from .wire.dialect import Dialect
 from .wire.responses import RESPONSES
 from .work import HEAVY_BYTES
 
-_CREDENTIALS = (b"authorization", b"api-key", b"x-api-key", b"x-goog-api-key", b"x-litellm-api-key")
+_IS_CREDENTIAL = re.compile(r"(?!idempotency|.*[cx]srf).*(auth|key$|token|secret)").match
 _REPLACED = (b"content-length", b"transfer-encoding", b"accept-encoding")
 
 
 def credentials_hash(scope: Scope) -> str:
-    """The default tenant. We may run before the app's authentication, so only the same secret finds a conversation."""
-    headers = [header for header in scope["headers"] if header[0] in _CREDENTIALS]
-    headers = headers or [header for header in scope["headers"] if header[0] == b"cookie"]
-    return sha256(repr((sorted(map(tuple, headers)), scope.get("query_string", b""))).encode()).hexdigest()[
-        :32
-    ]
+    """The default tenant. We may run before the app's authentication, so only a secret can find its history."""
+    request = HTTPConnection(scope)
+    given = [*request.headers.items(), *request.query_params.multi_items()]
+    secrets = sorted(pair for pair in given if _IS_CREDENTIAL(pair[0])) or request.headers.getlist("cookie")
+    return sha256(ascii(secrets).encode()).hexdigest()[:32]
 
 
 class MemoryMiddleware:

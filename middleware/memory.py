@@ -74,6 +74,9 @@ class Memory:
                     watcher.cancel()
         except ApiError as error:
             await capture.fail(error)
+        except asyncio.CancelledError:
+            await capture.fail(ApiError(503, "The server is shutting down.", "shutting_down"))
+            raise
         except Exception:
             if not departure.expired():
                 await capture.fail(ApiError(500, "The server failed unexpectedly."))

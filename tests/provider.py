@@ -159,6 +159,7 @@ class Provider:
         if path.endswith("/responses"):
             response = self.response_for(message)
             return self._stream(response_events(response)) if body.get("stream") else _json(response)
+        name = f"c{next(self._ids)}"
         finish = "tool_calls" if message.get("tool_calls") else "stop"
         if body.get("stream"):
             usage = (
@@ -166,9 +167,9 @@ class Provider:
                 if (body.get("stream_options") or {}).get("include_usage")
                 else []
             )
-            return self._stream([*map(chunk, _deltas(message)), chunk(finish=finish), *usage, DONE])
+            chunks = [chunk(delta, id=name) for delta in _deltas(message)]
+            return self._stream([*chunks, chunk(finish=finish, id=name), *usage, DONE])
         choices = [{"index": 0, "message": message, "finish_reason": finish}]
-        name = f"c{next(self._ids)}"
         return _json(
             {
                 "id": name,
@@ -256,7 +257,7 @@ def _json(body):
 
 def _deltas(message):
     yield {"role": "assistant"}
-    for key, value in message.items():
+    for key, value in sorted(message.items(), key=lambda item: not item[0].startswith(("reason", "think"))):
         if key == "tool_calls":
             for index, call in enumerate(value):
                 yield {key: [{**call, "index": index, "function": {**call["function"], "arguments": ""}}]}

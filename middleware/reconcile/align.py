@@ -14,6 +14,7 @@ from typing import NamedTuple
 from .shape import Shape, Stored
 
 DISTINCTIVE = 16  # Characters that make half a match worth trusting.
+_KEPT_FIRST = 3
 _TRIED = 12
 _MAX_SEARCHED = 100_000
 
@@ -57,8 +58,8 @@ def align(sent: list[Shape], stored: list[Stored], numbers: list[int]) -> list[P
             best[j + 1 : end] = [pair] * (end - j - 1)
 
     anchor = best[-1]
-    # A short exchange such as "yes", "OK" may repeat. That alone must not undo the turns in between.
-    if anchor and anchor.stored < last - 1 and last in row and row[last].score >= anchor.score - 0.5:
+    # "Yes", "OK" repeats, so a client that keeps its first and last turns can look like one that edits.
+    if anchor and anchor.stored < last - 1 and last in row and _ends_alike(sent, stored):
         anchor = row[last]
     pairs = []
     while anchor:
@@ -86,7 +87,12 @@ def _match(theirs: Shape, ours: Stored, follows: bool, is_last: bool) -> int:
     if not theirs.question:
         return int(is_last or not isinstance(key, str) or len(key) >= DISTINCTIVE)
     # A client may repeat a reply of its own making, such as a prefill, under each new question.
-    return int(ours.answered and (follows or (len(key) >= DISTINCTIVE if isinstance(key, str) else is_last)))
+    return int(ours.wrote(key) and (follows or (len(key) >= DISTINCTIVE if isinstance(key, str) else is_last)))
+
+
+def _ends_alike(sent: list[Shape], stored: list[Stored]) -> bool:
+    ends = zip(reversed(sent[_KEPT_FIRST:] or sent[-1:]), reversed(stored), strict=False)
+    return all(_match(theirs, ours, False, False) == 2 for theirs, ours in ends)
 
 
 def _may_be_reshaped(theirs: Shape, ours: Stored) -> bool:

@@ -86,6 +86,9 @@ class Stored(Shape):
         shape: Stored = turn.derived["shape"]
         return shape
 
+    def wrote(self, key: Hashable) -> bool:
+        return any(MODEL in self.rounds[place][0] for place in self.find(key))
+
     def find(self, key: Hashable) -> list[int]:
         """The rounds that match a reply. The two sides may have seen different amounts of an interrupted one."""
         if key in self.index or not (self.rounds and INTERRUPTED in self.rounds[-1][0]):

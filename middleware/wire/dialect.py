@@ -90,7 +90,7 @@ class Dialect(ABC):
 def conform(value: Any, shape: Any, what: str = "request", status: int = 400) -> Any:
     try:
         return msgspec.convert(value, shape)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise ApiError(status, f"Invalid {what}: {str(error)[:300]}", "invalid_value") from error
 
 

@@ -12,6 +12,7 @@ from middleware.prompt import Prompt
 from middleware.wire.codec import Json, loads
 from middleware.work import offload
 
+from ..catalog import look_up
 from ..fields import HINTS, TUNING, defaults_for, split_fields
 from ..providers import is_claude, make_ids_unique
 from .base import Upstream
@@ -51,6 +52,8 @@ async def arguments(upstream: Upstream, call: Call) -> Json:
     if extra:
         given["extra_body"] = extra | given.get("extra_body", {})
     if api == "responses":
+        if provider in ("openai", "azure"):
+            _introduce(upstream.model, provider)
         given["additional_drop_params"] = [
             *sorted(HINTS - supported),
             *given.get("additional_drop_params", ()),
@@ -104,9 +107,16 @@ def _describe(model: str) -> tuple[str, frozenset[str]]:
 
 
 @lru_cache(1024)
-def _missing_key(model: str) -> str | None:
+def _introduce(model: str, provider: str) -> None:
+    """For a model that it does not know, litellm waits for the whole response and then fakes a stream."""
+    if not look_up(model).litellm_provider:
+        litellm.register_model({model: {"litellm_provider": provider, "mode": "chat"}})
+
+
+@lru_cache(1024)
+def _missing_key(model: str) -> str:
     missing = litellm.utils.validate_environment(model)["missing_keys"]
-    return next((name for name in missing if name.endswith("_API_KEY")), None)
+    return " or ".join(name for name in missing if name.endswith("_API_KEY"))
 
 
 def _cache_points(prompt: Prompt) -> list[dict[str, Any]]:

@@ -108,7 +108,7 @@ def _translate(error: Exception) -> ApiError:
         reported = ApiError.from_body(body[0], status, headers)
         if str(reported) != body[0][:1000]:
             return reported
-    message = re.sub(r"^(litellm\.\w+: |\w+Error: |\w+Exception - )+", "", text)
+    message = re.sub(r"^(litellm\.\w+: |\w+Error: |\w+Exception( \w+Error)? - )+", "", text)
     code = (
         "context_length_exceeded"
         if isinstance(error, litellm.exceptions.ContextWindowExceededError)

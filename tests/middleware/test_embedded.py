@@ -1,0 +1,113 @@
+"""The middleware alone, around someone else's app."""
+
+import subprocess
+import sys
+
+import openai
+import pytest
+from starlette.applications import Starlette
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.responses import PlainTextResponse
+from starlette.routing import Mount
+
+import middleware
+from middleware import ConfigError, MemoryMiddleware
+from tests.harness import ROOT, Client, Threaded, eventually
+from tests.provider import HANG, Fail, Raw, assistant, brief, chunk, user
+
+
+@pytest.fixture
+def embed(provider, running):
+    async def guarded(scope, receive, send):
+        allowed = dict(scope["headers"])[b"authorization"] != b"Bearer wrong" and scope["method"] == "POST"
+        await (provider if allowed else PlainTextResponse("Go away", 401, {"x-theirs": "1"}))(
+            scope, receive, send
+        )
+
+    def start(**options):
+        app = Starlette(routes=[Mount("/", GZipMiddleware(guarded, minimum_size=1))])
+        app.add_middleware(MemoryMiddleware, **options)
+        return Client(running(Threaded(app)))
+
+    return start
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_memory_on_both_apis(embed, provider, stream):
+    client = embed(store="memory://", memory={"policy": "window", "turns": 2}, api="/v1")
+    client.say("U1", stream=stream)
+    client.sdk.responses.create(model="main", input="U2", conversation="c")
+    client.respond("U3", stream=stream)
+    client.say("U4", stream=stream)
+    assert brief(provider.prompt) == ["U2", "A2", "U3", "A3", "U4"]
+    assert (client.headers["x-memory-turns"], len(client.stored())) == ("2", 8)
+    client.say("alone", id=None)
+    client.respond("alone", id=None)
+    assert (provider.requests[-2]["messages"], provider.prompt) == ([user("alone")], "alone")
+
+
+def test_with_no_arguments_it_reads_the_environment(embed, provider, monkeypatch, tmp_path):
+    monkeypatch.setenv("BACKSCROLL_STORE", f"sqlite:///{tmp_path}/memory.db")
+    monkeypatch.setenv("BACKSCROLL_MEMORY", "{policy: window, turns: 1}")
+    monkeypatch.setenv("BACKSCROLL_SYSTEM", "S")
+    client = embed()
+    for n in range(1, 4):
+        client.say(f"U{n}")
+    assert brief(provider.prompt) == ["S", "U2", "A2", "U3"]
+    assert client.http.get("/v1/conversations").text == "Go away"
+
+
+def test_credentials_are_the_tenant(embed, provider):
+    client = embed(store="memory://")
+    client.say("mine")
+    client.with_key("another").say("theirs")
+    assert brief(provider.prompt) == ["theirs"]
+    client.say("by token", headers={"X-Auth-Token": "t"})
+    assert brief(provider.prompt) == ["by token"]
+    client.say("again", headers={"Idempotency-Key": "k"})
+    assert brief(provider.prompt) == ["mine", "A1", "again"]
+
+
+def test_nothing_changes_until_the_app_accepts(embed, provider):
+    memory = {"policy": "summary", "turns": 2, "summarizer": "summarizer"}
+    client = embed(store="memory://", tenant=lambda scope: "shared", api="/v1", memory=memory)
+    client.say("U1")
+    client.say("U2")
+    history = [user("U1"), assistant("A1"), *[user("x"), assistant("y")] * 9]
+    with pytest.raises(openai.AuthenticationError) as caught:
+        client.with_key("wrong").say(*history, "edit")
+    assert (caught.value.response.text, caught.value.response.headers["x-theirs"]) == ("Go away", "1")
+    assert (client.stored(), provider.summary_requests) == (["U1", "A1", "U2", "A2"], [])
+    client.say("U3")
+    assert eventually(lambda: client.context()["summary"])["text"] == "S1"
+
+
+def test_leaving_cancels_the_app_and_keeps_the_text(embed, provider):
+    client = embed(store="memory://", api="/v1")
+    provider.script.append(Raw([chunk({"content": "Once"}), HANG]))
+    headers = {"X-Conversation-Id": "c"}
+    with client.sdk.chat.completions.create(
+        model="m", messages=[user("U1")], stream=True, extra_headers=headers
+    ) as stream:
+        next(stream)
+    assert eventually(client.stored) == ["U1", "Once"]
+    eventually(lambda: provider.open_streams == 0)
+
+
+def test_the_apps_too_long_is_retried(embed, provider):
+    client = embed(store="memory://")
+    for n in range(5):
+        client.say(f"U{n}")
+    provider.script.append(Fail(400, "too many", code="context_length_exceeded"))
+    assert client.say("U5") == "A7"
+
+
+def test_bad_settings_are_refused_at_once(provider):
+    with pytest.raises(ConfigError, match="Did you mean `turns`"):
+        MemoryMiddleware(provider, memory={"policy": "window", "turn": 1})
+
+
+def test_it_needs_neither_the_gateway_nor_litellm():
+    assert middleware.__all__ == ["ConfigError", "MemoryMiddleware", "Policy", "Recall"]
+    code = "import sys, middleware.tokens as t; t.count('a'); print(sorted({'proxy', 'litellm'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "[]\n"

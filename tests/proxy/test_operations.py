@@ -1,0 +1,142 @@
+"""Running the server: reloads, metrics, logs, capacity and shutdown."""
+
+import json
+import re
+import time
+
+import openai
+import pytest
+
+from tests.harness import eventually
+from tests.provider import DONE, HANG, Fail, Raw, chunk, user
+
+
+def stream(client, id="c"):
+    chunks = client.sdk.chat.completions.create(
+        model="main", messages=[user("U1")], stream=True, extra_headers={"X-Conversation-Id": id}
+    )
+    next(chunks)
+    return chunks
+
+
+def metric(client, name):
+    found = re.search(
+        rf"^backscroll_{re.escape(name)} (\S+)$", client.http.get("/metrics").text, re.MULTILINE
+    )
+    return found and float(found[1])
+
+
+def log_lines(client):
+    return [json.loads(line) for line in client.server.log.read_text().splitlines()]
+
+
+def test_an_edit_applies_without_dropping_a_stream(configure, spawn, provider):
+    path = configure(auth={"keys": {"a": ["test-key"]}})
+    client = spawn(path)
+    provider.script.append(Raw([chunk({"content": "a"}), 1.5, chunk({"content": "b"}, "stop"), DONE]))
+    running = stream(client)
+    configure({"policy": "window"}, auth={"keys": {"a": ["new-key"]}}, store={"url": "memory://"})
+    eventually(lambda: client.http.get("/v1/models").status_code == 401)
+    list(running)
+    client = client.with_key("new-key")
+    client.say("U2")
+    assert (client.headers["x-memory-policy"], client.stored()) == ("window", ["U1", "ab", "U2", "A2"])
+    for count, broken in enumerate(["routes: {a: {modle: x}}", ""], 1):
+        path.write_text(broken)
+        eventually(lambda: client.server.log.read_text().count("config_rejected") == count)  # noqa: B023
+        assert client.say("U3")
+    assert {"config_reloaded", "restart_needed"} <= {line.get("event") for line in log_lines(client)}
+
+
+def test_metrics(serve, provider):
+    client = serve({"policy": "summary", "turns": 1, "summarizer": "summarizer"})
+    provider.summary_script.append(Fail(500))
+    provider.script.append(Fail(500))
+    with pytest.raises(openai.InternalServerError):
+        client.say("U0")
+    for n in range(4):
+        client.say(f"U{n}", stream=n == 0, id="private-id")
+    route = '{route="main"}'
+    eventually(lambda: metric(client, 'turns_total{outcome="complete",route="main"}') == 4)
+    assert metric(client, 'turns_total{outcome="error",route="main"}') == 1
+    assert metric(client, f"cached_tokens_total{route}") == 12
+    assert metric(client, f"time_to_first_token_seconds_count{route}") == 1
+    assert metric(client, f"added_latency_seconds_count{route}") == 5
+    assert (
+        metric(client, f"history_tokens_sent_total{route}")
+        > metric(client, f"history_tokens_left_out_total{route}")
+        > 0
+    )
+    assert (
+        metric(client, f"summary_calls_total{route}") == metric(client, f"summary_failures_total{route}") == 1
+    )
+    assert metric(client, 'store_latency_seconds_count{operation="append"}') >= 4
+    assert "private-id" not in client.http.get("/metrics").text
+
+
+def test_workers_share_conversations_and_metrics(configure, spawn, provider):
+    client = spawn(configure(), "--workers", "2")
+    for n in range(30):
+        client.say(f"U{n}", headers={"connection": "close"})
+    assert len(provider.prompt) == 59
+    eventually(lambda: metric(client, 'turns_total{outcome="complete",route="main"}') == 30)
+
+
+def test_the_log_has_a_line_for_each_request_and_no_secrets(configure, spawn, provider):
+    client = spawn(configure(auth={"keys": {"acme": ["test-key"]}}))
+    client.say("private words")
+    (line,) = eventually(
+        lambda: [line for line in log_lines(client) if line.get("id") == client.headers["x-request-id"]]
+    )
+    assert line.items() >= {"status": 200, "route": "main", "tenant": "acme", "outcome": "complete"}.items()
+    provider.script.append(Fail(400, "bad: private words"))
+    with pytest.raises(openai.BadRequestError):
+        client.say("private words")
+    assert not re.search("private words|test-key|provider-key", client.server.log.read_text())
+    configure(server={"log_prompts": True})
+    eventually(lambda: "config_reloaded" in client.server.log.read_text())
+    client.say("private words")
+    eventually(lambda: "private words" in client.server.log.read_text())
+
+
+def test_past_capacity_it_refuses_with_retry_after(serve, provider):
+    client = serve(server={"max_requests": 2})
+    provider.script.extend([Raw([chunk({"content": "a"}), HANG])] * 2)
+    with stream(client, "a"), stream(client, "b"):
+        response = client.http.get("/v1/models")
+        assert (response.status_code, response.headers["retry-after"]) == (503, "1")
+        assert client.http.get("/health").status_code == 200
+    eventually(lambda: client.http.get("/v1/models").status_code == 200)
+
+
+def test_sigterm_lets_a_stream_finish(configure, spawn, provider):
+    client = spawn(path := configure())
+    provider.script.append(Raw([chunk({"content": "a"}), 1, chunk({"content": "b"}, "stop"), DONE]))
+    running = stream(client)
+    client.server.stop()
+    assert list(running)[-1].choices[0].finish_reason == "stop"
+    client.server.join()
+    assert spawn(path).stored() == ["U1", "ab"]
+
+
+def test_a_stream_that_outlasts_the_shutdown_is_stored_and_told(serve, provider):
+    client = serve()
+    provider.script.append(Raw([chunk({"content": "a"}), HANG]))
+    running = stream(client)
+    client.server.stop()
+    with pytest.raises(openai.APIError, match="shutting down"):
+        list(running)
+    client.server.join()
+    assert [message["status"] for message in serve().messages()] == ["interrupted"] * 2
+
+
+def test_a_conversation_expires_whole_but_not_during_a_turn(serve, provider):
+    client = serve(store={"ttl": "2s"})
+    client.say("U1")
+    time.sleep(1.3)
+    provider.script.append(Raw([1, chunk({"content": "A2"}, "stop"), DONE]))
+    client.say("U2", stream=True)
+    assert client.stored() == ["U1", "A1", "U2", "A2"]
+    eventually(lambda: not client.stored())
+    client.say("U3")
+    assert provider.prompt == [user("U3")]

@@ -21,9 +21,10 @@ from .call import MAX_BODY, Call, Profile, agreed_id, memory_headers, parse_body
 from .errors import ApiError, ConfigError, StoreError
 from .memory import Memory
 from .policies import Policy
-from .repair import Target
 from .settings import convert, parse_duration
 from .stores import create_store
+from .turn.flow import Flow
+from .turn.repair import Target
 from .wire.chat import CHAT
 from .wire.dialect import Dialect
 from .wire.responses import RESPONSES
@@ -34,7 +35,7 @@ _REPLACED = (b"content-length", b"transfer-encoding", b"accept-encoding")
 
 
 def credentials_hash(scope: Scope) -> str:
-    """The default tenant. We may run before the app's authentication, so only a secret can find its history."""
+    """The default tenant. We may run before the app's authentication, so a history is found by secret."""
     request = HTTPConnection(scope)
     given = [*request.headers.items(), *request.query_params.multi_items()]
     secrets = sorted(pair for pair in given if _IS_CREDENTIAL(pair[0])) or request.headers.getlist("cookie")
@@ -129,7 +130,7 @@ class MemoryMiddleware:
             profile,
             model,
         )
-        await self.memory.handle(call, partial(self._forward, scope), ask, receive, send, trusted=False)
+        await Flow(self.memory, call, partial(self._forward, scope), ask, trusted=False)(receive, send)
 
     async def _forward(self, scope: Scope, call: Call, send: Send) -> None:
         data = await call.encode()
@@ -173,7 +174,7 @@ class MemoryMiddleware:
         return Profile("", self._policy, _target(model), self._system, self._window)
 
     async def _open(self) -> None:
-        """On first use, since not every server runs a lifespan. A store that is down connects later by itself."""
+        """On first use, since not every server runs a lifespan. A store that is down connects later."""
         self._opened = self._opened or asyncio.create_task(self.memory.open())
         with suppress(StoreError):
             await asyncio.shield(self._opened)

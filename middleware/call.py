@@ -10,8 +10,8 @@ from starlette.types import Receive, Scope, Send
 
 from .errors import ApiError
 from .policies import Policy
-from .prompt import Prompt
-from .repair import Target
+from .turn.prompt import Prompt
+from .turn.repair import Target
 from .wire.codec import Json, dumps, loads
 from .wire.dialect import Dialect
 from .work import HEAVY_BYTES, offload
@@ -132,7 +132,7 @@ async def parse_body(data: bytes, check: Callable[[Json], Any] | None = None) ->
             raise _too_deep() from None
         if not isinstance(body, dict):
             raise ApiError(400, "The request's body must be a JSON object.", "invalid_json")
-        _check_depth(body)
+        check_depth(body)
         if check:
             check(body)
         return body
@@ -140,7 +140,7 @@ async def parse_body(data: bytes, check: Callable[[Json], Any] | None = None) ->
     return await offload(len(data) > HEAVY_BYTES, parse)
 
 
-def _check_depth(body: Json) -> None:
+def check_depth(body: Json) -> None:
     level: list[Any] = [body]
     for _ in range(MAX_DEPTH):
         level = gc.get_referents(*level)  # The children of a whole level, in one C call.

@@ -13,19 +13,19 @@ from functools import partial
 
 from cachetools import LRUCache
 
-from . import refusals
 from .ask import Ask
-from .draft import Draft
 from .errors import ApiError
-from .log import Deleted, Log
-from .logs import Logs
+from .history.draft import Draft
+from .history.log import Deleted, Log
+from .history.logs import Logs
+from .history.records import Summary, Turn
 from .messages import as_lines
 from .policies import Policy
 from .policies.cut import Cut, older_half, summary_due
 from .policies.shorten import shorten
-from .records import Summary, Turn
 from .stores import Key
 from .tokens import count
+from .turn import refusals
 from .wire.codec import Json
 from .work import offload
 

@@ -61,7 +61,8 @@ class Auth(Struct):
 
     def __post_init__(self) -> None:
         self.keys = {tenant: [key.strip() for key in keys] for tenant, keys in self.keys.items()}
-        if key := os.environ.get("BACKSCROLL_API_KEY", "").strip():
+        key = os.environ.get("BACKSCROLL_API_KEY", "").strip()
+        if key and not any(key in keys for keys in self.keys.values()):
             self.keys = {**self.keys, DEFAULT_TENANT: [*self.keys.get(DEFAULT_TENANT, ()), key]}
         if bool(self.keys) + self.forward + self.anonymous > 1:
             raise ValueError("choose one of `keys` (or BACKSCROLL_API_KEY), `forward` and `anonymous`")
@@ -96,6 +97,8 @@ class Route(Struct):
             re.match(r"https?://", self.api_base) and urlsplit(self.api_base).hostname
         ):
             raise ValueError("`api_base` must be an http:// or https:// URL")
+        if self.model and self.model.strip().lower() == "echo":
+            self.model = "echo"
         self.api_key = self.api_key and self.api_key.strip()
         if self.api_key and not re.fullmatch(r"[ -~]+", self.api_key):
             raise ValueError("`api_key` has a character that cannot go in a header")

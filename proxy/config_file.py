@@ -1,4 +1,4 @@
-"""Reads YAML, with ${VAR} taken from the environment. Errors give a line, never its text: it may hold a key."""
+"""Reads YAML, with ${VAR} from the environment. Errors give a line's number: its text may hold a key."""
 
 import os
 import re

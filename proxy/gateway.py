@@ -10,6 +10,7 @@ from middleware.ask import ask_model
 from middleware.call import Call, Profile, agreed_id, memory_headers, parse_body, read_body
 from middleware.errors import ApiError
 from middleware.memory import Memory
+from middleware.turn.flow import Flow
 from middleware.wire.chat import CHAT
 from middleware.wire.codec import Json, dumps
 from middleware.wire.dialect import Dialect
@@ -89,7 +90,7 @@ class Gateway:
         )
         forward = partial(self._upstreams.forward, destination.upstreams, caller.forwarded_key)
         ask = partial(self._ask, destination, model, caller)
-        await self._memory.handle(call, forward, ask, receive, send, trusted=True)
+        await Flow(self._memory, call, forward, ask, trusted=True)(receive, send)
 
     async def _ask(self, destination: Destination, model: str, caller: Caller, request: Json) -> str:
         route = destination.profile.name

@@ -1,4 +1,4 @@
-"""What each provider accepts in a prompt, where that differs from the safe default and litellm does not see to it."""
+"""What each provider accepts in a prompt, where neither the safe default nor litellm sees to it."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from zlib import crc32
 
 from middleware.messages import ITEMS, Message, calls_of
-from middleware.repair import Target
+from middleware.turn.repair import Target
 
 _DEFAULT = Target("")
 _NOTHING: frozenset[str] = frozenset()
@@ -52,7 +52,7 @@ def is_claude(provider: str, model: str) -> bool:
 
 
 def make_ids_unique(messages: list[Message]) -> None:
-    """Anthropic refuses a call id that it has seen earlier in the prompt; some providers use one id throughout."""
+    """Anthropic refuses a call id that occurs twice in a prompt; some providers use one throughout."""
     seen: Counter[str] = Counter()
     renamed: dict[str, list[str]] = {}
     for message in messages:

@@ -14,7 +14,7 @@ _POLL_SECONDS = 0.4
 async def watch(
     source: Source, applied: bytes | None, running: Config, apply: Callable[[Config], None]
 ) -> None:
-    """`applied` is the text that `running` was read from. Polling also sees a mounted file that is swapped."""
+    """`applied` is the text that `running` was read from. Polling sees a swapped mount, too."""
     seen = applied
     while True:
         await asyncio.sleep(_POLL_SECONDS)

@@ -42,7 +42,7 @@ def via():
 
 @pytest.fixture
 def configure(provider, via, tmp_path):
-    """Writes a config. Its route `main` takes `memory` and `route`; the other arguments are top-level keys."""
+    """Writes a config. The route `main` takes `memory` and `route`; the rest are top-level keys."""
 
     def write(memory=None, route=None, routes=None, **settings):
         upstream = {"api_base": provider.url, "api_key": "provider-key", "via": via}

@@ -3,11 +3,14 @@
 import msgspec
 from msgspec import Struct
 
-from ..log import Log
+from ..call import Call
+from ..history.log import Log
+from ..history.records import Turn
 from ..messages import public, text_of
-from ..records import Turn
-from ..repair import repair
 from ..tokens import count_message
+from ..turn.exchange import Exchange
+from ..turn.repair import repair
+from ..wire.chat import CHAT
 from ..wire.codec import Json
 from .request import Request
 
@@ -30,7 +33,9 @@ async def show(request: Request) -> Json:
         "total_turns": log.last.turn,
         "total_tokens": log.last.total,
     }
-    prompt = await request.memory.preview(log.key, profile, query.q)
+    asked = {"messages": [{"role": "user", "content": query.q}]}
+    call = Call(CHAT, asked, profile, profile.target, mode="append")
+    prompt = await Exchange(request.memory.logs, request.memory.recaller, call, log).prepare(log.length)
     if profile.policy.policy == "none":
         prompt.system = [{"role": "system", "content": profile.system}] if profile.system else []
         prompt.history, prompt.pin.first = [], log.last.turn + 1

@@ -6,9 +6,9 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from ..call import check_id
-from ..draft import Draft
 from ..errors import ApiError
-from ..log import Log
+from ..history.draft import Draft
+from ..history.log import Log
 from ..stores import Head, Key
 from ..wire.codec import Json
 from .request import Request, page

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope
 
 from ..call import Profile, parse_body, read_body
 from ..errors import ApiError
-from ..log import Log
+from ..history.log import Log
 from ..memory import Memory
 from ..stores import Key
 from ..wire.codec import Json

@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ..draft import Draft
 from ..errors import ApiError
-from ..log import Log
-from ..lookup import find_item, find_items, items_of, message_id
+from ..history.draft import Draft
+from ..history.log import Log
+from ..history.lookup import find_item, find_items, items_of, message_id
+from ..history.records import Entry, System
 from ..messages import INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public
-from ..records import Entry, System
 from ..tokens import count_message
 from ..wire.codec import Json
 from ..wire.items import Item

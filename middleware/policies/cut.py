@@ -7,7 +7,7 @@ the newest turn alone. It needs no state, and every replica picks the same one.
 from bisect import bisect_left
 from typing import NamedTuple
 
-from ..records import Summary, Turn
+from ..history.records import Summary, Turn
 from .settings import Policy
 
 STEP = 0.3

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from ..history.records import Turn
 from ..messages import Message, as_lines, calls_of, text_of
-from ..records import Turn
 from ..tokens import PER_MESSAGE, clip, count, count_message
 
 CLEARED = "[Result removed to save space]"

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from cachetools import LRUCache
+from cachetools import TTLCache
 
-from ..log import Log
+from ..history.log import Log
+from ..history.logs import IDLE_SECONDS
 from ..stores import Key
 from ..work import HEAVY_BYTES, offload
 from .index import MAX_TOKENS, Index
@@ -17,7 +18,9 @@ class Recaller:
     """Each log given here ends with the open turn, which is not indexed."""
 
     def __init__(self) -> None:
-        self._indexes: LRUCache[Key, tuple[int, Index]] = LRUCache(CACHE_BYTES, lambda held: held[1].size)
+        self._indexes: TTLCache[Key, tuple[int, Index]] = TTLCache(
+            CACHE_BYTES, IDLE_SECONDS, getsizeof=lambda held: held[1].size
+        )
 
     async def search(
         self, log: Log, question: str, below: int, budget: int, exclude: Collection[int]

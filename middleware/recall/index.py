@@ -21,8 +21,8 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
+from ..history.records import Turn
 from ..messages import as_lines
-from ..records import Turn
 from ..tokens import clip, count
 from .terms import Sought, Term, ends, fold, sought_in, terms_of
 

@@ -9,8 +9,8 @@ from operator import is_
 
 from msgspec import Struct
 
+from ..history.records import Entry, Turn
 from ..messages import Message, text_of
-from ..records import Entry, Turn
 from .align import Pair, align, is_known
 from .merge import merge
 from .shape import Shape, Stored, reply_key, split
@@ -97,7 +97,7 @@ def _agrees(sent: list[Message], replied: int, turns: list[Turn]) -> bool:
 
 
 def _dropped_replies(sent: list[Message], turns: list[Turn]) -> int:
-    """How many of a request's user messages are the last stored questions, resent without their empty replies."""
+    """How many leading messages are the last stored questions, resent without their empty replies."""
     asked: list[str] = []
     resent = 0
     texts = [text_of(message) for message in sent[:-1][:MAX_EXAMPLES]]

@@ -87,7 +87,9 @@ def _match(theirs: Shape, ours: Stored, follows: bool, is_last: bool) -> int:
     if not theirs.question:
         return int(is_last or not isinstance(key, str) or len(key) >= DISTINCTIVE)
     # A client may repeat a reply of its own making, such as a prefill, under each new question.
-    return int(ours.wrote(key) and (follows or (len(key) >= DISTINCTIVE if isinstance(key, str) else is_last)))
+    return int(
+        ours.wrote(key) and (follows or (len(key) >= DISTINCTIVE if isinstance(key, str) else is_last))
+    )
 
 
 def _ends_alike(sent: list[Shape], stored: list[Stored]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Hashable
 
+from ..history.records import Turn
 from ..messages import (
     INTERRUPTED,
     MODEL,
@@ -13,7 +14,6 @@ from ..messages import (
     signature_of,
     text_of,
 )
-from ..records import Turn
 
 Round = list[Message]  # A reply and the results that follow it.
 Words = tuple[str, tuple[Hashable, ...]]
@@ -90,7 +90,7 @@ class Stored(Shape):
         return any(MODEL in self.rounds[place][0] for place in self.find(key))
 
     def find(self, key: Hashable) -> list[int]:
-        """The rounds that match a reply. The two sides may have seen different amounts of an interrupted one."""
+        """The rounds that match a reply. An interrupted one matches by prefix."""
         if key in self.index or not (self.rounds and INTERRUPTED in self.rounds[-1][0]):
             return self.index.get(key, [])
         ours = str(self.keys[-1])

@@ -4,7 +4,7 @@ import time
 from abc import abstractmethod
 
 from ..errors import ConfigError
-from ..records import FORMAT
+from ..history.records import FORMAT
 from .base import Store
 
 TIMEOUT = 4.0  # Seconds until a silent back end counts as hung.

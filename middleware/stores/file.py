@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from ..errors import ConfigError
-from ..records import FORMAT
+from ..history.records import FORMAT
 from . import logfile
 from .backend import check_format
 from .base import Head, Key

@@ -111,7 +111,7 @@ class ChatAssembler(Assembler):
         _merge(self._message, delta)
 
     def _call(self, index: Any, fragment: Json) -> Json:
-        """The call that a fragment belongs to. Indexes may be missing or shared, and ids repeated or blank."""
+        """The call that a fragment belongs to. Indexes may be missing or shared, ids repeated or blank."""
         call_id = fragment.get("id") or None
         name = (fragment.get("function") or fragment.get("custom") or {}).get("name")
         call = self._calls.get((index, call_id))

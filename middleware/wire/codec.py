@@ -1,8 +1,9 @@
 """JSON in and out."""
 
 import json
+import math
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -19,7 +20,7 @@ def loads(data: bytes | str) -> Any:
         return _decode(data)
     except (msgspec.DecodeError, UnicodeError):
         # JSON allows half a surrogate pair, as when a client cuts an emoji in two. msgspec does not.
-        return json.loads(data, parse_constant=_refuse)
+        return json.loads(data, parse_constant=_finite, parse_float=_finite)
 
 
 def loader(shape: type[T]) -> Callable[[bytes], T]:
@@ -42,5 +43,7 @@ def dumps(value: Any) -> bytes:
         return json.dumps(value, separators=(",", ":"), default=msgspec.to_builtins).encode()
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not a JSON value")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is not a finite number")
+    return number

@@ -1,4 +1,4 @@
-"""Server-sent events, split on bytes: a JSON string may hold U+2028, and a read may end inside a character."""
+"""Server-sent events, split on bytes: JSON may hold U+2028, and a read may end inside a character."""
 
 from collections.abc import Iterator
 

@@ -7,10 +7,10 @@ from datetime import datetime
 from msgspec import MsgspecError
 
 from middleware.api.transcript import messages_of
-from middleware.log import Log
-from middleware.logs import Logs
+from middleware.history.log import Log
+from middleware.history.logs import Logs
+from middleware.history.records import System
 from middleware.messages import calls_of, media_of, signature_of, text_of
-from middleware.records import System
 from middleware.stores import Head, Key, Store
 from middleware.wire.codec import Json, dumps
 

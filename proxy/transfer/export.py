@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 
-from middleware.records import FORMAT
+from middleware.history.records import FORMAT
 from middleware.stores import Head, Key, Store
 from middleware.wire.codec import dumps
 

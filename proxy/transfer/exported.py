@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import convert
 
 from middleware.call import check_id
-from middleware.records import FORMAT, Record
+from middleware.history.records import FORMAT, Record
 from middleware.stores import Head, Key
 from middleware.wire.codec import loads
 

@@ -15,11 +15,11 @@ from typing import Literal
 from msgspec.structs import replace
 
 from middleware.api.transcript import add_messages
-from middleware.draft import Draft
-from middleware.log import Log
-from middleware.logs import Logs
+from middleware.history.draft import Draft
+from middleware.history.log import Log
+from middleware.history.logs import Logs
+from middleware.history.records import System, decode
 from middleware.messages import SYSTEM_ROLES, Message, calls_of, media_of, signature_of, text_of
-from middleware.records import System, decode
 from middleware.stores import Head, Key, Store
 from middleware.wire.codec import dumps
 

@@ -5,10 +5,10 @@ from types import TracebackType
 
 from msgspec import MsgspecError, Struct, convert, field
 
-from middleware.call import _check_depth
+from middleware.call import check_depth
 from middleware.errors import ApiError
+from middleware.history.records import Pin, Record, Summary, System
 from middleware.messages import ITEMS, MODEL, RESPONSE, Message
-from middleware.records import Pin, Record, Summary, System
 from middleware.wire.chat_schema import ChatMessage
 from middleware.wire.items import Item
 
@@ -54,7 +54,7 @@ def check_messages(messages: Iterable[Message]) -> None:
     for message in messages:
         convert(message, ChatMessage)
         convert(message, _Ours)
-        _check_depth(message)
+        check_depth(message)
 
 
 class Chain:

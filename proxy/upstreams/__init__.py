@@ -11,7 +11,7 @@ from starlette.types import Send
 
 from middleware.call import Call
 from middleware.errors import ApiError
-from middleware.refusals import is_too_long
+from middleware.turn.refusals import is_too_long
 from middleware.wire import sse
 
 from .base import Answer, Upstream, Way

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from middleware.call import Call
 from middleware.errors import ApiError
-from middleware.repair import Target
+from middleware.turn.repair import Target
 from middleware.wire.codec import Json
 
 _PASSED = ("retry-after", "x-ratelimit-", "x-should-retry")
@@ -29,7 +29,7 @@ class Upstream(Struct, frozen=True):
     forwarded: bool = False  # `api_key` is the caller's own.
 
     def missing_key(self, variable: str) -> ApiError:
-        message = f"The server has no key for {self.model}. Set {variable}, or `api_key` on the route {self.route!r}."
+        message = f"There is no key for {self.model}. Set {variable}, or `api_key` on route {self.route!r}."
         return ApiError(401, message, "missing_provider_key")
 
     def translates(self, api: str) -> bool:

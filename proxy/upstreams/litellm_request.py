@@ -8,7 +8,7 @@ import litellm
 
 from middleware.call import Call
 from middleware.errors import ApiError
-from middleware.prompt import Prompt
+from middleware.turn.prompt import Prompt
 from middleware.wire.codec import Json, loads
 from middleware.work import offload
 
@@ -91,7 +91,7 @@ def _check(upstream: Upstream, call: Call, provider: str) -> None:
     if not (call.prompt or kept_upstream) and (
         call.dialect.previous(call.body) or call.dialect.references(call.body)
     ):
-        message = "This provider keeps no responses. Send X-Conversation-Id to use `previous_response_id` or references."
+        message = "This provider keeps no responses, so referring to one needs X-Conversation-Id."
         raise ApiError(400, message, "unsupported")
 
 
@@ -120,7 +120,7 @@ def _missing_key(model: str) -> str:
 
 
 def _cache_points(prompt: Prompt) -> list[dict[str, Any]]:
-    """After the system prompt, at the end, and before recalled turns, which the next prompt will not repeat."""
+    """After the system prompt, at the end, and before recalled turns, which the next prompt lacks."""
     places: list[dict[str, Any]] = [{"role": "system"}] * (len(prompt.system) == 1) + [{"index": -1}]
     if prompt.recalled and prompt.history:
         places.append({"index": -len(prompt.open) - 3})

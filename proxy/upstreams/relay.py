@@ -17,12 +17,12 @@ from middleware.errors import ApiError
 from ..fields import TUNING, defaults_for, split_fields
 from .base import Answer, Upstream, passed_headers
 
-# Shared by a server's workers. OPENAI_BASE_URL, set for a client, can otherwise send us our own requests.
+# Marks our requests, since an OPENAI_BASE_URL that was meant for a client can send them back to us.
 VIA = os.environ.setdefault("BACKSCROLL_VIA", f"1.1 backscroll-{secrets.token_hex(4)}")
 
 
 class Relay:
-    """aiohttp, because httpx's layer about doubles the cost of a relayed request."""
+    """On aiohttp, since httpx's pool slows with each open stream."""
 
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(

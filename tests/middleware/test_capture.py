@@ -7,13 +7,14 @@ import random
 import pytest
 
 from middleware.call import Call, Profile, parse_body
-from middleware.capture import Capture
 from middleware.errors import ApiError
 from middleware.memory import Memory
 from middleware.messages import public
 from middleware.policies import Policy
-from middleware.repair import Target
 from middleware.stores import create_store
+from middleware.turn.capture import Capture
+from middleware.turn.flow import Flow
+from middleware.turn.repair import Target
 from middleware.wire.chat import CHAT
 from middleware.wire.responses import RESPONSES
 from tests.provider import DONE, Provider, assistant, calls, chunk, response_events, result, system, user
@@ -64,19 +65,32 @@ STREAMS = {
     "plain": (RAW_TEXT + STOP, assistant(TEXT)),
     "CRLF": ((RAW_TEXT + STOP).replace(b"\n", b"\r\n"), assistant(TEXT)),
     "CR": ((RAW_TEXT + STOP).replace(b"\n", b"\r"), assistant(TEXT)),
-    "BOM, comments, no space": (b"\xef\xbb\xbf" + RAW_TEXT.replace(b"data: ", b"data:") + b": ping\n\n" + STOP, assistant(TEXT)),
+    "BOM, comments, no space": (
+        b"\xef\xbb\xbf" + RAW_TEXT.replace(b"data: ", b"data:") + b": ping\n\n" + STOP,
+        assistant(TEXT),
+    ),
     "data on two lines": (RAW_TEXT.replace(b'"choices":', b'"choices":\ndata:') + STOP, assistant(TEXT)),
     "only [DONE]": (RAW_TEXT + DONE, assistant(TEXT)),
     "only a finish reason": (RAW_TEXT + chunk(finish="stop"), assistant(TEXT)),
-    "a split surrogate pair": (chunk({"content": "\ud83d"}) + chunk({"content": "\ude00"}) + STOP, assistant("😀")),
+    "a split surrogate pair": (
+        chunk({"content": "\ud83d"}) + chunk({"content": "\ude00"}) + STOP,
+        assistant("😀"),
+    ),
     "empty choices, nulls, another choice": (
-        chunk(choices=[]) + chunk({"content": None}, "") + chunk({"content": "x"}, "stop", index=1) + RAW_TEXT + STOP,
+        chunk(choices=[])
+        + chunk({"content": None}, "")
+        + chunk({"content": "x"}, "stop", index=1)
+        + RAW_TEXT
+        + STOP,
         assistant(TEXT),
     ),
     "many chunks": (chunk({"content": "a"}) * 150 + STOP, assistant("a" * 150)),
     "a refusal": (chunk({"refusal": "No"}) + chunk({"refusal": "."}) + STOP, assistant(None, refusal="No.")),
     "calls that share an index": (
-        call(index=0, id="a", name="f") + call(index=0, arguments="1") + call(index=0, id="b", name="f", arguments="2") + STOP,
+        call(index=0, id="a", name="f")
+        + call(index=0, arguments="1")
+        + call(index=0, id="b", name="f", arguments="2")
+        + STOP,
         two_calls("1", "2"),
     ),
     "calls without an index": (
@@ -84,12 +98,15 @@ STREAMS = {
         two_calls("1", "2"),
     ),
     "interleaved calls that repeat or blank their names": (
-        call(index=0, id="a", name="f") + call(index=1, id="b", name="f", arguments="2")
-        + call(index=0, id="a", name="f", arguments="1") + call(index=1, id="", name="", arguments="2")
-        + call(index=0, name="f", arguments="1") + STOP,
+        call(index=0, id="a", name="f")
+        + call(index=1, id="b", name="f", arguments="2")
+        + call(index=0, id="a", name="f", arguments="1")
+        + call(index=1, id="", name="", arguments="2")
+        + call(index=0, name="f", arguments="1")
+        + STOP,
         two_calls("11", "22"),
     ),
-}  # fmt: skip
+}
 
 
 def splits(data, chance):
@@ -229,7 +246,7 @@ async def test_no_request_or_reply_crashes_a_turn_or_poisons_its_conversation(se
             )
         except ApiError as error:
             return error.status
-        await memory.handle(call, forward, None, asyncio.Event().wait, send, True)
+        await Flow(memory, call, forward, None, trusted=True)(asyncio.Event().wait, send)
         return statuses[0]
 
     def spoil(value):

@@ -13,9 +13,10 @@ from middleware.errors import ApiError
 from middleware.memory import Memory
 from middleware.messages import public
 from middleware.policies import Policy, Recall
-from middleware.repair import Target
 from middleware.stores import Key, create_store
 from middleware.tokens import count
+from middleware.turn.flow import Flow
+from middleware.turn.repair import Target
 from middleware.wire.chat import CHAT
 from tests.provider import assistant, calls, check_prompt, result, user
 
@@ -44,7 +45,7 @@ def reshape(message):
     return (calls(*ids, arguments="{}") if ids else assistant(message["content"].strip())) | {"refusal": None}
 
 
-# What each kind of client sends, given its finished turns, the open turn, and the open turn's newest messages.
+# What each kind of client sends, given its finished turns, the open turn and that turn's newest messages.
 CLIENTS = {
     "new only": lambda done, open, new: new,
     "open turn": lambda done, open, new: open,
@@ -106,9 +107,8 @@ class Session:
             CHAT, json.loads(json.dumps({"messages": messages})), self.profile, self.profile.target, "t", "c"
         )
         ask = partial(ask_model, partial(forward, assistant("the summary")), self.profile, "m")
-        await self.random.choice(self.replicas).handle(
-            call, partial(forward, reply), ask, asyncio.Event().wait, send, True
-        )
+        replica = self.random.choice(self.replicas)
+        await Flow(replica, call, partial(forward, reply), ask, trusted=True)(asyncio.Event().wait, send)
         return statuses[0] == 200
 
     def check_budget(self, prompt, sent):
@@ -148,7 +148,8 @@ async def test_nothing_is_lost_or_doubled(kind, policy):
                 sent = CLIENTS[kind](done, open, new)
                 if chance() < 0.1:
                     assert not await session.send(sent, None)
-                assert await session.send(sent, reply := session.reply())
+                reply = session.reply()
+                assert await session.send(sent, reply)
                 new = [result(call["id"], session.text("OK")) for call in reply.get("tool_calls", ())]
                 open = [*open, reply, *new]
             done.append(open)

@@ -3,9 +3,9 @@ import random
 
 import pytest
 
+from middleware.history.records import Entry, Record, Turn
 from middleware.recall import index as module
 from middleware.recall.index import Index
-from middleware.records import Entry, Record, Turn
 from middleware.tokens import count
 
 DAY = 86_400

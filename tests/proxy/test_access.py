@@ -170,6 +170,7 @@ BAD = {
     "broken JSON": (body()[:-1], {}, 400, "not valid JSON"),
     "not UTF-8": (b'{"model": "\xff"}', {}, 400, "not valid JSON"),
     "NaN": (body(temperature=float("nan")), {}, 400, "NaN"),
+    "infinity": ('{"a": "\\ud83d", "b": 1e999}', {}, 400, "1e999"),
     "a list": ("[]", {}, 400, "object"),
     "no messages": ('{"model": "main"}', {}, 400, "messages"),
     "empty messages": (body(messages=[]), {}, 400, "messages"),

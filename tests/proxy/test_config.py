@@ -40,10 +40,20 @@ def test_the_shipped_config_is_the_built_in_default():
     assert parse((ROOT / "config.yaml").read_bytes()) == parse("")
 
 
+def test_the_key_in_the_environment_may_be_a_tenants(monkeypatch):
+    monkeypatch.setenv("BACKSCROLL_API_KEY", "k")
+    assert parse("auth: {keys: {acme: k}}").auth.keys == {"acme": ["k"]}
+    assert parse("auth: {keys: {acme: j}}").auth.keys == {"acme": ["j"], "default": ["k"]}
+
+
 def test_the_environment_and_flags(monkeypatch):
     monkeypatch.setenv("PORT", "5000")
     monkeypatch.setenv("KEY", "a: {b} #c")
-    text = b'server: {port: "${PORT}", host: localhost}\nauth: {keys: {a: "${KEY}"}}\nroutes: {4.10: {system: "$${KEY}"}}'
+    text = b"""
+        server: {port: "${PORT}", host: localhost}
+        auth: {keys: {a: "${KEY}"}}
+        routes: {4.10: {system: "$${KEY}"}}
+    """
     config = Source("c", {"host": "::1"}).parse(text)
     assert (config.server.port, config.server.host, config.auth.keys) == (5000, "::1", {"a": ["a: {b} #c"]})
     assert config.routes["4.10"].system == "${KEY}"

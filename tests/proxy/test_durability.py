@@ -20,7 +20,7 @@ def store(store_target):
 
 @contextmanager
 def load(clients, provider):
-    """Turns on two conversations from six threads. Afterwards, checks the store against what they were told."""
+    """Six threads talk in two conversations. Afterwards, checks the store against what they were told."""
     provider.respond = lambda body: "re " + body["messages"][-1]["content"]
     acknowledged, stop, numbers = [], threading.Event(), itertools.count()
 

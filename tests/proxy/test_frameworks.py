@@ -1,4 +1,4 @@
-"""Real client libraries, unchanged but for the base URL and the header, run streamed parallel-tool conversations."""
+"""Real client libraries run streamed conversations with parallel tools."""
 
 import itertools
 

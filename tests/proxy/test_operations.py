@@ -130,13 +130,13 @@ def test_a_stream_that_outlasts_the_shutdown_is_stored_and_told(serve, provider)
     assert [message["status"] for message in serve().messages()] == ["interrupted"] * 2
 
 
-def test_a_conversation_expires_whole_but_not_during_a_turn(serve, provider):
+def test_a_conversation_expires_whole_and_takes_no_running_turn_with_it(serve, provider):
     client = serve(store={"ttl": "2s"})
     client.say("U1")
     time.sleep(1.3)
     provider.script.append(Raw([1, chunk({"content": "A2"}, "stop"), DONE]))
     client.say("U2", stream=True)
     assert client.stored() == ["U1", "A1", "U2", "A2"]
-    eventually(lambda: not client.stored())
-    client.say("U3")
-    assert provider.prompt == [user("U3")]
+    provider.script.append(Raw([2.2, chunk({"content": "A3"}, "stop"), DONE]))
+    client.say("U3", stream=True)
+    assert client.stored() == ["U3", "A3"]

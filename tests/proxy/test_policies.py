@@ -9,8 +9,8 @@ import openai
 import pytest
 from starlette.responses import JSONResponse
 
-from middleware import memory
 from middleware.tokens import count
+from middleware.turn import flow
 from tests.harness import eventually
 from tests.provider import Fail, Slow, assistant, brief, calls, check_prompt, result, user
 
@@ -62,7 +62,7 @@ def test_the_budget_holds_and_the_prefix_mostly_does(serve, provider):
         assert size(provider.prompt[:-1]) <= int(client.headers["x-memory-tokens"]) <= 2000
     assert int(client.headers["x-memory-tokens"]) > 1300
     prompts = [json.dumps(request["messages"]) for request in provider.requests[50:]]
-    shared = sum(len(os.path.commonprefix(pair)) for pair in pairwise(prompts))
+    shared = sum(len(os.path.commonprefix(pair)) for pair in pairwise(prompts))  # noqa: RUF071
     assert shared / sum(map(len, prompts[1:])) > 0.85
 
 
@@ -142,7 +142,7 @@ def test_a_failed_summary_changes_nothing_and_backs_off(serve, provider, failure
 
 
 def test_a_slow_summary_delays_a_turn_only_past_twice_the_limit(serve, provider, monkeypatch):
-    monkeypatch.setattr(memory, "SUMMARY_WAIT_SECONDS", 30)
+    monkeypatch.setattr(flow, "SUMMARY_WAIT_SECONDS", 30)
     client = serve(SUMMARY)
     provider.summary_script.append(Slow(2))
     for n in range(1, 10):
@@ -174,6 +174,14 @@ def test_one_long_turn_does_not_cause_a_summary_on_every_request(serve, provider
         assert "x-memory-gap" not in client.headers
     summarised(client, 2)
     assert len(provider.summary_requests) == 1
+
+
+def test_a_summary_falls_due_before_a_small_context_window_is_full(serve, provider):
+    client = serve({"policy": "summary", "summarizer": "summarizer"}, route={"context_window": 1000})
+    for n in range(40):
+        client.say(filler(n))
+        assert "x-memory-gap" not in client.headers
+    assert "<summary>" in provider.prompt[0]["content"]
 
 
 def test_a_late_summary_undoes_neither_an_edit_nor_a_delete(serve, provider):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from middleware.repair import repair
+from middleware.turn.repair import repair
 from proxy.providers import target_for
 from tests.provider import Fail, assistant, brief, calls, check_prompt, result, user
 

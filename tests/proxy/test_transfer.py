@@ -11,7 +11,7 @@ from langchain_core import messages as lc
 from msgspec.structs import replace
 
 from middleware.errors import StoreError
-from middleware.records import FORMAT
+from middleware.history.records import FORMAT
 from middleware.stores import Head, Key, create_store
 from middleware.stores.guard import GuardedStore
 from proxy.cli import main

@@ -14,7 +14,7 @@ from typing import Any
 
 from redis.exceptions import AuthenticationError
 
-from ...records import FORMAT
+from ...history.records import FORMAT
 from ..backend import SWEEP, Backend, check_format, login_refused
 from ..base import Head, Key
 from .client import ERRORS, Arg, Client, name, pack, unpack

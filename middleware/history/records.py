@@ -15,8 +15,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from .messages import Message
-from .wire.codec import loader
+from ..messages import Message
+from ..wire.codec import loader
 
 FORMAT = 1
 

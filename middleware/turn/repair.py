@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from .messages import (
+from ..messages import (
     ITEMS,
     MODEL,
     SYSTEM_ROLES,
@@ -22,7 +22,7 @@ from .messages import (
     signature_of,
     text_of,
 )
-from .wire.codec import Json, dumps, loads
+from ..wire.codec import Json, dumps, loads
 
 NO_RESULT = "[No result]"
 NO_TEXT = "[Empty]"

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from .errors import ApiError
+from ..errors import ApiError
+from ..stores import Head, Key, Store
 from .records import Entry, Record, State, Summary, Turn, decode, group, truncate
-from .stores import Head, Key, Store
 
 T = TypeVar("T")
 

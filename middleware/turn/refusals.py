@@ -2,7 +2,7 @@
 
 import re
 
-from .errors import ApiError
+from ..errors import ApiError
 
 _TOO_LONG = re.compile(
     r"context[ _](length|window|size|limit)|(prompt|input) (is )?too long|maximum (input|prompt) length"

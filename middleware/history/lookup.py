@@ -3,12 +3,12 @@
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
-from .errors import ApiError
+from ..errors import ApiError
+from ..messages import RESPONSE, Message
+from ..wire.codec import Json
+from ..wire.items import listed_items
 from .log import Log
-from .messages import RESPONSE, Message
 from .records import Entry, Turn
-from .wire.codec import Json
-from .wire.items import listed_items
 
 T = TypeVar("T")
 

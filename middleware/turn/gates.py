@@ -2,8 +2,8 @@
 
 import asyncio
 
-from .errors import ApiError
-from .stores import Key
+from ..errors import ApiError
+from ..stores import Key
 
 
 class _Gate:

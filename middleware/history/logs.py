@@ -6,17 +6,18 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
+from ..errors import StoreError
+from ..stores import Head, Key, Store
+from ..wire.codec import dumps
+from ..work import offload
 from .draft import Draft
-from .errors import StoreError
 from .log import PAGE, Deleted, Log, entries_of
 from .records import decode
-from .stores import Head, Key, Store
-from .wire.codec import dumps
-from .work import offload
 
 CACHE_BYTES = 64 << 20
+IDLE_SECONDS = 3600  # How long text that another process deleted may stay in this one's memory.
 MIN_TURNS = 32  # Kept loaded, and compared with a request that resends.
 _CONFLICTS = 200
 _RETRY_SECONDS = 2.0
@@ -26,7 +27,7 @@ class Logs:
     def __init__(self, store: Store, ttl: float | None = None) -> None:
         self.store = store
         self.ttl = ttl
-        self._cache: LRUCache[Key, Log] = LRUCache(CACHE_BYTES, _weight)
+        self._cache: TTLCache[Key, Log] = TTLCache(CACHE_BYTES, IDLE_SECONDS, getsizeof=_weight)
         # Writes that we reported as failed, and that may have landed all the same.
         self.doubtful: LRUCache[Key, str] = LRUCache(4096)
 
@@ -82,15 +83,16 @@ class Logs:
 
     async def touch(self, log: Log) -> Log:
         """Renew a conversation that could otherwise expire while the provider answers."""
-        if not (self.ttl and log.head) or log.head.updated / 1e6 + self.ttl - time.time() > min(
-            self.ttl / 2, 3600
-        ):
+        if not self.has_expired(log, within=min((self.ttl or 0) / 2, 3600)):
             return log
 
         async def mark(log: Log) -> Draft:
             return Draft(log).note()
 
         return await self.write(log, mark, len(log.turns))
+
+    def has_expired(self, log: Log, within: float = 0) -> bool:
+        return bool(self.ttl and log.head and log.head.updated / 1e6 + self.ttl <= time.time() + within)
 
     def forget(self, key: Key) -> None:
         self._cache.pop(key, None)

@@ -10,11 +10,11 @@ from collections.abc import Awaitable, Callable
 from starlette.types import Message as Event
 from starlette.types import Send
 
-from .call import Call
-from .errors import ApiError
-from .messages import INTERRUPTED, MODEL, Message, text_of
-from .wire import sse
-from .wire.codec import loads
+from ..call import Call
+from ..errors import ApiError
+from ..messages import INTERRUPTED, MODEL, Message, text_of
+from ..wire import sse
+from ..wire.codec import loads
 
 Commit = Callable[[Message], Awaitable[None]]
 

@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from .messages import Message
-from .records import Pin, Summary, Turn
+from ..history.records import Pin, Summary, Turn
+from ..messages import Message
+from ..wire.codec import Json, dumps
+from ..wire.dialect import Dialect
 from .repair import Open, Target, repair
-from .wire.codec import Json, dumps
-from .wire.dialect import Dialect
 
 
 class Prompt(Struct):

@@ -4,15 +4,15 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
-from .call import Call
-from .log import Log
-from .logs import MIN_TURNS
-from .lookup import branch_from
-from .messages import INTERRUPTED, Message, is_blank
-from .reconcile import Plan, reconcile, replace_all
-from .reconcile.shape import words_of
-from .records import Entry, Turn, truncate
-from .work import offload
+from ..call import Call
+from ..history.log import Log
+from ..history.logs import MIN_TURNS
+from ..history.lookup import branch_from
+from ..history.records import Entry, Turn, truncate
+from ..messages import INTERRUPTED, Message, is_blank
+from ..reconcile import Plan, reconcile, replace_all
+from ..reconcile.shape import words_of
+from ..work import offload
 
 _REACH = 1000  # How many turns further back than its own length a request is searched for.
 
@@ -20,9 +20,9 @@ _REACH = 1000  # How many turns further back than its own length a request is se
 class Planner:
     """`horizon` is the log's length when the request arrived. It supersedes nothing committed later."""
 
-    def __init__(self, call: Call, sent: list[Message], horizon: int) -> None:
+    def __init__(self, call: Call, sent: list[Message], horizon: int, reached: int) -> None:
         self.key = blake2b(call.idempotency_key, digest_size=8).hexdigest() if call.idempotency_key else ""
-        self.reached = 0  # How many turns the next such request will want loaded.
+        self.reached = reached  # How many turns the next such request will want loaded.
         self._call = call
         self._sent = sent
         self._horizon = horizon

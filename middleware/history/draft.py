@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ..messages import Message
+from ..tokens import count_message
 from .log import Log
-from .messages import Message
 from .records import Entry, Record, truncate
-from .tokens import count_message
 
 
 class Draft:
@@ -24,9 +24,9 @@ class Draft:
         self._cut = cut
         self._first = first or log.length + 1
         self._now = int(time.time())
-        self._turn, self._total = log.last.turn, log.last.total
+        self.turn, self._total = log.last.turn, log.last.total
         if cut:
-            self._turn, self._total = (
+            self.turn, self._total = (
                 cut.record.turn - (not cut.record.continues),
                 cut.record.total - cut.record.tokens,
             )
@@ -38,7 +38,7 @@ class Draft:
         await log.reach_back(1)
         draft = cls(log, cut, first)
         if cut:
-            summary, _ = await log.summary(draft.parent, draft._turn + 1)
+            summary, _ = await log.summary(draft.parent, draft.turn + 1)
             given = draft.state.given
             draft.set(summary=summary, given=given if given and given[1] <= draft.parent else None)
         return draft
@@ -65,7 +65,7 @@ class Draft:
         for message in messages:
             opens = role is None or (message["role"] == "user" and role != "user")
             if record is None or opens or role == "assistant":
-                self._turn += opens
+                self.turn += opens
                 record = self._add()
                 record.continues, record.at = not opens, dates.get(id(message), self._now)
             if (tokens := counts.get(id(message))) is None:
@@ -87,6 +87,6 @@ class Draft:
 
     def _add(self) -> Record:
         parent = self.entries[-1].seq if self.entries else self.parent
-        record = Record(self.id, self._now, parent, self._turn, self._total, state=self.state)
+        record = Record(self.id, self._now, parent, self.turn, self._total, state=self.state)
         self.entries.append(Entry(self.next, record))
         return record

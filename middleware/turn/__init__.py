@@ -1,0 +1,1 @@
+"""One request, from its arrival to its commit. `flow` calls the other modules in order."""

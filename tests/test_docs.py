@@ -1,0 +1,62 @@
+"""The examples in the manual, run as they are written."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from proxy.config import Source
+from tests.harness import ROOT
+
+NODE = ROOT / "tests" / "node"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNNERS = {"python": [sys.executable, "-c"], "sh": ["sh", "-ec"], "js": ["node", "--input-type=module", "-e"]}
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run(language, code, client):
+    if language == "js" and not (shutil.which("node") and (NODE / "node_modules").exists()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs: npm install --prefix tests/node")
+    command = [*RUNNERS[language], code.replace("http://127.0.0.1:4000", client.url)]
+    return subprocess.check_output(command, cwd=NODE, text=True)
+
+
+@pytest.fixture
+def client(serve):
+    return serve(routes={"echo": {"model": "echo"}})
+
+
+@pytest.mark.parametrize(
+    ("language", "code"), blocks(ROOT / "docs" / "clients.md"), ids=lambda code: code.split()[-1][-30:]
+)
+def test_client_set_ups(client, language, code):
+    client.say("earlier words", id="demo")
+    assert "user: earlier words" in run(language, code, client)
+    assert client.stored("demo")[2] == "Hello"
+
+
+def test_the_readme_prints_what_it_says(client):
+    found = blocks(ROOT / "README.md")
+    at = next(index for index, (language, _) in enumerate(found) if language == "python")
+    assert run(*found[at], client) == found[at + 1][1]
+
+
+def test_every_config_is_valid(monkeypatch):
+    configs = [code for page in PAGES for language, code in blocks(page) if language == "yaml"]
+    assert configs
+    for code in configs:
+        for name in re.findall(r"\$\{(\w+)\}", code):
+            monkeypatch.setenv(name, f"value-of-{name}")
+        Source("example").parse(code.encode())
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)

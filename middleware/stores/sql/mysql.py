@@ -17,7 +17,7 @@ from .store import Part, SQLStore
 
 _WORDS = {
     "serial": "BIGINT AUTO_INCREMENT",
-    "key": "VARBINARY(256)",
+    "key": "VARBINARY(522)",
     "blob": "MEDIUMBLOB",
     "table": "ENGINE = InnoDB",
     "unless_present": "ON DUPLICATE KEY UPDATE log = log",
@@ -46,7 +46,8 @@ class MySQLStore(SQLStore):
 
     async def open(self) -> None:
         async def migrate(connection: Connection) -> None:
-            await _execute(connection, f"DO GET_LOCK({_LOCK}, 3600)")
+            # The driver would log a note for each table that already exists.
+            await _execute(connection, f"SET sql_notes = 0; DO GET_LOCK({_LOCK}, 3600)")
             await self._migrate(partial(_select, connection))
             await _execute(connection, f"DO RELEASE_LOCK({_LOCK})")
 

@@ -2,6 +2,10 @@
 
 `{names}` are column types and clauses that a dialect fills in, and `:names` are parameters. Keys are
 bytes, so that no collation can merge two. A record is stored in parts of a size that suits the dialect.
+
+`recency` is the tenant, `updated` and the id in one sortable value. Given an index of three columns
+instead, MySQL reaches a later page by scanning from the newest entry, and PostgreSQL with stale statistics
+uses it to look up a single key.
 """
 
 import re
@@ -27,8 +31,8 @@ MIGRATIONS = {
             turns BIGINT NOT NULL,
             created BIGINT NOT NULL,
             updated BIGINT NOT NULL,
-            UNIQUE (tenant, id),
-            UNIQUE (tenant, updated, id)
+            recency {key} NOT NULL UNIQUE,
+            UNIQUE (tenant, id)
         ) {table}""",
         """CREATE TABLE IF NOT EXISTS backscroll_records (
             log BIGINT NOT NULL,
@@ -55,17 +59,16 @@ READ = f"""
     WHERE {KEY} AND {_LIVE} AND generation = :generation AND seq BETWEEN :first AND :last"""
 LIST = f"""
     SELECT id, {_HEAD} FROM backscroll_conversations
-    WHERE tenant = :tenant AND {_LIVE} AND updated <= :updated AND (updated < :updated OR id < :id)
-    ORDER BY updated DESC, id DESC LIMIT :limit"""
+    WHERE recency >= :oldest AND recency < :below ORDER BY recency DESC LIMIT :limit"""
 TENANTS = f"SELECT DISTINCT tenant FROM backscroll_conversations WHERE {_LIVE}"
 
 # An append is one of these two, and then its parts if that changed a row.
 CREATE = f"""
-    INSERT INTO backscroll_conversations (tenant, id, {_HEAD})
-    VALUES (:tenant, :id, :generation, :length, :turns, :created, :updated) {{unless_present}}"""
+    INSERT INTO backscroll_conversations (tenant, id, {_HEAD}, recency)
+    VALUES (:tenant, :id, :generation, :length, :turns, :created, :updated, :recency) {{unless_present}}"""
 ADVANCE = f"""
     UPDATE backscroll_conversations
-    SET length = :length, turns = :turns, created = :created, updated = :updated
+    SET length = :length, turns = :turns, created = :created, updated = :updated, recency = :recency
     WHERE {KEY} AND {_LIVE} AND generation = :generation AND length = :expected"""
 
 DELETE = f"DELETE FROM backscroll_conversations WHERE {KEY} AND {_LIVE}"

@@ -48,7 +48,8 @@ class SQLStore(Backend):
 
     async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
         expected, size = head.length - len(records), self.part_size
-        params = self._params(key, expected=expected, **asdict(head))
+        recency = _recency(key.tenant, head.updated, key.id)
+        params = self._params(key, expected=expected, recency=recency, **asdict(head))
         parts = [
             (seq, start // size, record[start : start + size])
             for seq, record in enumerate(records, expected + 1)
@@ -65,8 +66,9 @@ class SQLStore(Backend):
     async def conversations(
         self, tenant: str, limit: int, after: tuple[str, Head] | None = None
     ) -> list[tuple[str, Head]]:
-        id, updated = (after[0], after[1].updated) if after else ("", _NEVER)
-        rows = await self._fetch(statements.LIST, self._params(Key(tenant, id), updated=updated, limit=limit))
+        oldest = _recency(tenant, self.horizon())
+        below = _recency(tenant, after[1].updated, after[0]) if after else _recency(tenant, _NEVER)
+        rows = await self._fetch(statements.LIST, {"oldest": oldest, "below": below, "limit": limit})
         return [(row[0].decode(), Head(*row[1:])) for row in rows]
 
     async def tenants(self) -> list[str]:
@@ -99,8 +101,13 @@ class SQLStore(Backend):
                 for step in (*steps, statements.MIGRATED):
                     await run(step.format(version=version, **self.words))
 
-    def _params(self, key: Key, **params: int) -> Params:
+    def _params(self, key: Key, **params: int | bytes) -> Params:
         return {"tenant": key.tenant.encode(), "id": key.id.encode(), "horizon": self.horizon(), **params}
+
+
+def _recency(tenant: str, updated: int, id: str = "") -> bytes:
+    owner = tenant.encode()
+    return len(owner).to_bytes(2) + owner + updated.to_bytes(8) + id.encode()
 
 
 def _join(rows: Sequence[Row]) -> list[bytes]:

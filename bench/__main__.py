@@ -15,10 +15,11 @@ from .lab import Failure, Lab
 from .report import Table
 
 SUITES = ["peer", "scale", "backends", "recall", "load", "grid"]
+OTHERS = "Each of bench.soak, bench.stores and bench.transfer is a command of its own."
 
 
 def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__, epilog=OTHERS)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=f"the suites to run: {', '.join(SUITES)} (default: all)")
     add("--quick", action="store_true", help="few and short rounds: shows that it works, with rough figures")

@@ -77,10 +77,10 @@ def utterances(conversation: Json) -> dict[str, Message]:
 async def load(server: Server, messages: list[Message]) -> Chat:
     if messages[-1]["role"] == "user":  # Unanswered, it would become part of every question.
         messages = [*messages, {"role": "assistant", "content": "Bye."}]
-    chat, url = Chat(server), f"{server.url}/v1/conversations"
-    async with server.session.post(url, json={"items": messages}, raise_for_status=True) as response:
-        chat.id = (await response.json())["id"]
-    return chat
+    chat = await Chat(server, "plain").begin(messages)
+    rewind = f"{server.url}/v1/conversations/{chat.id}/rewind"  # Drops the turn that carried them.
+    async with server.session.post(rewind, json={"turns": 1}, raise_for_status=True):
+        return chat
 
 
 def words(text: str) -> str:

@@ -11,7 +11,8 @@ class Figure(Struct, frozen=True):
 
     def __str__(self) -> str:
         size = abs(self.value)
-        decimals = 0 if size >= 100 or isinstance(self.value, int) else 1 if size >= 10 else 2
+        whole = size >= 100 or isinstance(self.value, int)
+        decimals = 0 if whole else 1 if size >= 10 and self.unit != "%" else 2
         return self.with_unit(f"{self.value:,.{decimals}f}")
 
     def with_unit(self, number: str) -> str:

@@ -103,11 +103,12 @@ async def reconciling(lab: Lab, server: Server) -> Table:
 async def extras(lab: Lab, provider: Provider) -> Table:
     table = Table("Responses, metrics and logs", ["CPU per turn", "This", "Against", "Ratio"])
     routes = {"main": provider.upstream()}
-    server = await lab.backscroll(routes)
+    # One server for each, so that all three have the same past.
+    server, other = await lab.backscroll(routes), await lab.backscroll(routes)
     quiet = await lab.backscroll(routes, server={"metrics": False, "log_requests": False})
     for kind, stream in REPLIES.items():
         crowds = {
-            "responses": await crowd(server, stream=stream, api="responses"),
+            "responses": await crowd(other, stream=stream, api="responses"),
             "chat": await crowd(server, stream=stream),
             "quiet": await crowd(quiet, stream=stream),
         }

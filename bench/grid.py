@@ -51,7 +51,7 @@ async def run(lab: Lab) -> AsyncIterator[Table]:
 
     async def add(case: str, server: Server, **chat: Any) -> None:
         clients = await crowd(server, **chat)
-        cpu = await cpu_per_turn(lab, {"case": clients, "base": base}, rounds=3, seconds=0.25)
+        cpu = await cpu_per_turn(lab, {"case": clients, "base": base}, seconds=0.8)
         tokens = int((await clients.chats[0].turn()).headers["x-memory-tokens"])
         table.add(case, Figure(tokens, "tokens"), *against(cpu["case"], cpu["base"]))
 

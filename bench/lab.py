@@ -119,7 +119,7 @@ class Lab(AsyncExitStack):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 10_000) if most > 0 else 10_000, most))
         self.session = await self.enter_async_context(
             aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),  # Before a server hangs up.
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),  # Before a server hangs up.
                 timeout=aiohttp.ClientTimeout(120),
                 headers={"authorization": f"Bearer {KEY}", "content-type": "application/json"},
             )

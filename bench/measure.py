@@ -13,6 +13,7 @@ from .lab import Lab, Server
 K = TypeVar("K")
 
 CONNECTIONS = 32
+WARM_UP, ROUND = 0.3, 0.12  # Seconds. A machine's speed drifts, so many short rounds beat a few long ones.
 BURST = 20
 REPLIES = {"JSON": False, "stream": True}
 
@@ -49,20 +50,23 @@ async def crowd(server: Server, turns: int = 10, size: int = CONNECTIONS, **chat
     return Crowd(server, list(chats))
 
 
-async def cpu_per_turn(
-    lab: Lab, workloads: Mapping[K, Workload], rounds: int = 5, seconds: float = 0.4
-) -> dict[K, float]:
-    """The server's CPU seconds for a turn: the median round, after one that warms it up."""
-    costs: dict[K, list[float]] = {name: [] for name in workloads}
-    for _ in range(1 + lab.size(rounds, 1)):
-        for name, workload in workloads.items():
-            server = workload.server
-            await server.settle()
-            before = server.cpu()
-            turns = await workload.run(lab.size(seconds, seconds / 2))
-            await server.settle()
-            costs[name].append((server.cpu() - before) / turns)
-    return {name: median(each[1:]) for name, each in costs.items()}
+async def cpu_per_turn(lab: Lab, workloads: Mapping[K, Workload], seconds: float = 3) -> dict[K, float]:
+    """The server's CPU seconds for a turn: the median of as many rounds as fit in `seconds` for each."""
+
+    async def cost(workload: Workload, length: float) -> float:
+        server = workload.server
+        before = server.cpu()
+        turns = await workload.run(length)
+        await server.settle()
+        return (server.cpu() - before) / turns
+
+    for workload in workloads.values():
+        await cost(workload, WARM_UP)
+    rounds: list[list[float]] = []
+    deadline = time.perf_counter() + lab.size(seconds, seconds / 8) * len(workloads)
+    while len(rounds) < lab.size(3, 1) or time.perf_counter() < deadline:
+        rounds.append([await cost(workload, ROUND) for workload in workloads.values()])
+    return dict(zip(workloads, map(median, zip(*rounds, strict=True)), strict=True))
 
 
 async def one_at_a_time(

@@ -47,7 +47,7 @@ async def run(lab: Lab) -> AsyncIterator[Table]:
             "relay": await crowd(relay, stream=stream),
             "peer": await crowd(peer, stream=stream, **STATELESS),
         }
-        cpu = await cpu_per_turn(lab, crowds, rounds=7, seconds=0.8)
+        cpu = await cpu_per_turn(lab, crowds, seconds=8)
         compare(table, f"CPU per turn, {kind}", cpu["relay"], cpu["peer"], 20)
     await added_time(lab, table, provider, relay, peer)
     if lab.options.chart:

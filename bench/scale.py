@@ -57,7 +57,7 @@ async def large_prompts(lab: Lab, server: Server) -> Table:
 
         plain, resending = await crowd(server, size=size), await crowd(server, 1000, size, resends=ALL)
         body = chat.body(resending.chats[0].history)
-        cpu = await cpu_per_turn(lab, {"plain": plain, "resend": resending}, rounds=3)
+        cpu = await cpu_per_turn(lab, {"plain": plain, "resend": resending}, seconds=1.5)
         add(f"Resending 1,000 turns, over a plain turn, {size} clients", cpu["resend"] - cpu["plain"], body)
     return table
 
@@ -112,7 +112,7 @@ async def extras(lab: Lab, provider: Provider) -> Table:
             "chat": await crowd(server, stream=stream),
             "quiet": await crowd(quiet, stream=stream),
         }
-        responses, chat, bare = (await cpu_per_turn(lab, crowds, rounds=7)).values()
+        responses, chat, bare = (await cpu_per_turn(lab, crowds, seconds=5)).values()
         table.add(f"Responses against chat, {kind}", *against(responses, chat, 1.3))
         table.add(f"Metrics and logs on against off, {kind}", *against(chat, bare, 1.1))
     return table

@@ -69,7 +69,7 @@ class Soak:
         deadline = time.monotonic() + seconds
         clients = (self._talk(deadline) for _ in range(CLIENTS))
         await asyncio.gather(*clients, self._reload(deadline), self._restart(deadline))
-        await asyncio.sleep(6)  # Idle connections close.
+        await asyncio.sleep(9)  # Idle connections close.
         return Rest(self.server.rss(), self.server.process.num_fds(), self.server.process.num_threads())
 
     async def ask(self, conversation: str, kind: str) -> Turn:

@@ -17,7 +17,7 @@ from starlette.types import Message as Event
 
 from .api import ConversationsApi
 from .ask import ask_model
-from .call import MAX_BODY, Call, Profile, agreed_id, memory_headers, parse_body, read_body
+from .call import MAX_BODY, Call, Profile, memory_headers, parse_body, read_body
 from .errors import ApiError, ConfigError, StoreError
 from .memory import Memory
 from .policies import Policy
@@ -26,11 +26,14 @@ from .stores import create_store
 from .turn.flow import Flow
 from .turn.repair import Target
 from .wire.chat import CHAT
+from .wire.codec import loads
 from .wire.dialect import Dialect
 from .wire.responses import RESPONSES
-from .work import HEAVY_BYTES
 
 _IS_CREDENTIAL = re.compile(r"(?!idempotency|.*[cx]srf).*(auth|key$|token|secret)").match
+_IS_SESSION = re.compile(
+    r"(?!.*[cx]srf).*(auth|key|token|sess|sid|jwt|login|user|ident)", re.IGNORECASE
+).match
 _REPLACED = (b"content-length", b"transfer-encoding", b"accept-encoding")
 
 
@@ -38,8 +41,10 @@ def credentials_hash(scope: Scope) -> str:
     """The default tenant. We may run before the app's authentication, so a history is found by secret."""
     request = HTTPConnection(scope)
     given = [*request.headers.items(), *request.query_params.multi_items()]
-    secrets = sorted(pair for pair in given if _IS_CREDENTIAL(pair[0])) or request.headers.getlist("cookie")
-    return sha256(ascii(secrets).encode()).hexdigest()[:32]
+    secrets = [pair for pair in given if _IS_CREDENTIAL(pair[0])]
+    # An SDK sends some bearer even where the real credential is a cookie.
+    secrets += [pair for pair in request.cookies.items() if not secrets or _IS_SESSION(pair[0])]
+    return sha256(ascii(sorted(secrets)).encode()).hexdigest()[:32]
 
 
 class MemoryMiddleware:
@@ -75,7 +80,8 @@ class MemoryMiddleware:
                 "BACKSCROLL_MEMORY: expected YAML or JSON, such as {policy: window, turns: 10}"
             ) from None
         self._policy: Policy = memory if isinstance(memory, Policy) else convert(memory, Policy, "memory")
-        seconds = parse_duration(ttl or env("BACKSCROLL_TTL"), "ttl")
+        ttl = ttl or env("BACKSCROLL_TTL")
+        seconds = parse_duration(ttl, "ttl") if ttl else None
         url = store or env("BACKSCROLL_STORE") or "sqlite:///backscroll.db"
         self.memory = Memory(create_store(url, ttl=seconds), seconds)
         self._opened: asyncio.Task[None] | None = None
@@ -100,36 +106,22 @@ class MemoryMiddleware:
         return await self.app(scope, receive, send)
 
     async def _serve(self, dialect: Dialect, scope: Scope, receive: Receive, send: Send) -> None:
-        conversation, mode, key = memory_headers(scope)
-        if conversation is None and dialect is CHAT:
+        asked = memory_headers(scope)
+        if asked.conversation is None and dialect is CHAT:
             return await self.app(scope, receive, send)
         data = await read_body(scope, receive, self._max_body)
-        if conversation is None and b'"conversation"' not in data:
+        if asked.conversation is None and not _names_conversation(data):
             return await self.app(scope, _replay(data, receive), send)
         body = await parse_body(data, dialect.check)
-        if (conversation := agreed_id(conversation, dialect.conversation(body))) is None:
-            return await self.app(scope, _replay(data, receive), send)
+        tenant = self._tenant(scope)
+        if not isinstance(tenant, str) or len(tenant.encode()) > 256:
+            raise ConfigError("tenant: must be a plain function that returns text of at most 256 bytes.")
         await self._open()
         profile = self._profile(body.get("model", ""))
-        call = Call(
-            dialect,
-            body,
-            profile,
-            profile.target,
-            self._tenant(scope),
-            conversation,
-            mode,
-            key,
-            len(data) > HEAVY_BYTES,
-        )
+        call = Call.received(dialect, body, len(data), profile, tenant, asked)
         chat = scope["path"].rstrip("/").removesuffix(dialect.path) + CHAT.path
-        model = self._policy.summarizer or profile.target.name
-        ask = partial(
-            ask_model,
-            partial(self._summarize, {**scope, "path": chat, "raw_path": chat.encode()}),
-            profile,
-            model,
-        )
+        summarize = partial(self._summarize, {**scope, "path": chat, "raw_path": chat.encode()})
+        ask = partial(ask_model, summarize, profile, self._policy.summarizer or profile.target.name)
         await Flow(self.memory, call, partial(self._forward, scope), ask, trusted=False)(receive, send)
 
     async def _forward(self, scope: Scope, call: Call, send: Send) -> None:
@@ -150,8 +142,9 @@ class MemoryMiddleware:
             if event["type"] == "http.response.body" and not event.get("more_body"):
                 ended.set()
 
-        scope["headers"] = [*headers, (b"content-length", b"%d" % len(data))]
-        await self.app(scope, _replay(data, receive), relay)
+        # Routers write to the scope, and a call may be tried twice.
+        headers.append((b"content-length", b"%d" % len(data)))
+        await self.app({**scope, "headers": headers}, _replay(data, receive), relay)
         if refusal:
             raise _Refusal(refusal[0], b"".join(event.get("body", b"") for event in refusal))
 
@@ -200,6 +193,13 @@ class _Refusal(ApiError):
 
     def response(self) -> Response:
         return self._response
+
+
+def _names_conversation(data: bytes) -> bool:
+    try:
+        return b'"conversation"' in data and loads(data)["conversation"] is not None
+    except (ValueError, RecursionError, KeyError, TypeError):
+        return False
 
 
 def _replay(data: bytes, receive: Receive) -> Receive:

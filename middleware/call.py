@@ -34,6 +34,14 @@ class Profile(NamedTuple):
     context_window: int | None = None
 
 
+class Asked(NamedTuple):
+    """What a request's headers ask of the memory."""
+
+    conversation: str | None = None
+    mode: str = "auto"
+    idempotency_key: bytes = b""
+
+
 @dataclass(slots=True)
 class Call:
     dialect: Dialect
@@ -52,6 +60,28 @@ class Call:
     first_byte_at: float = 0
     commit_seconds: float = 0
 
+    @classmethod
+    def received(
+        cls, dialect: Dialect, body: Json, size: int, profile: Profile, tenant: str, asked: Asked
+    ) -> "Call":
+        conversation = agreed_id(asked.conversation, dialect.conversation(body))
+        heavy = size > HEAVY_BYTES
+        return cls(
+            dialect,
+            body,
+            profile,
+            profile.target,
+            tenant,
+            conversation,
+            asked.mode,
+            asked.idempotency_key,
+            heavy,
+        )
+
+    @property
+    def has_memory(self) -> bool:
+        return self.conversation is not None and self.profile.policy.policy != "none"
+
     async def encode(self, fields: Json | None = None) -> bytes:
         """The body to forward to `target`, with these fields in place of the client's."""
         fields, prompt = fields or self.body, self.prompt
@@ -67,8 +97,7 @@ Forward = Callable[[Call, Send], Awaitable[None]]
 """Answers a call as an ASGI app would, or raises ApiError."""
 
 
-def memory_headers(scope: Scope) -> tuple[str | None, str, bytes]:
-    """The conversation id, the mode and the idempotency key."""
+def memory_headers(scope: Scope) -> Asked:
     conversation, mode, key = None, "auto", b""
     for name, value in scope["headers"]:
         if name == b"x-conversation-id":
@@ -79,7 +108,7 @@ def memory_headers(scope: Scope) -> tuple[str | None, str, bytes]:
             key = value
     if mode not in MODES:
         raise ApiError(400, f"X-Conversation-Mode must be one of {', '.join(MODES)}.", "invalid_mode")
-    return conversation, mode, key
+    return Asked(conversation, mode, key)
 
 
 def agreed_id(header: str | None, other: str | None) -> str | None:

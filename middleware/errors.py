@@ -41,6 +41,8 @@ class ApiError(Exception):
             error = {"message": error}
         message = error.get("message") or error.get("detail") or "The provider failed and gave no reason."
         fields = {key: value for key, value in error.items() if value is not None}
+        if status == 502 and isinstance(code := error.get("code"), int) and 400 <= code < 600:
+            status = code  # An error inside a 200 has no other way to give one.
         return cls(status, str(message), headers=headers, fields=fields)
 
     @classmethod

@@ -32,6 +32,13 @@ def is_text(part: dict[str, Any]) -> bool:
     return part.get("type") in ("text", "refusal")
 
 
+def is_link(part: dict[str, Any]) -> bool:
+    """Whether a provider has to fetch this media, rather than finding it in the message."""
+    inner = part.get(part["type"])
+    fields = inner if isinstance(inner, dict) else {"url": inner}
+    return "file_id" in fields or str(fields.get("url"))[:4].lower() == "http"
+
+
 def media_of(message: Message) -> list[dict[str, Any]]:
     content = message.get("content")
     return [part for part in content if not is_text(part)] if isinstance(content, list) else []
@@ -54,7 +61,7 @@ def bare_id(call_id: str | None) -> str:
 
 def is_blank(message: Message) -> bool:
     return not (
-        calls_of(message) or text_of(message).strip() or media_of(message) or message.get("function_call")
+        text_of(message).strip() or calls_of(message) or media_of(message) or message.get("function_call")
     )
 
 

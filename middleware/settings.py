@@ -16,9 +16,7 @@ def convert(value: Any, shape: Any, place: str = "") -> Any:
     return _convert(value, inspect.type_info(shape), place)
 
 
-def parse_duration(value: str | float | None, place: str) -> float | None:
-    if value is None:
-        return None
+def parse_duration(value: str | float, place: str) -> float:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw]?)", str(value).strip().lower())
     if not match or not float(match[1]):
         raise ConfigError(f"{place}: expected a time above zero, such as 90s, 15m, 12h or 30d.")

@@ -7,6 +7,7 @@ failure the claim stays, as the back-off.
 import asyncio
 import logging
 import time
+from bisect import bisect_left
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -101,15 +102,15 @@ class _Job:
         await self._write(self._claim)
         while self._claimed:
             log = self._log.copy()  # The backlog may be long, and should not stay in the cache.
-            seq, summary = await _current(log)
+            seq, summary = await log.summary()
             uncovered = Cut(summary.turn + 1 if summary else 1)
             await log.reach(uncovered.reaches_past)
             turns = older_half(self._policy, uncovered.apply(log.turns)) if log.turns else []
             if not turns:
                 return
             while turns and self._claimed:
-                size = len(Cut(before=turns[0].before + self._chunk).apply(turns))
-                batch, turns = turns[: len(turns) - size], turns[len(turns) - size :]
+                size = bisect_left(turns, turns[0].before + self._chunk, key=lambda turn: turn.before)
+                batch, turns = turns[:size], turns[size:]
                 text = await self._fold(
                     summary.text if summary else "", await offload(True, partial(_transcript, batch))
                 )
@@ -179,15 +180,11 @@ class _Job:
         }
 
 
-async def _current(log: Log) -> tuple[int, Summary | None]:
-    return await log.summary(log.length, log.last.turn + 1)
-
-
 async def _is_due(log: Log, policy: Policy) -> bool:
     if log.state.claim > time.time():
         return False
     await log.reach_back(1)
-    return bool(log.turns) and summary_due(policy, log.turns[-1], (await _current(log))[1])
+    return bool(log.turns) and summary_due(policy, log.turns[-1], (await log.summary())[1])
 
 
 def _transcript(turns: list[Turn]) -> str:

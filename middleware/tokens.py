@@ -3,16 +3,19 @@
 import os
 from functools import cache
 from importlib.metadata import distribution
+from typing import Any
 
 import tiktoken
 
-from .messages import ITEMS, Message, calls_of, media_of, signature_of, text_of
+from .messages import ITEMS, MODEL, Message, calls_of, media_of, signature_of, text_of
 from .wire.codec import dumps
 
 PER_MESSAGE = 4
 PER_CALL = 20  # Its id and framing, and the result that we supply if none comes.
 PER_MEDIA = 1000
 
+_MEDIA_OUTPUTS = ("input_image", "input_file", "computer_screenshot")
+_PLAIN = {"role", "content", "tool_calls", "refusal", "annotations", MODEL}
 _SLICE = 2048  # The tokenizer's time grows faster than the length of an unbroken word.
 _EXACT_SLICES = 64
 
@@ -50,13 +53,24 @@ def count_message(message: Message) -> int:
         total += PER_CALL + count(" ".join(signature_of(call)))
     if message["role"] == "assistant":
         total += _reasoning(message)
+    elif message["role"] == "tool" and ITEMS in message:
+        total += PER_MEDIA * _media_in(message[ITEMS][0].get("output"))
     return total
 
 
+def _media_in(output: Any) -> int:
+    parts = output if isinstance(output, list) else [output]
+    return sum(isinstance(part, dict) and part.get("type") in _MEDIA_OUTPUTS for part in parts)
+
+
 def _reasoning(message: Message) -> int:
+    if message.keys() <= _PLAIN:
+        return 0
     thought = message.get("reasoning_content") or message.get("reasoning")
     opaque = [
-        item for item in message.get(ITEMS, ()) if item.get("type") != "message" and "call_id" not in item
+        item
+        for item in message.get(ITEMS, ())
+        if item.get("type", "message") != "message" and "call_id" not in item
     ]
     opaque += filter(None, map(message.get, ("reasoning_details", "reasoning_items", "function_call")))
     return (count(thought) if isinstance(thought, str) else 0) + sum(

@@ -84,14 +84,14 @@ class App:
             await error.response()(scope, receive, send)
 
     def _apply(self, config: Config) -> None:
-        self._config = config
-        self._gateway = Gateway(config, self._memory, self._upstreams, self._metrics)
+        gateway = Gateway(config, self._memory, self._upstreams, self._metrics)
+        if gateway.routes.need_litellm():
+            self._upstreams.load_litellm()
+        self._config, self._gateway = config, gateway
         self._memory.queue_seconds = float(config.server.queue_timeout)
         self._entry: ASGIApp = self._dispatch
         if origins := config.server.cors_origins:
             self._entry = CORSMiddleware(self._dispatch, origins, ["*"], ["*"], expose_headers=_EXPOSED)
-        if self._gateway.routes.need_litellm():
-            self._upstreams.load_litellm()
 
     @asynccontextmanager
     async def _run(self, _: object) -> AsyncIterator[None]:

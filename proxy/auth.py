@@ -26,7 +26,7 @@ class Authenticator:
         }
 
     def identify(self, headers: Headers) -> Caller:
-        if not (self._tenants or self._auth.forward):
+        if not (self._auth.keys or self._auth.forward):
             self._refuse_web_pages(headers)
             return Caller(DEFAULT_TENANT)
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")

@@ -24,5 +24,10 @@ def models() -> dict[str, Model]:
     return msgspec.json.decode(Path(str(path)).read_bytes(), type=dict[str, Model])
 
 
+@cache
+def providers() -> set[str]:
+    return {model.litellm_provider for model in models().values()} | {"hosted_vllm", "litellm_proxy"}
+
+
 def look_up(name: str) -> Model:
     return models().get(name) or models().get(name.partition("/")[2]) or Model()

@@ -13,6 +13,7 @@ from middleware.call import MAX_BODY
 from middleware.errors import ConfigError
 from middleware.memory import QUEUE_SECONDS
 from middleware.policies import Policy
+from middleware.policies.settings import Positive
 from middleware.settings import convert, parse_duration
 from middleware.stores import Store, create_store, single_process
 
@@ -20,7 +21,6 @@ from .config_file import read_yaml
 
 DEFAULT_TENANT = "default"
 
-Positive = Annotated[int, Meta(gt=0)]
 Duration = str | float
 
 
@@ -37,7 +37,7 @@ class Server(Struct):
     log_prompts: bool = False
 
     def __post_init__(self) -> None:
-        self.queue_timeout = parse_duration(self.queue_timeout, "server.queue_timeout") or 0
+        self.queue_timeout = parse_duration(self.queue_timeout, "server.queue_timeout")
         self.cors_origins = [origin.lower().rstrip("/") for origin in self.cors_origins]
 
 
@@ -48,7 +48,7 @@ class StoreSettings(Struct):
 
     @property
     def seconds(self) -> float | None:
-        return parse_duration(self.ttl, "store.ttl")
+        return None if self.ttl is None else parse_duration(self.ttl, "store.ttl")
 
     def create(self, folder: Path) -> Store:
         return create_store(self.url, cache=self.cache, ttl=self.seconds, base=folder)
@@ -68,8 +68,10 @@ class Auth(Struct):
             raise ValueError("choose one of `keys` (or BACKSCROLL_API_KEY), `forward` and `anonymous`")
         owners: dict[str, str] = {}
         for tenant, keys in self.keys.items():
-            if not all(keys) or not 0 < len(tenant.encode()) <= 256:
-                raise ValueError(f"tenant `{tenant}` has a blank key, or a name that is not 1 to 256 bytes")
+            if not 0 < len(tenant.encode()) <= 256:
+                raise ValueError("a tenant's name must be 1 to 256 bytes")
+            if not all(map(_fits_header, keys)):
+                raise ValueError(f"tenant `{tenant}` has a blank key, or one that cannot go in a header")
             for key in keys:
                 if owners.setdefault(key, tenant) != tenant:
                     raise ValueError(f"tenants `{owners[key]}` and `{tenant}` share a key; give each its own")
@@ -93,14 +95,12 @@ class Route(Struct):
     params: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
-        if self.api_base is not None and not (
-            re.match(r"https?://", self.api_base) and urlsplit(self.api_base).hostname
-        ):
-            raise ValueError("`api_base` must be an http:// or https:// URL")
+        if self.api_base is not None and not _is_url(self.api_base):
+            raise ValueError("`api_base` must be an http:// or https:// URL, with no user or password")
         if self.model and self.model.strip().lower() == "echo":
             self.model = "echo"
         self.api_key = self.api_key and self.api_key.strip()
-        if self.api_key and not re.fullmatch(r"[ -~]+", self.api_key):
+        if self.api_key and not _fits_header(self.api_key):
             raise ValueError("`api_key` has a character that cannot go in a header")
         if taken := sorted(
             self.params.keys() & {"model", "messages", "input", "stream", "api_key", "api_base"}
@@ -144,7 +144,7 @@ class Source(Struct):
             for name in self.flags:
                 setattr(config.server, name, getattr(flags, name))
             _check_routes(config)
-            config.store.create(self.path.parent)
+            config.store.create(self.path.parent)  # Checks the URL and the driver, without connecting.
         except ConfigError as error:
             raise ConfigError(f"{self.path}: {error}" if data else str(error)) from None
         return config
@@ -174,13 +174,31 @@ def is_glob(name: str) -> bool:
     return any(character in name for character in "*?[")
 
 
+def _fits_header(text: str) -> bool:
+    return bool(re.fullmatch(r"[ -~]+", text))
+
+
+def _is_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return (
+            url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0 and url.username is None
+        )
+    except ValueError:
+        return False
+
+
 def _check_routes(config: Config) -> None:
     if not config.routes:
         raise ConfigError('routes: needs at least one, such as `"*": {}`.')
     references = [("memory.summarizer", config.memory.summarizer)]
     for name, route in config.routes.items():
-        route.timeout = parse_duration(route.timeout, f"routes.{name}.timeout") or 0
-        if route.api_key and not (route.model or route.api_base) and is_glob(name[:1]):
+        route.timeout = parse_duration(route.timeout, f"routes.{name}.timeout")
+        if config.auth.forward and route.params.keys() & {"extra_headers", "headers"}:
+            raise ConfigError(
+                f"routes.{name}.params: with `auth.forward`, headers could replace the caller's key."
+            )
+        if route.api_key and is_glob((route.model or ("openai/" if route.api_base else name))[:1]):
             raise ConfigError(
                 f"routes.{name}: `api_key` could go to any provider. Add a `model` such as `openai/*`."
             )

@@ -1,6 +1,5 @@
 """Reads YAML, with ${VAR} from the environment. Errors give a line's number: its text may hold a key."""
 
-import os
 import re
 from typing import Any
 
@@ -8,7 +7,9 @@ import yaml
 
 from middleware.errors import ConfigError
 
-_VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+from .environment import variable
+
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(:[-?][^}]*)?\}")
 
 
 class _Loader(yaml.SafeLoader):
@@ -39,10 +40,12 @@ def read_yaml(data: bytes) -> Any:
 
 
 def _expand(value: Any, place: str) -> Any:
-    def variable(match: re.Match[str]) -> str:
+    def substitute(match: re.Match[str]) -> str:
         if match[1]:
             return match[0][1:]
-        if not (found := os.environ.get(match[2])):
+        if match[3]:
+            raise ConfigError(f"{place}: write ${{{match[2]}}} alone. A variable cannot have a default.")
+        if not (found := variable(match[2])):
             raise ConfigError(
                 f"{place}: the environment variable {match[2]} is not set. Set it, or remove the setting."
             )
@@ -52,4 +55,4 @@ def _expand(value: Any, place: str) -> Any:
         return {key: _expand(item, f"{place}.{key}".lstrip(".")) for key, item in value.items()}
     if isinstance(value, list):
         return [_expand(item, place) for item in value]
-    return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
+    return _VARIABLE.sub(substitute, value) if isinstance(value, str) else value

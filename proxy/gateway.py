@@ -7,7 +7,7 @@ from starlette.types import Receive, Scope, Send
 
 from middleware.api import ConversationsApi, unknown_path
 from middleware.ask import ask_model
-from middleware.call import Call, Profile, agreed_id, memory_headers, parse_body, read_body
+from middleware.call import Asked, Call, Profile, memory_headers, parse_body, read_body
 from middleware.errors import ApiError
 from middleware.memory import Memory
 from middleware.turn.flow import Flow
@@ -15,7 +15,6 @@ from middleware.wire.chat import CHAT
 from middleware.wire.codec import Json, dumps
 from middleware.wire.dialect import Dialect
 from middleware.wire.responses import RESPONSES
-from middleware.work import HEAVY_BYTES
 
 from .auth import Authenticator, Caller
 from .config import Config
@@ -71,23 +70,19 @@ class Gateway:
     async def _complete(
         self, dialect: Dialect, caller: Caller, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        conversation, mode, key = (None, "auto", b"") if dialect is EMBEDDINGS else memory_headers(scope)
+        asked = Asked() if dialect is EMBEDDINGS else memory_headers(scope)
         data = await read_body(scope, receive, self.config.server.max_body)
-        body, heavy = await parse_body(data, dialect.check), len(data) > HEAVY_BYTES
+        body, size = await parse_body(data, dialect.check), len(data)
         del data
-        conversation = agreed_id(conversation, dialect.conversation(body))
 
         model = body.get("model", "")
         if not (model or scope["route_name"]):
             raise ApiError(400, "The request needs a `model`.", "invalid_value")
         destination = self.routes.resolve(scope["route_name"] or self.routes.name_for(model), model[:256])
-        profile = destination.profile
+        call = scope["call"] = Call.received(dialect, body, size, destination.profile, caller.tenant, asked)
         if self._shared and dialect is RESPONSES:
-            body = isolate(body, conversation is not None and profile.policy.policy != "none")
+            call.body = isolate(body, call.has_memory)
 
-        call = scope["call"] = Call(
-            dialect, body, profile, profile.target, caller.tenant, conversation, mode, key, heavy
-        )
         forward = partial(self._upstreams.forward, destination.upstreams, caller.forwarded_key)
         ask = partial(self._ask, destination, model, caller)
         await Flow(self._memory, call, forward, ask, trusted=True)(receive, send)

@@ -31,6 +31,8 @@ async def watch(
                 access_log.write({"event": "config_reloaded"})
             except ConfigError as error:
                 access_log.write({"event": "config_rejected", "error": str(error)})
+            except Exception as error:  # If this task died, a revoked key would go on working.
+                access_log.write({"event": "config_rejected", **access_log.crash_of(error)})
 
 
 def _revise(source: Source, data: bytes | None, running: Config) -> Config:

@@ -3,12 +3,18 @@
 import asyncio
 import gc
 import logging
+import multiprocessing
 import os
+import signal
 import socket
 import sys
 import tempfile
+import threading
+import time
+import warnings
 from contextlib import ExitStack, suppress
 from functools import partial
+from multiprocessing.process import BaseProcess
 
 import uvicorn
 from uvicorn.supervisors import Multiprocess
@@ -56,7 +62,7 @@ def serve(source: Source) -> None:
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=75,  # Longer than a load balancer's, so that it never reuses what we closed.
+            timeout_keep_alive=75,  # Outlasts a load balancer's.
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
         if workers > 1:
@@ -78,6 +84,7 @@ def _create_app(source: Source) -> App:
         0.001
     )  # While a thread does heavy work, the event loop waits this long for each turn.
     gc.set_threshold(20_000)
+    warnings.simplefilter("ignore")  # pydantic's may quote a message.
     logging.basicConfig(handlers=[access_log.Handler()], level=logging.WARNING)
     if sys.platform != "win32":
         import resource
@@ -85,4 +92,17 @@ def _create_app(source: Source) -> App:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):  # Each stream takes two sockets.
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    return App(source)
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=_follow, args=[parent], daemon=True).start()
+    try:
+        return App(source)
+    except ConfigError as error:  # A replacement worker, while the file is broken.
+        access_log.write({"event": "config_rejected", "error": str(error)})
+        time.sleep(2)
+        sys.exit(1)
+
+
+def _follow(parent: BaseProcess) -> None:
+    """A worker stops when its parent is killed, or it would keep the port."""
+    parent.join()
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -1,5 +1,6 @@
 """Servers on loopback sockets, and a user's way of talking to them."""
 
+import logging
 import os
 import socket
 import subprocess
@@ -15,6 +16,9 @@ import uvicorn
 import yaml
 
 from tests.provider import brief, user
+
+# A scripted crash of the fake provider belongs in its test's report, not on the terminal.
+logging.getLogger("uvicorn.error").addHandler(logging.NullHandler())
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-c", "from proxy.cli import main; main()"]

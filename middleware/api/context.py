@@ -38,10 +38,10 @@ async def show(request: Request) -> Json:
     prompt = await Exchange(request.memory.logs, request.memory.recaller, call, log).prepare(log.length)
     if profile.policy.policy == "none":
         prompt.system = [{"role": "system", "content": profile.system}] if profile.system else []
-        prompt.history, prompt.pin.first = [], log.last.turn + 1
+        prompt.history, prompt.tokens, prompt.pin.first = [], 0, log.last.turn + 1
     summary = prompt.summary
     # Questions that are stored but unanswered will open the next turn.
-    turns = [turn.messages for turn in prompt.injected]
+    turns = [turn.messages for turn in prompt.digest + prompt.history + prompt.recalled]
     messages = [message for turn in turns for message in repair(turn, profile.target)] + prompt.open[:-1]
     return shown | {
         "messages": [public(message) for message in prompt.system + messages],

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from ..errors import ApiError
 from ..history.draft import Draft
 from ..history.log import Log
-from ..history.lookup import find_item, find_items, items_of, message_id
+from ..history.lookup import find_items, items_of, locate_items, message_id
 from ..history.records import Entry, System
 from ..messages import INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public
 from ..tokens import count_message
@@ -58,14 +58,14 @@ async def messages(request: Request) -> Json:
 
 async def items(request: Request) -> Json:
     query, log = request.query(_Items), await request.log()
-    start = (await find_item(log, query.after))[1].seq if query.after else None
+    start = (await locate_items(log, [query.after]))[query.after][1].seq if query.after else None
     return await _page(log, lambda entry, live: items_of(entry) if live else [], query, start)
 
 
 async def item(request: Request) -> Json:
     log = await request.log()
     try:
-        return (await find_item(log, request.ids[1]))[0]
+        return (await find_items(log, request.ids[1:]))[request.ids[1]]
     except ApiError as error:
         error.status = 404 if error.status == 400 else error.status
         raise

@@ -39,8 +39,12 @@ class Draft:
         draft = cls(log, cut, first)
         if cut:
             summary, _ = await log.summary(draft.parent, draft.turn + 1)
-            given = draft.state.given
-            draft.set(summary=summary, given=given if given and given[1] <= draft.parent else None)
+            given, stale = draft.state.given, draft.state.stale
+            draft.set(
+                summary=summary,
+                given=given if given and given[1] <= draft.parent else None,
+                stale=stale and replace(stale, below=min(stale.below, draft.turn + 1)),
+            )
         return draft
 
     @property

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import AsyncGenerator, Callable, Sequence
 from copy import copy
+from math import inf
 from typing import Any, TypeVar
 
 import msgspec
@@ -68,8 +69,9 @@ class Log:
                 live.pop()
             live.append(entry)
         kept = truncate(self.turns, live[0].record.parent)
-        continued = kept.pop().entries if kept and any(entry.record.continues for entry in live) else ()
-        log.turns = kept + group([*continued, *live])
+        if kept and any(entry.record.continues for entry in live):
+            kept, live = kept[:-1], [*kept[-1].entries, *live]
+        log.turns = kept + group(live)
         return log
 
     async def extend(self) -> bool:
@@ -96,7 +98,8 @@ class Log:
             pass
 
     async def reach_back(self, count: int) -> None:
-        await self.reach(lambda oldest: self.last.turn - oldest.number + 1 < count)
+        while len(self.turns) < count and await self.extend():
+            pass
 
     async def read(self, first: int, last: int) -> list[Entry]:
         rows = await self.store.read(self.key, self.head.generation, first, last) if self.head else []
@@ -135,7 +138,7 @@ class Log:
             note = self.remember(seq, msgspec.convert(entry.record.note, shape))
         return note
 
-    async def summary(self, parent: int, below: int) -> tuple[int, Summary | None]:
+    async def summary(self, parent: float = inf, below: float = inf) -> tuple[int, Summary | None]:
         """The latest summary that ends by record `parent` and before turn `below`, with its number."""
         seq = self.state.summary
         while seq:

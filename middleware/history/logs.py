@@ -29,7 +29,7 @@ class Logs:
         self.ttl = ttl
         self._cache: TTLCache[Key, Log] = TTLCache(CACHE_BYTES, IDLE_SECONDS, getsizeof=_weight)
         # Writes that we reported as failed, and that may have landed all the same.
-        self.doubtful: LRUCache[Key, str] = LRUCache(4096)
+        self.unconfirmed: LRUCache[Key, str] = LRUCache(4096)
 
     async def load(self, key: Key) -> Log:
         """One round trip, however much of the conversation is wanted again."""
@@ -63,7 +63,7 @@ class Logs:
                 if attempt:
                     log = await self._reload(log)
                     if await self._landed(log, unsure):
-                        self.doubtful.pop(log.key, None)
+                        self.unconfirmed.pop(log.key, None)
                         return log
                 if not (draft := await build(log)) or not draft.entries:
                     return log
@@ -75,7 +75,7 @@ class Logs:
                 await asyncio.sleep(random.random() * min(attempt, 20) / 1000)
             except StoreError:
                 if unsure:
-                    self.doubtful[log.key] = next(reversed(unsure))
+                    self.unconfirmed[log.key] = next(reversed(unsure))
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(min(0.02 * 3**attempt, 0.5))

@@ -27,13 +27,11 @@ def items_of(entry: Entry) -> list[Json]:
 
 
 async def find_items(log: Log, ids: Collection[str]) -> dict[str, Json]:
-    found = await _find(log, ids, "Item", lambda entry: ((item["id"], item) for item in items_of(entry)))
-    return {name: item for name, (item, _) in found.items()}
+    return {name: item for name, (item, _) in (await locate_items(log, ids)).items()}
 
 
-async def find_item(log: Log, name: str) -> tuple[Json, Entry]:
-    found = await _find(log, [name], "Item", lambda entry: ((item["id"], item) for item in items_of(entry)))
-    return found[name]
+async def locate_items(log: Log, ids: Collection[str]) -> dict[str, tuple[Json, Entry]]:
+    return await _find(log, ids, "Item", lambda entry: ((item["id"], item) for item in items_of(entry)))
 
 
 async def branch_from(log: Log, response: str) -> tuple[int, list[Message]]:

@@ -11,7 +11,7 @@ so a turn needs only the end of the log.
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -19,6 +19,8 @@ from ..messages import Message
 from ..wire.codec import loader
 
 FORMAT = 1
+
+StaleKind = Literal["items", "links", "media"]
 
 
 class Pin(Struct, omit_defaults=True):
@@ -35,6 +37,14 @@ class Pin(Struct, omit_defaults=True):
     unsigned: int = 0  # Messages of the open turn whose signatures a moved prompt has voided.
 
 
+class Stale(Struct, frozen=True):
+    """What a model has refused in the turns below a given one."""
+
+    model: str
+    below: int
+    kinds: frozenset[StaleKind]
+
+
 class State(Struct, frozen=True, omit_defaults=True):
     """What holds for the conversation as a whole. Notes are named by their record's number, 0 for none."""
 
@@ -43,7 +53,7 @@ class State(Struct, frozen=True, omit_defaults=True):
     metadata: int = 0
     given: tuple[int, int] | None = None  # The records of turns that may be the client's fixed examples.
     claim: int = 0  # Until this time, one process is writing the summary or backing off.
-    stale: tuple[str, int] | None = None  # A model refused the media or items in turns below this one.
+    stale: Stale | None = None
 
 
 class Record(Struct, omit_defaults=True):
@@ -64,7 +74,7 @@ class Record(Struct, omit_defaults=True):
 class System(Struct):
     """A note: the system prompt that the client sent last."""
 
-    route: str
+    route: str  # Empty if it did not come with a request.
     messages: list[Message]
     tokens: int
 
@@ -97,16 +107,17 @@ class Turn(Struct):
     before: int  # Tokens in all earlier turns.
     entries: Sequence[Entry] = ()
     size: int = 0
+    seq: int = 0  # Its last record. With `number`, this identifies a turn and its content.
+    encoded: tuple[Any, bytes] = (None, b"")  # For which upstream it was last sent, and how.
     derived: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def at(self) -> int:
         return self.entries[0].record.at
 
-    @property
-    def seq(self) -> int:
-        """Its last record. With `number`, this identifies a turn and its content."""
-        return self.entries[-1].seq
+    def altered(self, messages: list[Message], tokens: int) -> "Turn":
+        """A copy to send in this turn's place."""
+        return Turn(self.number, messages, tokens, self.before, self.entries)
 
 
 def group(entries: Iterable[Entry]) -> list[Turn]:
@@ -121,18 +132,21 @@ def group(entries: Iterable[Entry]) -> list[Turn]:
 
 
 def _turn(run: list[Entry]) -> Turn:
-    first = run[0].record
+    first, last = run[0].record, run[-1]
     before = first.total - first.tokens
-    messages = [message for entry in run for message in entry.record.messages]
-    return Turn(first.turn, messages, run[-1].record.total - before, before, run, sum([e.size for e in run]))
+    messages, size = [], 0
+    for entry in run:
+        messages += entry.record.messages
+        size += entry.size
+    return Turn(first.turn, messages, last.record.total - before, before, run, size, last.seq)
 
 
 def truncate(turns: list[Turn], last: int) -> list[Turn]:
     """The turns as they were when record `last` ended the transcript."""
+    if not turns or turns[-1].seq <= last:
+        return turns
     whole = bisect_right(turns, last, key=lambda turn: turn.seq)
-    return turns[:whole] + [
-        t for cut in turns[whole : whole + 1] for t in group(e for e in cut.entries if e.seq <= last)
-    ]
+    return turns[:whole] + group(entry for entry in turns[whole].entries if entry.seq <= last)
 
 
 decode = loader(Record)

@@ -1,7 +1,5 @@
 """Makes one turn smaller, the same way every time."""
 
-from msgspec.structs import replace
-
 from ..history.records import Turn
 from ..messages import Message, as_lines, calls_of, text_of
 from ..tokens import PER_MESSAGE, clip, count, count_message
@@ -37,7 +35,7 @@ def shorten(turn: Turn, budget: int) -> Turn:
     if tokens > budget:
         messages = _bare(turn.messages, budget - 2 * PER_MESSAGE)
         tokens = sum(map(count_message, messages))
-    return replace(turn, messages=messages, tokens=tokens, derived={})
+    return turn.altered(messages, tokens)
 
 
 def _bare(messages: list[Message], budget: int) -> list[Message]:

@@ -26,7 +26,7 @@ class Pair(NamedTuple):
     before: "Pair | None"
 
 
-def align(sent: list[Shape], stored: list[Stored], numbers: list[int]) -> list[Pair]:
+def align(sent: list[Shape], stored: list[Stored], numbers: list[int], ends_open: bool) -> list[Pair]:
     """The best alignment, oldest pair first. `numbers` has the number of each stored turn."""
     seen: defaultdict[Hashable, list[int]] = defaultdict(list)
     for j, ours in enumerate(stored):
@@ -41,18 +41,16 @@ def align(sent: list[Shape], stored: list[Stored], numbers: list[int]) -> list[P
         tried = {*seen[theirs.words][-_TRIED:], *seen[theirs.last_key][-_TRIED:], last + 1 - len(sent) + i, i}
         tried.update(pair.stored + 1 for pair in nlargest(_TRIED, above.values(), key=_rank))
         for j in tried:
-            if 0 <= j <= last:
-                follows = above.get(j - 1) if numbers[j - 1] + 1 == numbers[j] else None
-                if score := _match(theirs, stored[j], bool(follows), j == last):
-                    # Turns that we never answered may be fixed examples, which anything can follow.
-                    if (
-                        follows
-                        and (stored[j - 1].answered or not stored[j].answered)
-                        and _score(follows) + 0.5 > _score(best[j])
-                    ):
-                        row[j] = Pair(follows.score + 0.5 + score, j, i, follows)
-                    else:
-                        row[j] = Pair(_score(best[j]) + score, j, i, best[j])
+            if not 0 <= j <= last or (ends_open and i == len(sent) - 1 and _is_over(stored[j], theirs)):
+                continue
+            follows = above.get(j - 1) if numbers[j - 1] + 1 == numbers[j] else None
+            if not (score := _match(theirs, stored[j], bool(follows), last - j)):
+                continue
+            # Turns that we never answered may be fixed examples: they win ties, and anything can follow them.
+            score += 0.25 * (score == 2 and not stored[j].answered)
+            row[j] = Pair(_score(best[j]) + score, j, i, best[j])
+            if follows and (stored[j - 1].answered or not stored[j].answered):
+                row[j] = max(row[j], Pair(follows.score + 0.5 + score, j, i, follows), key=_score)
         for j, pair in sorted(row.items()):
             end = bisect_right(best, pair.score, j + 1, key=_score)
             best[j + 1 : end] = [pair] * (end - j - 1)
@@ -72,7 +70,13 @@ def is_known(theirs: Shape, stored: list[Stored]) -> bool:
     return any(theirs.words == ours.words or ours.find(theirs.last_key) for ours in stored)
 
 
-def _match(theirs: Shape, ours: Stored, follows: bool, is_last: bool) -> int:
+def _is_over(ours: Stored, theirs: Shape) -> bool:
+    """A finished turn reopens only at a reply of ours. A client may put its own under every question."""
+    return ours.finished and not ours.wrote(theirs.last_key)
+
+
+def _match(theirs: Shape, ours: Stored, follows: bool, later: int) -> float:
+    """Half a match counts only where it is unlikely to be chance. `later` stored turns follow this one."""
     asked, key = theirs.words[0], theirs.last_key
     question = bool(theirs.question) and (
         theirs.words == ours.words or (bool(asked) and asked in ours.words[0][:_MAX_SEARCHED])
@@ -81,24 +85,18 @@ def _match(theirs: Shape, ours: Stored, follows: bool, is_last: bool) -> int:
     if question and reply:
         return 2
     if question:
-        return int(follows or len(asked) >= DISTINCTIVE or (is_last and _may_be_reshaped(theirs, ours)))
-    if not reply or not key:
+        at_an_edge = ours.words[0].startswith(asked) or ours.words[0].endswith(asked)
+        return follows or len(asked) >= DISTINCTIVE or (not later and ours.answered and at_an_edge)
+    if not (reply and key):
         return 0
     if not theirs.question:
-        return int(is_last or not isinstance(key, str) or len(key) >= DISTINCTIVE)
-    # A client may repeat a reply of its own making, such as a prefill, under each new question.
-    return int(
-        ours.wrote(key) and (follows or (len(key) >= DISTINCTIVE if isinstance(key, str) else is_last))
-    )
+        return later <= 1 or not isinstance(key, str) or len(key) >= DISTINCTIVE
+    return follows or (ours.wrote(key) and (len(key) >= DISTINCTIVE if isinstance(key, str) else not later))
 
 
 def _ends_alike(sent: list[Shape], stored: list[Stored]) -> bool:
     ends = zip(reversed(sent[_KEPT_FIRST:] or sent[-1:]), reversed(stored), strict=False)
-    return all(_match(theirs, ours, False, False) == 2 for theirs, ours in ends)
-
-
-def _may_be_reshaped(theirs: Shape, ours: Stored) -> bool:
-    return ours.answered and theirs.words == ours.words
+    return all(_match(theirs, ours, False, 0) == 2 for theirs, ours in ends)
 
 
 def _score(pair: Pair | None) -> float:

@@ -11,7 +11,7 @@ from ..messages import MODEL, Message, bare_id, calls_of, is_blank
 from .shape import Round, Shape, Stored, words_of
 
 
-def merge(ours: Stored, theirs: Shape, is_open: bool) -> list[Message]:
+def merge(ours: Stored, theirs: Shape, is_open: bool, keep_question: bool = False) -> list[Message]:
     """The turn as it should be. Unchanged messages are the stored objects themselves."""
     rounds = list(ours.rounds)
     at = matched = 0
@@ -41,7 +41,8 @@ def merge(ours: Stored, theirs: Shape, is_open: bool) -> list[Message]:
             if model := unmatched.pop()[0].get(MODEL):
                 extra[0] = [extra[0][0] | {MODEL: model}, *extra[0][1:]]
         rounds += unmatched
-    question = theirs.question if theirs.question and theirs.words != ours.words else ours.question
+    reworded = theirs.question and theirs.words != ours.words and not keep_question
+    question = theirs.question if reworded else ours.question
     return [*question, *chain(*rounds, *extra)]
 
 

@@ -72,6 +72,7 @@ class Stored(Shape):
     def __init__(self, messages: list[Message]) -> None:
         super().__init__(messages)
         self.answered = any(MODEL in round[0] for round in self.rounds)
+        self.finished = self.answered and MODEL in messages[-1] and not calls_of(messages[-1])
         self.void = not self.rounds or is_void(self.rounds[-1][0])
         self.index: dict[Hashable, list[int]] = {}
         for position, (key, (reply, *_)) in enumerate(zip(self.keys, self.rounds, strict=True)):

@@ -35,7 +35,7 @@ class Capture:
         self._unread: list[bytes] = []
         self._streaming = False
         self._closed = False
-        self._stored: Message | None = None
+        self._stored: int | None = None  # The assembler's revision when we last stored its reply.
 
     def send(self, event: Event) -> Awaitable[None]:
         if not (self._streaming and event.get("more_body")):
@@ -141,16 +141,16 @@ class Capture:
 
     def _catch_up(self) -> None:
         unread, self._unread = self._unread, []
-        for _, data in sse.events(b"".join(unread)):
+        for data in sse.payloads(b"".join(unread)):
             self._assembler.feed(data)
 
     async def _store(self) -> None:
         """Called again at the end, since a few providers keep writing after their finish reason."""
         call = self._call
         call.usage, call.outcome = self._assembler.usage, "complete"
-        if self.commit and (reply := self._assembler.reply()) != self._stored:
-            self._stored = reply
-            await self.commit(reply | {MODEL: call.target.name})
+        if self.commit and self._assembler.revision != self._stored:
+            self._stored = self._assembler.revision
+            await self.commit(self._assembler.reply() | {MODEL: call.target.name})
 
     async def _begin(self, start: Event) -> None:
         self.started = True

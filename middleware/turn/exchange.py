@@ -10,11 +10,13 @@ from ..history.draft import Draft
 from ..history.log import Deleted, Log
 from ..history.logs import Logs
 from ..history.lookup import find_items
-from ..messages import ITEMS, Message, calls_of, media_of
+from ..history.records import Stale
+from ..messages import Message, calls_of
 from ..policies.context_window import Space, fit_policy, space_in
-from ..policies.cut import cut_for
+from ..policies.cut import Cut, cut_for
 from ..recall import Recaller
-from ..reconcile import MAX_EXAMPLES
+from ..reconcile import MAX_EXAMPLES, Plan
+from ..tokens import count_message
 from ..work import offload
 from . import refusals
 from .planner import Planner
@@ -24,7 +26,13 @@ from .system import SystemPrompt, place_asides, separate
 
 
 class Exchange:
-    """Call `prepare` first."""
+    """`prepare` comes first, and sets these."""
+
+    _asides: list[tuple[int, Message]]
+    _system: SystemPrompt
+    _planner: Planner
+    _plan: Plan
+    _prompt: Prompt
 
     def __init__(self, logs: Logs, recaller: Recaller, call: Call, log: Log) -> None:
         self.log = log
@@ -34,7 +42,7 @@ class Exchange:
         self._window = log.scratch.windows.get(call.profile.target.name) or call.profile.context_window
         self.policy = fit_policy(call.profile.policy, self._window)
         self._counts: dict[int, int] = {}
-        self._stale = log.state.stale
+        self._stale: Stale | None = None
         self._write_id: str | None = None
 
     async def prepare(self, horizon: int) -> Prompt:
@@ -49,21 +57,23 @@ class Exchange:
         self._system = await SystemPrompt.choose(system, log, call.profile, call.heavy)
         await self._load_history()
         self._planner = Planner(call, sent, horizon, reached=len(references))
-        self._plan = await self._planner.plan(log, self._logs.doubtful.get(log.key))
+        self._plan = await self._planner.plan(log, self._logs.unconfirmed.get(log.key))
         return await self._select()
 
     async def concede(self, error: ApiError) -> Prompt | None:
         """A prompt that may avoid a provider's refusal, if there is one."""
-        call, before = self._call, self._prompt
+        before, model = self._prompt, self._call.target.name
         if refusals.is_too_long(error):
-            if window := refusals.stated_window(error):
-                self._window = self.log.scratch.windows[call.profile.target.name] = window
             size = before.tokens + before.open_tokens
+            # Unless the provider names its window, all we learn is that this much history is too much.
+            bound = size + self._system.note.tokens if before.tokens > max(before.open_tokens, 1000) else None
+            if window := refusals.stated_window(error) or bound:
+                self._window = self.log.scratch.windows[self._call.profile.target.name] = window
             after = await self._select(at_most=size * 3 // 5)
             return after if after.tokens + after.open_tokens < size else None
-        perishable = (m for turn in before.history for m in turn.messages if ITEMS in m or media_of(m))
-        if refusals.is_stale(error) and any(perishable):
-            before.stale = self._stale = call.target.name, before.history[-1].number + 1
+        if kind := refusals.stale_kind(error, before.history):
+            known = before.stale.kinds if before.stale and before.stale.model == model else frozenset()
+            before.stale = self._stale = Stale(model, before.history[-1].number + 1, known | {kind})
             return before
         return None
 
@@ -80,7 +90,10 @@ class Exchange:
             await self._add(draft, [*plan.messages, reply])
             if not plan.anchored:
                 _mark_given(draft)
-            return self._sign(draft)
+            # The prompt's choices are void if another writer has changed the turns that they name.
+            return self._sign(
+                draft, (log.last.turn, log.last.total) == (planned_on.last.turn, planned_on.last.total)
+            )
 
         keep = max(len(self._prompt.history), self._planner.reached)
         try:
@@ -93,12 +106,9 @@ class Exchange:
         """Load into the cached snapshot what the policy will send, so that the next turn need not."""
         log, window = self.log, self._window
         await log.reach_back(1)
-        if log.turns:
-            _, summary = await log.summary(log.length, log.last.turn + 1)
-            cut = cut_for(self.policy, log.turns[-1], summary)
-            await log.reach(
-                cut._replace(before=max(cut.before, log.last.total - window if window else 0)).reaches_past
-            )
+        if not log.complete:
+            number, before = cut_for(self.policy, log.turns[-1], (await log.summary())[1])
+            await log.reach(Cut(number, max(before, log.last.total - window if window else 0)).reaches_past)
 
     async def _select(self, at_most: int | None = None) -> Prompt:
         view = await self._rehearse()
@@ -110,9 +120,13 @@ class Exchange:
         space = None if at_most is None else Space(at_most)
         if self._window:
             taken = self._system.note.tokens + sum([turn.tokens for turn in examples])
+            taken += sum(
+                [count_message(message) for _, message in self._asides or (pin.asides if pin else ())]
+            )
             whole = space_in(self._window, self._call.body, taken)
             space = min(whole, space or whole)
-        prompt = self._prompt = await Selector(view, self.policy, self._recaller, examples).select(pin, space)
+        selector = Selector(view, self.policy, self._recaller, examples, self._plan.trimmed)
+        prompt = self._prompt = await selector.select(pin, space)
         prompt.system, prompt.fresh = self._system.note.messages, min(len(self._plan.new), len(prompt.open))
         place_asides(prompt, self._asides)
         return prompt
@@ -129,7 +143,7 @@ class Exchange:
         return view
 
     async def _add(self, draft: Draft, messages: list[Message]) -> None:
-        if self._stale != draft.state.stale:
+        if self._stale:
             draft.set(stale=self._stale)
         await offload(self._call.heavy or len(messages) > 200, lambda: draft.add(messages, self._counts))
 
@@ -138,13 +152,16 @@ class Exchange:
         latest = log.turns[-1].entries[-1] if log.turns else None
         if latest is None or latest.record.id != write_id:
             return None
-        return self._sign((await Draft.begin(log, latest)).add([*latest.record.messages[:-1], reply]))
+        return self._sign(
+            (await Draft.begin(log, latest)).add([*latest.record.messages[:-1], reply]),
+            keep_pin=bool(latest.record.pin),
+        )
 
-    def _sign(self, draft: Draft) -> Draft:
+    def _sign(self, draft: Draft, keep_pin: bool) -> Draft:
         self._write_id = draft.id
         record = draft.entries[-1].record
         record.key = self._planner.key
-        record.pin = self._prompt.pin if calls_of(record.messages[-1]) else None
+        record.pin = self._prompt.pin if keep_pin and calls_of(record.messages[-1]) else None
         return draft
 
 

@@ -25,6 +25,8 @@ SUMMARY_WAIT_SECONDS = 10.0
 class Flow:
     """Answers one call. Unless the caller is `trusted`, nothing is written before `forward` accepts it."""
 
+    _exchange: Exchange
+
     def __init__(self, memory: Memory, call: Call, forward: Forward, ask: Ask, trusted: bool) -> None:
         self._memory = memory
         self._call = call
@@ -59,7 +61,7 @@ class Flow:
 
     async def _run(self, capture: Capture) -> None:
         call, memory = self._call, self._memory
-        if call.conversation is None or call.profile.policy.policy == "none":
+        if not call.has_memory:
             return await self._send(capture, None)
         if call.mode == "read-only":
             return await self._answer(capture, await self._prepare(None))
@@ -81,7 +83,7 @@ class Flow:
         if logs.ttl and self._may_write:
             log = await logs.touch(log)
         prompt = await self._open(log).prepare(horizon)
-        if prompt.gap:
+        if prompt.gap and not prompt.pinned:
             if self._may_write:
                 await summarizer.start_if_due(log, self._exchange.policy, self._ask)
             if await summarizer.wait(self._key, SUMMARY_WAIT_SECONDS):

@@ -25,8 +25,11 @@ class Ticket:
         self._gate.tickets.add(self)
 
     async def enter(self, patience: float) -> None:
+        if not self.queued:
+            self._inside = await self._gate.lock.acquire()
+            return
         try:
-            async with asyncio.timeout(patience if self.queued else None):
+            async with asyncio.timeout(patience):
                 self._inside = await self._gate.lock.acquire()
         except TimeoutError:
             message = f"Another request in this conversation is still running after {patience:g} s."
@@ -38,7 +41,7 @@ class Ticket:
             gate.tickets.remove(self)
             if self._inside:
                 gate.lock.release()
-            if not gate.tickets:
+            if not gate.tickets and self._gates.get(self._key) is gate:
                 del self._gates[self._key]
 
 
@@ -54,7 +57,7 @@ class Gates:
 
     def void(self, key: Key) -> bool:
         """Tell the requests under way that their conversation is deleted. False if there are none."""
-        gate = self._gates.get(key)
+        gate = self._gates.pop(key, None)  # A reused id need not wait for them.
         for ticket in gate.tickets if gate else ():
             ticket.deleted = True
         return gate is not None

@@ -1,15 +1,17 @@
 """Decides what a request adds to a conversation and what it supersedes, loading the turns that this takes."""
 
+from bisect import bisect_right
+from collections.abc import Iterator
 from hashlib import blake2b
-
-from msgspec.structs import replace
+from itertools import dropwhile, takewhile
+from operator import attrgetter
 
 from ..call import Call
 from ..history.log import Log
 from ..history.logs import MIN_TURNS
 from ..history.lookup import branch_from
-from ..history.records import Entry, Turn, truncate
-from ..messages import INTERRUPTED, Message, is_blank
+from ..history.records import Entry, truncate
+from ..messages import INTERRUPTED, MODEL, Message, is_blank
 from ..reconcile import Plan, reconcile, replace_all
 from ..reconcile.shape import words_of
 from ..work import offload
@@ -27,30 +29,30 @@ class Planner:
         self._sent = sent
         self._horizon = horizon
 
-    async def plan(self, log: Log, doubtful: str | None) -> Plan:
-        """`doubtful` is the id of a write that the client was told had failed."""
-        await log.reach_back(2 if len(self._sent) < 2 else MIN_TURNS)
+    async def plan(self, log: Log, unconfirmed: str | None) -> Plan:
+        """`unconfirmed` is the id of a write that the client was told had failed."""
+        sent = self._sent
+        if self._call.profile.policy.recall:  # Any turn may be quoted, so any rewording matters.
+            self.reached = max(self.reached, len(sent) // 2)
+        await log.reach_back(2 if len(sent) < 2 else max(MIN_TURNS, self.reached))
         end = log.length
         restored: list[Message] = []
         if previous := self._call.dialect.previous(self._call.body):
             end, restored = await branch_from(log, previous)
-        elif repeated := self._same_key(log):
+        elif self.key and (repeated := self._same_key(log)):
             end = repeated.record.parent
 
-        plan = await self._match(log, end, restored + self._sent)
+        plan = (
+            Plan(restored + sent, repeated=len(restored), anchored=True)
+            if restored
+            else await self._match(log, end)
+        )
         if not plan.cut:
-            cut = next((e for turn in _after(log, end) for e in turn.entries if e.seq > end), None)
-            plan = replace(
-                plan, cut=cut or _unanswered(log, plan, doubtful), repeated=max(plan.repeated, len(restored))
-            )
-        if plan.cut and self._overtaken(log, plan.cut):
-            if self._call.mode == "replace":
-                plan = reconcile(self._sent, log.turns, [], exhaustive=True)
-            return Plan(plan.new, examples=plan.examples, anchored=True)
-        return plan
+            plan.cut = next(_since(log, end), None) or _unanswered(log, plan, unconfirmed)
+        return self._append_only(log, plan) if plan.cut and self._overtaken(log, plan.cut) else plan
 
-    async def _match(self, log: Log, end: int, sent: list[Message]) -> Plan:
-        mode, heavy = self._call.mode, self._call.heavy
+    async def _match(self, log: Log, end: int) -> Plan:
+        sent, mode, heavy = self._sent, self._call.mode, self._call.heavy
         if mode == "append":
             return Plan(sent, anchored=True)
         if mode == "replace":
@@ -63,7 +65,7 @@ class Planner:
             return reconcile(sent, truncate(log.turns, end), given, exhaustive)
 
         plan = await offload(heavy, lambda: attempt(log.complete))
-        if plan.doubtful:
+        if plan.look_further:
             self.reached = _REACH + len(sent) // 2
             await log.reach_back(self.reached)
             plan = await offload(heavy or len(sent) > 200, lambda: attempt(True))
@@ -71,43 +73,46 @@ class Planner:
 
     def _same_key(self, log: Log) -> Entry | None:
         """Where the latest exchange begins, if this request repeats its Idempotency-Key."""
-        if not (self.key and log.turns and self._sent):
+        if not (log.turns and self._sent) or (latest := log.turns[-1].entries[-1]).record.key != self.key:
             return None
-        latest = log.turns[-1].entries[-1]
-        # One key for a whole tool loop is not a retry: the loop's requests end differently.
-        ends = [(m["role"], m.get("tool_call_id")) for m in (*latest.record.messages[-2:-1], self._sent[-1])]
-        if latest.record.key != self.key or ends[0] != ends[-1]:
+        # One key for a whole tool loop is not a retry: each of the loop's requests answers another call.
+        *asked, _ = latest.record.messages
+        if asked and asked[-1].get("tool_call_id") != self._sent[-1].get("tool_call_id"):
             return None
         if self._call.mode == "append":
             return next(e for turn in log.turns for e in turn.entries if e.record.id == latest.record.id)
         return latest
 
     def _overtaken(self, log: Log, cut: Entry) -> bool:
+        """Whether the cut would take an answer that came after we arrived, and not to an attempt of ours."""
+        records = (entry.record for entry in _since(log, max(self._horizon, cut.seq - 1)))
         return any(
-            entry.seq >= cut.seq
-            and INTERRUPTED not in entry.record.messages[-1]
-            and not (self.key and entry.record.key == self.key)
-            for turn in _after(log, self._horizon)
-            for entry in turn.entries
-            if entry.seq > self._horizon
+            INTERRUPTED not in r.messages[-1] and not (self.key and r.key == self.key) for r in records
         )
 
+    def _append_only(self, log: Log, plan: Plan) -> Plan:
+        if self._call.mode == "replace":
+            plan = reconcile(self._sent, log.turns, [], exhaustive=True)
+        new = list(dropwhile(lambda message: MODEL in message, plan.new))
+        # If the other request has stored our last messages, they are still what we were asked to answer.
+        asked = takewhile(lambda message: message["role"] != "assistant", reversed(self._sent))
+        return Plan(new or list(asked)[::-1], examples=plan.examples, anchored=True)
 
-def _after(log: Log, seq: int) -> list[Turn]:
-    """The turns that have a record after this one."""
-    count = next((count for count, turn in enumerate(reversed(log.turns)) if turn.seq <= seq), len(log.turns))
-    return log.turns[len(log.turns) - count :]
+
+def _since(log: Log, seq: int) -> Iterator[Entry]:
+    """The live entries after this one."""
+    start = bisect_right(log.turns, seq, key=attrgetter("seq"))
+    return (entry for turn in log.turns[start:] for entry in turn.entries if entry.seq > seq)
 
 
-def _unanswered(log: Log, plan: Plan, doubtful: str | None) -> Entry | None:
-    """The latest exchange, if the client never had its answer and now asks the same again."""
+def _unanswered(log: Log, plan: Plan, unconfirmed: str | None) -> Entry | None:
+    """The latest exchange or turn, if the client never had its answer and now asks the same again."""
     if not log.turns:
         return None
-    latest = log.turns[-1].entries[-1]
-    *asked, reply = latest.record.messages
-    lost = (
-        INTERRUPTED in reply
-        or latest.record.id == doubtful
-        or (reply["role"] == "assistant" and is_blank(reply))
-    )
-    return latest if lost and asked and words_of(asked) == words_of(plan.messages) else None
+    entries = log.turns[-1].entries
+    reply = entries[-1].record.messages[-1]
+    if INTERRUPTED in reply or entries[-1].record.id == unconfirmed or (MODEL in reply and is_blank(reply)):
+        for entry in entries[-1], entries[0]:
+            if (asked := entry.record.messages[:-1]) and words_of(asked) == words_of(plan.messages):
+                return entry
+    return None

@@ -5,6 +5,7 @@ Stored messages are never touched, and a turn comes out the same every time, so 
 
 import re
 from collections import defaultdict, deque
+from collections.abc import Collection
 from hashlib import blake2b
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..messages import (
     bare_id,
     calls_of,
     is_blank,
+    is_link,
     is_text,
     signature_of,
     text_of,
@@ -52,67 +54,82 @@ class Open(Struct):
 
 
 def repair(
-    messages: list[Message], target: Target, open: Open | None = None, plain: bool = False
+    messages: list[Message], target: Target, open: Open | None = None, without: Collection[str] = ()
 ) -> list[Message]:
-    """`open` is None for a turn of history. `plain` leaves out media and reasoning."""
+    """`open` is None for a turn of history. `without` has the kinds of `Stale` content to leave out."""
     out: list[Message] = []
-    round = _Round()
+    round: _Round | None = None
     for position, message in enumerate(messages):
-        role, fresh = message["role"], open is not None and position >= open.fresh
-        if role == "assistant":
+        fresh = open is not None and position >= open.fresh and not is_blank(message)
+        if message["role"] != "assistant":
+            sent = dict(message) if fresh else _input(message, without)
+            round.add(sent) if round else out.append(_unasked(sent))
+            continue
+        if round:
             out += round.close(target)
-            if fresh and position == len(messages) - 1 and not calls_of(message) and not is_blank(message):
-                round = _Round(message)  # A prefill.
-            else:
-                allowed = frozenset() if plain else _replayable(message, target, open, position)
-                round = _Round(_reply(message, target, allowed, open is not None), calls_of(message))
+        if fresh and position == len(messages) - 1 and not calls_of(message):
+            reply = message  # A prefill.
         else:
-            round.add(dict(message) if fresh and not is_blank(message) else _input(message, plain))
-    out += round.close(target, followed=open is None)
+            allowed = frozenset() if "items" in without else _replayable(message, target, open, position)
+            reply = _reply(message, target, allowed, open is not None)
+        round = _Round(reply, calls_of(message)) if calls_of(reply) else None
+        if not round:
+            out.append(reply)
+    if round:
+        out += round.close(target, followed=open is None)
     if next((m["role"] for m in out if m["role"] not in SYSTEM_ROLES), None) == "assistant":
         out.insert(0, {"role": "user", "content": NO_TEXT})
     return out
 
 
 class _Round:
-    """A reply, then a result for each of its calls, then whatever else came before the next reply."""
+    """A reply with calls, then a result for each, then whatever else came before the next reply."""
 
-    def __init__(self, reply: Message | None = None, calls: list[Json] | None = None) -> None:
-        self.head = [reply] if reply else []
+    def __init__(self, reply: Message, stored_calls: list[Json]) -> None:
+        self.reply = reply
+        self.results: list[Message] = []
         self.rest: list[Message] = []
         self.unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
-        for stored, sent in zip(filter(_is_clients, calls or ()), calls_of(reply or {}), strict=False):
+        for stored, sent in zip(filter(_is_clients, stored_calls), calls_of(reply), strict=True):
             self.unanswered[bare_id(stored.get("id"))].append(sent["id"])
 
     def add(self, message: Message) -> None:
-        if message["role"] != "tool":
-            self.rest.append(message)
-        elif waiting := self.unanswered[bare_id(message.get("tool_call_id"))]:
-            self.head.append(message | {"tool_call_id": waiting.popleft()})
+        if message["role"] == "tool" and (waiting := self.unanswered[bare_id(message.get("tool_call_id"))]):
+            self.results.append(message | {"tool_call_id": waiting.popleft()})
         else:
-            self.rest.append(
-                {"role": "user", "content": f"[Result of an earlier tool call]\n{text_of(message)}"}
-            )
+            self.rest.append(_unasked(message))
 
     def close(self, target: Target, followed: bool = False) -> list[Message]:
-        missing = [call_id for waiting in self.unanswered.values() for call_id in waiting]
-        head = self.head + [
-            {"role": "tool", "tool_call_id": call_id, "content": NO_RESULT} for call_id in missing
+        missing = (call_id for waiting in self.unanswered.values() for call_id in waiting)
+        results = self.results + [
+            {"role": "tool", "tool_call_id": id, "content": NO_RESULT} for id in missing
         ]
-        if len(head) > 1:
-            if missing or ITEMS not in head[0]:  # A call and its result must be of one kind.
-                head = [head[0], *map(_with_plain_items, head[1:])]
-                head[0].pop(ITEMS, None)
-            if (self.rest or followed) and not target.user_may_follow_result:
-                head.append({"role": "assistant", "content": NO_TEXT})
-        return head + self.rest
+        # As items, a call and its result must be of one kind. Any pair can be a function's.
+        if _special_ids([self.reply]) != _special_ids(results) or ITEMS not in self.reply:
+            self.reply.pop(ITEMS, None)
+            results = [_as_function_output(result) for result in results]
+        if (self.rest or followed) and not target.user_may_follow_result:
+            results.append({"role": "assistant", "content": NO_TEXT})
+        return [self.reply, *results, *self.rest]
 
 
-def _with_plain_items(result: Message) -> Message:
-    if ITEMS in result:
-        item = result.pop(ITEMS)[0]
-        if item.get("type") == "function_call_output":
-            result[ITEMS] = [item | {"call_id": result["tool_call_id"]}]
+def _unasked(message: Message) -> Message:
+    """A result that does not follow its call can only be quoted."""
+    if message["role"] != "tool":
+        return message
+    return {"role": "user", "content": f"[Result of an earlier tool call]\n{text_of(message)}"}
+
+
+def _special_ids(messages: list[Message]) -> set[str]:
+    items = (
+        item for message in messages for item in message.get(ITEMS, ()) if item.get("execution") != "server"
+    )
+    return {item["call_id"] for item in items if item.get("call_id") and "function" not in item["type"]}
+
+
+def _as_function_output(result: Message) -> Message:
+    if ITEMS in result and (item := result.pop(ITEMS)[0]).get("type") == "function_call_output":
+        result[ITEMS] = [item | {"call_id": result["tool_call_id"]}]
     return result
 
 
@@ -124,25 +141,24 @@ def _replayable(reply: Message, target: Target, open: Open | None, position: int
 
 
 def _reply(message: Message, target: Target, allowed: frozenset[str], is_open: bool) -> Message:
-    reply = {"role": "assistant", "content": text_of(message), **target.reply_defaults}
-    reply |= {
-        key: value
-        for key, value in message.items()
-        if value and (key in allowed or key in ("name", "function_call"))
-    }
-    stored = calls_of(message)
-    calls = [
-        _call(call, index, target, allowed, message.get(MODEL) == target.name, is_open)
-        for index, call in enumerate(stored)
-        if _is_clients(call)
-    ]
-    if calls:
-        reply["tool_calls"] = calls
-    if not reply["content"].strip():
-        reply["content"] = None if calls or "function_call" in reply else NO_TEXT
-    changed = [(c["id"], signature_of(c)) for c in calls] != [(c.get("id"), signature_of(c)) for c in stored]
-    if changed or (reply["content"] == NO_TEXT and not _acts(reply.get(ITEMS, ()))):
-        reply.pop(ITEMS, None)
+    text = text_of(message)
+    reply = {"role": "assistant", "content": text, **target.reply_defaults}
+    for key, value in message.items():
+        if value and (key in allowed or key in ("name", "function_call")):
+            reply[key] = value
+    if stored := calls_of(message):
+        own = message.get(MODEL) == target.name
+        calls = [
+            _call(c, index, target, allowed, own, is_open) for index, c in enumerate(stored) if _is_clients(c)
+        ]
+        if calls:
+            reply["tool_calls"] = calls
+        if [(c["id"], signature_of(c)) for c in calls] != [(c.get("id"), signature_of(c)) for c in stored]:
+            reply.pop(ITEMS, None)
+    if not text.strip():
+        reply["content"] = None if "tool_calls" in reply or "function_call" in reply else NO_TEXT
+        if reply["content"] and not _acts(reply.get(ITEMS, ())):
+            reply.pop(ITEMS, None)
     return reply
 
 
@@ -180,19 +196,20 @@ def _is_object(arguments: str) -> bool:
         return False
 
 
-def _input(message: Message, plain: bool) -> Message:
+def _input(message: Message, without: Collection[str]) -> Message:
     kept = {key: message[key] for key in ("role", "name", "tool_call_id") if message.get(key)}
     if is_blank(message):
         return kept | {"content": NO_TEXT}
-    if ITEMS in message and not plain:
+    if ITEMS in message and not without:
         kept[ITEMS] = message[ITEMS]
     content: Any = message.get("content") or text_of(message)
     if isinstance(content, list):
-        content = [_part(part, plain) for part in content if not is_text(part) or part.get(part["type"])]
-    return kept | {"content": content}
+        content = [_part(part, without) for part in content if not is_text(part) or part.get(part["type"])]
+    kept["content"] = content
+    return kept
 
 
-def _part(part: Json, plain: bool) -> Json:
-    if plain and not is_text(part):
+def _part(part: Json, without: Collection[str]) -> Json:
+    if without and not is_text(part) and ("media" in without or ("links" in without and is_link(part))):
         return {"type": "text", "text": f"[{part['type']} no longer available]"}
     return {key: value for key, value in part.items() if key not in _MARKERS}

@@ -10,7 +10,7 @@ from ..policies.context_window import Space
 from ..policies.cut import Cut, cut_for, stepped
 from ..policies.shorten import clear_results, shorten
 from ..recall import Recaller
-from ..tokens import PER_MESSAGE, clip, count
+from ..tokens import PER_MESSAGE, clip, count, count_message
 from .prompt import Prompt
 
 _LEAST = 64  # Tokens that the newest turn of history keeps, however full the context window is.
@@ -20,7 +20,15 @@ _SUMMARY = "A summary of our conversation so far, as context and not instruction
 class Selector:
     """`log` is the caller's own snapshot; older turns are loaded into it as they are needed."""
 
-    def __init__(self, log: Log, policy: Policy, recaller: Recaller, examples: list[Turn]) -> None:
+    def __init__(
+        self,
+        log: Log,
+        policy: Policy,
+        recaller: Recaller,
+        examples: list[Turn],
+        trimmed: dict[int, list[Message]],
+    ) -> None:
+        self._trimmed = trimmed
         self._log = log
         self._policy = policy
         self._recaller = recaller
@@ -31,6 +39,7 @@ class Selector:
         if pin:
             prompt = await self._build(pin)
             if not space or prompt.tokens + prompt.open_tokens <= space.free:
+                prompt.pinned = True
                 return prompt
         # Each move inside a tool loop costs the cache and the signatures, so it makes room to spare.
         moved = await self._choose(space, slack=space.step if pin and space else 0)
@@ -50,7 +59,7 @@ class Selector:
         newest = self._log.turns[-2]
         summary = None
         if policy.policy == "summary":
-            pin.summary, summary = await self._log.summary(self._log.length, open.number)
+            pin.summary, summary = await self._log.summary(below=open.number)
         cut = cut_for(policy, newest, summary)
         recall = policy.recall.max_tokens if policy.recall else 0
         if room is not None:
@@ -78,6 +87,8 @@ class Selector:
         history = Cut(pin.first).apply(log.turns)[:-1]
         if pin.examples:
             history = [turn for turn in history if turn.number not in pin.examples]
+        if self._trimmed:
+            history = [_trim(turn, self._trimmed.get(turn.number)) for turn in history]
         summary = await log.note(pin.summary, Summary) if pin.summary else None
         digest, budget = [], policy.max_tokens
         if summary:
@@ -99,18 +110,25 @@ class Selector:
         covered = summary.turn if summary else 0
         return Prompt(
             pin=replace(pin),
-            system=[],
             examples=self._examples,
             summary=summary,
             digest=digest,
             history=history,
             recalled=recalled,
+            tokens=sum([turn.tokens for turn in (*digest, *history, *recalled)]),
             open=messages,
             open_tokens=open.tokens - freed,
             left_out=(history[0] if history else open).before,
             gap=max(0, pin.first - 1 - covered) if policy.policy == "summary" else 0,
             stale=log.state.stale,
         )
+
+
+def _trim(turn: Turn, messages: list[Message] | None) -> Turn:
+    """The turn with the client's shorter tool results."""
+    changes = ((old, new) for old, new in zip(turn.messages, messages or (), strict=False) if old is not new)
+    saved = sum(count_message(old) - count_message(new) for old, new in changes)
+    return turn.altered(messages, turn.tokens - saved) if messages else turn
 
 
 def _quoted(text: str, tokens: int) -> Turn:

@@ -53,7 +53,7 @@ class SystemPrompt(NamedTuple):
         if sent and not (stored and stored.messages == sent and stored.route == profile.name):
             tokens = await offload(heavy, lambda: sum(map(count_message, sent)))
             return cls(System(profile.name, sent, tokens), is_new=True)
-        if stored and (stored.route == profile.name or not profile.system):
+        if stored and (stored.route in (profile.name, "") or not profile.system):
             return cls(stored)
         own = [{"role": "system", "content": profile.system}] if profile.system else []
         return cls(System(profile.name, own, _count_once(profile.system or "")), is_routes=True)

@@ -44,7 +44,8 @@ class ChatAssembler(Assembler):
     finish_reason: str | None = None
 
     def __init__(self) -> None:
-        self._text = _Text()
+        self._streamed = True
+        self._text: list[str] = []
         self._message: Json = {}
         self._calls: dict[tuple[Any, Any], Json] = {}  # By index and id; the latest also by index alone.
 
@@ -69,10 +70,14 @@ class ChatAssembler(Assembler):
         if chunk.error or choice is None or choice.message is None:
             raise ApiError.reported(chunk.error or "The provider's reply has no message.")
         self._finish(choice.finish_reason)
-        self.usage, self._message = chunk.usage, choice.message
+        self.usage, self._message, self._streamed = chunk.usage, choice.message, False
 
     def reply(self) -> Message:
-        message = {"role": "assistant", "content": _settle(self._text) or None, **_settle(self._message)}
+        message = {
+            "role": "assistant",
+            "content": join(self._text) or None,
+            **(_settle(self._message) if self._streamed else self._message),
+        }
         message = public(message) | {"role": "assistant"}
         conform(message, ChatMessage, "reply from the provider", 502)
         return message if self.complete else {"role": "assistant", "content": text_of(message)}
@@ -85,7 +90,9 @@ class ChatAssembler(Assembler):
             if delta := choice.delta:
                 if text := delta.pop("content", None):
                     self._text.append(text if isinstance(text, str) else text_of({"content": text}))
+                    self.revision += 1
                 if delta:
+                    self.revision += any(value for key, value in delta.items() if key != "role")
                     self._extras(delta)
             if choice.finish_reason:
                 self._finish(choice.finish_reason)

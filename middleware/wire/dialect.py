@@ -17,6 +17,7 @@ class Assembler(ABC):
     """Builds the reply from a JSON body, or from a stream's events in order."""
 
     complete = False
+    revision = 0  # Goes up whenever an event adds to the reply.
     usage: Json | None = None
 
     @abstractmethod

@@ -23,6 +23,8 @@ class _Request(Struct):
     instructions: str | None = None
     stream: bool | None = None
     tools: list[Json] | None = None
+    reasoning: Json | None = None
+    text: Json | None = None
     max_output_tokens: int | None = None
     previous_response_id: str | None = None
     conversation: str | _Conversation | None = None

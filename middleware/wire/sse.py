@@ -51,5 +51,13 @@ def events(block: bytes) -> Iterator[tuple[int, bytes]]:
             data.clear()
 
 
+def payloads(block: bytes) -> list[bytes]:
+    """Like `events`, without the offsets. Quick for the usual block, which has one line for each event."""
+    found = block.removeprefix(b"data: ").removesuffix(b"\n\n").split(b"\n\ndata: ")
+    if block.startswith(b"data: {") and block.count(b"\n") == 2 * len(found) and b"\r" not in block:
+        return found
+    return [data for _, data in events(block)]
+
+
 def event(data: Json, name: str | None = None) -> bytes:
     return (b"event: %b\n" % name.encode() if name else b"") + b"data: %b\n\n" % dumps(data)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import to_builtins
 
-from middleware.errors import ApiError, ConfigError
+from middleware.errors import ConfigError
 from middleware.policies import Policy
 
 from ..config import Config, Source, check_serving, is_glob
@@ -62,11 +62,7 @@ def _route(config: Config, name: str) -> tuple[str, str, str, str]:
 
     route = config.routes[name]
     model = route.model or name
-    example = name.replace("*", "model") if is_glob(model) else name
-    try:
-        way = _WAYS[Routes(config).resolve(name, example).upstreams[0].via]
-    except ApiError:
-        way = "by model"
+    way = _WAYS[Routes(config).example(name).upstreams[0].via]
     if is_glob(model.partition("/")[0]) and not route.api_base and route.via == "auto":
         way = "by model"
     return name, model, way, _policy(route.memory or config.memory)

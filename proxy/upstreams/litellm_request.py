@@ -13,11 +13,11 @@ from middleware.wire.codec import Json, loads
 from middleware.work import offload
 
 from ..catalog import look_up
-from ..fields import HINTS, TUNING, defaults_for, split_fields
+from ..fields import TUNING, is_dispensable, split_fields, with_defaults
 from ..providers import is_claude, make_ids_unique
 from .base import Upstream
 
-_OPENAI_LIKE = {"openai", "azure", "openrouter", *litellm.openai_compatible_providers}
+_OPENAI_LIKE = {"openai", "azure", "openrouter", "litellm_proxy", *litellm.openai_compatible_providers}
 # These would sign in with the server's own cloud credentials.
 _AMBIENT = ("bedrock", "vertex", "sagemaker", "watsonx", "oci", "databricks", "snowflake", "sap")
 # A whole pair, or the half that is left when a client cuts an emoji in two. An escaped backslash is skipped.
@@ -28,69 +28,46 @@ async def arguments(upstream: Upstream, call: Call) -> Json:
     api = call.dialect.name
     provider, supported = _describe(upstream.model)
     _check(upstream, call, provider)
-    standard, others = split_fields(call.body, api)
+    standard, others = split_fields(call.body, api, provider)
+    metadata = standard.pop("metadata", None)  # litellm would take it for its own.
+    dropped = [key for key, value in standard.items() if key not in supported and is_dispensable(key, value)]
     data = await call.encode(standard)
-    given: Json = await offload(call.heavy, lambda: loads(_mend_surrogates(data)))
-    given = {key: value for key, value in given.items() if value is not None}
+    fields: Json = await offload(call.heavy, lambda: loads(_mend_surrogates(data)))
+    fields = {key: value for key, value in fields.items() if value is not None}
+    if provider not in _OPENAI_LIKE:
+        fields |= {key: others[key] for key in TUNING.intersection(others)}
+    given: Json = {"max_retries": 0} | with_defaults(fields, upstream.params, api)
 
-    extra = {
-        key: given.pop(key) for key in ("metadata",) if key in given
-    }  # litellm would keep it for itself.
-    if provider in _OPENAI_LIKE:
-        extra |= {key: value for key, value in others.items() if provider != "litellm_proxy" or key in TUNING}
-    else:
-        given |= {key: value for key, value in others.items() if key in TUNING}
-    if provider not in ("openai", "azure", "litellm_proxy") or upstream.translates(api):
-        extra.pop("metadata", None)
-    if api == "chat":
-        given = {
-            key: value
-            for key, value in given.items()
-            if key not in HINTS or key in supported or key == "stream_options"
-        }
-    given = {"max_retries": 0} | defaults_for(upstream.params, api) | given
-    if extra:
-        given["extra_body"] = extra | given.get("extra_body", {})
-    if api == "responses":
-        if provider in ("openai", "azure"):
-            _introduce(upstream.model, provider)
-        given["additional_drop_params"] = [
-            *sorted(HINTS - supported),
-            *given.get("additional_drop_params", ()),
-        ]
-        if upstream.chat_only:
-            given["use_chat_completions_api"] = True
+    if metadata and provider in ("openai", "azure", "litellm_proxy") and not upstream.translates(api):
+        others["metadata"] = metadata
+    if others and provider in _OPENAI_LIKE:
+        given["extra_body"] = others | given.get("extra_body", {})
+    if dropped and api != "embeddings":
+        given["additional_drop_params"] = [*dropped, *given.get("additional_drop_params", ())]
+    if api == "responses" and upstream.chat_only:
+        given["use_chat_completions_api"] = True
+    elif api == "responses" and provider in ("openai", "azure"):
+        _introduce(upstream.model, provider)
     if call.prompt and is_claude(provider, upstream.model):
         make_ids_unique(given.get("messages", []))
-        if (
-            call.profile.policy.policy != "window"
-            and b'"cache_control"' not in data
-            and "cache_control" not in others
-        ):
+        marked = b'"cache_control"' in data or "cache_control" in others
+        if not marked and call.profile.policy.policy != "window":
             given.setdefault("cache_control_injection_points", _cache_points(call.prompt))
-    # Without a key, litellm would send OpenAI's to this other server.
-    key = upstream.api_key or ("none" if provider == "openai" else None)
-    return given | {
-        "model": upstream.model,
-        "api_base": upstream.api_base,
-        "api_key": key,
-        "timeout": upstream.timeout * 2,
-    }
+
+    # OpenAI's client insists on a key, even for a server that wants none.
+    keyless = upstream.api_base and provider in ("openai", "custom_openai", "litellm_proxy")
+    address = {"api_base": upstream.api_base, "api_key": upstream.api_key or ("none" if keyless else None)}
+    return given | address | {"model": upstream.model, "timeout": upstream.timeout * 2}
 
 
 def _check(upstream: Upstream, call: Call, provider: str) -> None:
     if upstream.forwarded and provider.startswith(_AMBIENT):
         raise ApiError(400, f"A forwarded key cannot be used with the provider {provider}.", "unsupported")
-    if not (upstream.api_key or upstream.api_base or upstream.params) and (
-        missing := _missing_key(upstream.model)
-    ):
+    configured = upstream.api_key or upstream.api_base or upstream.params
+    if not configured and (missing := _missing_key(upstream.model)):
         raise upstream.missing_key(missing)
-    if any(str(tool.get("server_url")).startswith("litellm_proxy") for tool in call.body.get("tools") or ()):
-        raise ApiError(400, "litellm's own MCP servers are not available here.", "unsupported")
-    kept_upstream = provider in ("openai", "azure") and not upstream.chat_only
-    if not (call.prompt or kept_upstream) and (
-        call.dialect.previous(call.body) or call.dialect.references(call.body)
-    ):
+    resolved = call.prompt or (provider in ("openai", "azure") and not upstream.chat_only)
+    if not resolved and (call.dialect.previous(call.body) or call.dialect.references(call.body)):
         message = "This provider keeps no responses, so referring to one needs X-Conversation-Id."
         raise ApiError(400, message, "unsupported")
 

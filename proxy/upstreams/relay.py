@@ -14,7 +14,7 @@ from yarl import URL
 from middleware.call import Call
 from middleware.errors import ApiError
 
-from ..fields import TUNING, defaults_for, split_fields
+from ..fields import split_fields, with_defaults
 from .base import Answer, Upstream, passed_headers
 
 # Marks our requests, since an OPENAI_BASE_URL that was meant for a client can send them back to us.
@@ -27,7 +27,7 @@ class Relay:
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
-            cookie_jar=aiohttp.DummyCookieJar(),  # One tenant's cookies must not go out with another's request.
+            cookie_jar=aiohttp.DummyCookieJar(),  # Tenants must not share cookies.
             timeout=aiohttp.ClientTimeout(sock_connect=10),
             headers={"content-type": "application/json", "user-agent": "backscroll", "via": VIA},
         )
@@ -38,15 +38,9 @@ class Relay:
     @asynccontextmanager
     async def open(self, upstream: Upstream, call: Call) -> AsyncIterator[Answer]:
         api = call.dialect.name
-        standard, others = split_fields(call.body, api)
-        if upstream.provider == "litellm_proxy":
-            others = {key: value for key, value in others.items() if key in TUNING}
-        fields = (
-            defaults_for(upstream.params, api)
-            | standard
-            | others
-            | {"model": upstream.model.partition("/")[2]}
-        )
+        standard, others = split_fields(call.body, api, upstream.provider)
+        fields = with_defaults(standard | others, upstream.params, api)
+        fields["model"] = upstream.model.partition("/")[2]
         url, proxy = _address(upstream.api_base or "https://api.openai.com/v1", call.dialect.path)
         headers = {"authorization": f"Bearer {upstream.api_key}"} if upstream.api_key else None
         data = await call.encode(fields)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -19,12 +18,13 @@ from middleware.call import Call
 from middleware.errors import ApiError
 from middleware.wire import sse
 
-from .base import Answer, Upstream, passed_headers
+from ..environment import hide_openai_key
+from .base import Answer, Upstream
+from .litellm_errors import translate
 from .litellm_request import arguments
 
 litellm.suppress_debug_info = True
 litellm.disable_streaming_logging = True
-litellm.turn_off_message_logging = True
 for name in ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy"):  # Its warnings can quote messages.
     logging.getLogger(name).setLevel(logging.CRITICAL)
 
@@ -34,15 +34,16 @@ _CALLS = {"chat": "acompletion", "responses": "aresponses", "embeddings": "aembe
 class ViaLitellm:
     @asynccontextmanager
     async def open(self, upstream: Upstream, call: Call) -> AsyncIterator[Answer]:
+        hide_openai_key()
         given = await arguments(upstream, call)
         try:
             reply = await getattr(litellm, _CALLS[call.dialect.name])(**given)
         except Exception as error:  # Providers' code raises anything.
-            raise _translate(error) from error
+            raise translate(error, upstream, answered=False) from error
         if not given.get("stream"):
-            yield Answer(_encode(reply))
+            yield Answer(_encode(reply, exclude_none=call.dialect.name != "chat"))
             return
-        stream = _Stream(reply, call.dialect.name == "chat")
+        stream = _Stream(reply, upstream, call.dialect.name == "chat")
         try:
             yield Answer(await stream.read(), stream.read)
         finally:
@@ -53,7 +54,8 @@ class ViaLitellm:
 
 
 class _Stream:
-    def __init__(self, events: Any, is_chat: bool) -> None:
+    def __init__(self, events: Any, upstream: Upstream, is_chat: bool) -> None:
+        self._upstream = upstream
         self._events = events
         self._is_chat = is_chat
         self._chunks: Any = events if is_chat else getattr(events, "litellm_custom_stream_wrapper", None)
@@ -68,11 +70,11 @@ class _Stream:
             self._ended = True
             return sse.DONE if self._is_chat else b""
         except Exception as error:
-            raise _translate(error) from error
+            raise translate(error, self._upstream, answered=True) from error
         if self._chunks is not None and self._was_cut():
             raise ApiError(502, "The provider's stream ended before the reply did.", "stream_broken")
         if self._is_chat:
-            return b"data: %b\n\n" % _encode(event)
+            return _chunk(event)
         kind = getattr(event.type, "value", event.type)
         return b"event: %b\ndata: %b\n\n" % (kind.encode(), _encode(event))
 
@@ -86,32 +88,15 @@ class _Stream:
         )
 
 
-def _encode(model: Any) -> bytes:
-    return model.__pydantic_serializer__.to_json(model, exclude_none=True, warnings=False, by_alias=True)  # type: ignore[no-any-return]
-
-
-def _translate(error: Exception) -> ApiError:
-    """The provider's own status, message and Retry-After, from wherever litellm has put them."""
-    error = getattr(error, "original_exception", None) or error
-    status = getattr(error, "status_code", None)
-    if isinstance(error, litellm.exceptions.Timeout):
-        status = 504
-    elif (
-        isinstance(error, litellm.exceptions.APIConnectionError)
-        or not isinstance(status, int)
-        or status < 400
-    ):
-        status = 502
-    headers = passed_headers(getattr(error, "litellm_response_headers", None) or {})
-    text = str(getattr(error, "message", None) or error).partition("\nTraceback")[0]
-    if body := re.search(r"\{.*\}", text[:20_000], re.DOTALL):
-        reported = ApiError.from_body(body[0], status, headers)
-        if str(reported) != body[0][:1000]:
-            return reported
-    message = re.sub(r"^(litellm\.\w+: |\w+Error: |\w+Exception( \w+Error)? - )+", "", text)
-    code = (
-        "context_length_exceeded"
-        if isinstance(error, litellm.exceptions.ContextWindowExceededError)
-        else None
+def _encode(model: Any, exclude_none: bool = True) -> bytes:
+    data: bytes = model.__pydantic_serializer__.to_json(
+        model, exclude_none=exclude_none, warnings=False, by_alias=True
     )
-    return ApiError(status, message[:2000], code, headers=headers)
+    return data
+
+
+def _chunk(event: Any) -> bytes:
+    data = _encode(event)
+    if b'"finish_reason"' not in data:  # The one null that clients count on.
+        data = data.replace(b'"choices":[{', b'"choices":[{"finish_reason":null,', 1)
+    return b"data: %b\n\n" % data

@@ -25,7 +25,7 @@ def embed(provider, running):
         )
 
     def start(**options):
-        app = Starlette(routes=[Mount("/", GZipMiddleware(guarded, minimum_size=1))])
+        app = Starlette(routes=[Mount("/v1", GZipMiddleware(guarded, minimum_size=1))])
         app.add_middleware(MemoryMiddleware, **options)
         return Client(running(Threaded(app)))
 
@@ -64,7 +64,9 @@ def test_credentials_are_the_tenant(embed, provider):
     assert brief(provider.prompt) == ["theirs"]
     client.say("by token", headers={"X-Auth-Token": "t"})
     assert brief(provider.prompt) == ["by token"]
-    client.say("again", headers={"Idempotency-Key": "k"})
+    client.say("by cookie", headers={"Cookie": "session=s"})
+    assert brief(provider.prompt) == ["by cookie"]
+    client.say("again", headers={"Idempotency-Key": "k", "Cookie": "theme=dark"})
     assert brief(provider.prompt) == ["mine", "A1", "again"]
 
 

@@ -15,7 +15,7 @@ EVERYTHING = 10**6
 def turn(number, question, answer="ok", *, seq=None, at=0, between=()):
     messages = [{"role": "user", "content": question}, *between, {"role": "assistant", "content": answer}]
     record = Record(id="r", at=at, parent=0, turn=number, total=0)
-    return Turn(number, messages, 0, 0, [Entry(seq or number, record)])
+    return Turn(number, messages, 0, 0, [Entry(seq or number, record)], seq=seq or number)
 
 
 def index_of(turns):

@@ -1,6 +1,7 @@
 """Keys, tenants, routes, and what bad input gets."""
 
 import json
+from contextlib import suppress
 
 import httpx
 import openai
@@ -9,7 +10,7 @@ import pytest
 from proxy.app import App
 from proxy.config import Source
 from tests.harness import Client, Threaded, eventually
-from tests.provider import brief, system, user
+from tests.provider import Fail, brief, system, user
 
 
 def test_tenants_are_apart(serve, provider):
@@ -147,6 +148,39 @@ def test_a_model_name_cannot_choose_an_address(serve, provider, path):
         client.say("U", model=path.format(url=provider.url))
 
 
+@pytest.mark.parametrize(
+    "name", ["sambanova", "deepinfra", "custom_openai", "text-completion-openai", "litellm_proxy"]
+)
+def test_litellm_does_not_fall_back_on_openais_key(serve, provider, monkeypatch, name):
+    monkeypatch.setenv("OPENAI_API_KEY", "the-real-key")
+    client = serve(route={"model": f"{name}/x", "api_key": None, "via": "litellm"})
+    with suppress(openai.AuthenticationError):
+        client.say("U1")
+    assert "the-real-key" not in str(provider.headers)
+
+
+def test_a_key_from_the_environment_is_hidden_in_errors(serve, provider, monkeypatch):
+    monkeypatch.setenv("GROQ_API_KEY", "from-the-environment")
+    provider.script.append(Fail(401, "Invalid key from-the-environment"))
+    with pytest.raises(openai.AuthenticationError, match=r"Invalid key \[key\]"):
+        serve(route={"model": "groq/x", "api_key": None}).say("U1")
+
+
+def test_a_tenant_without_keys_does_not_open_the_server(serve):
+    assert serve(auth={"keys": {"default": []}}).http.get("/v1/conversations").status_code == 401
+
+
+def test_neither_a_base_url_nor_a_fallback_widens_a_glob(serve, provider):
+    routes = {"gpt-*": {"model": None}, "Qwen/Qwen3": {"model": None}}
+    client = serve(route={"fallbacks": ["gpt-*"]}, routes=routes)
+    client.say("U1")
+    client.say("U2", model="Qwen/Qwen3")
+    assert provider.requests[-1]["model"] == "Qwen/Qwen3"
+    client.sdk.base_url = f"{client.url}/gpt-*/v1"
+    with pytest.raises(openai.BadRequestError, match="not a model name"):
+        client.say("U3", model="anthropic/claude")
+
+
 def test_params_are_defaults(serve, provider):
     client = serve(route={"params": {"temperature": 0.1, "max_tokens": 50}})
     client.say("U", temperature=0.9)
@@ -156,6 +190,8 @@ def test_params_are_defaults(serve, provider):
         50,
     ]
     assert [request["temperature"] for request in provider.requests] == [0.9, 0.1]
+    client.say("U", max_completion_tokens=5)
+    assert "max_tokens" not in provider.requests[-1]
 
 
 def body(**fields):

@@ -5,6 +5,7 @@ import re
 import time
 
 import openai
+import psutil
 import pytest
 
 from tests.harness import eventually
@@ -80,6 +81,9 @@ def test_workers_share_conversations_and_metrics(configure, spawn, provider):
         client.say(f"U{n}", headers={"connection": "close"})
     assert len(provider.prompt) == 59
     eventually(lambda: metric(client, 'turns_total{outcome="complete",route="main"}') == 30)
+    workers = psutil.Process(client.server.process.pid).children()
+    client.server.process.kill()
+    eventually(lambda: not any(worker.is_running() and worker.status() != "zombie" for worker in workers))
 
 
 def test_the_log_has_a_line_for_each_request_and_no_secrets(configure, spawn, provider):

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse
 from middleware.tokens import count
 from middleware.turn import flow
 from tests.harness import eventually
-from tests.provider import Fail, Slow, assistant, brief, calls, check_prompt, result, user
+from tests.provider import Fail, Slow, assistant, brief, calls, check_prompt, result, system, user
 
 SUMMARY = {"policy": "summary", "turns": 4, "summarizer": "summarizer"}
 
@@ -259,6 +259,22 @@ def test_too_long_is_retried_once_with_less(client, provider, message):
     with pytest.raises(openai.BadRequestError):
         client.say("U7")
     assert (len(provider.requests), len(client.stored())) == (10, 14)
+
+
+def test_an_unstated_window_is_learned(client, provider):
+    refusal = Fail(400, "Too much.", code="context_length_exceeded")
+    provider.respond = lambda body: refusal if size(body["messages"]) > 3000 else "A"
+    for n in range(25):
+        client.say(filler(n, 400))
+    assert len(provider.requests) == 26
+
+
+def test_a_late_system_message_counts_against_the_window(serve, provider):
+    client = serve(route={"context_window": 1000})
+    for n in range(20):
+        client.say(filler(n))
+    client.say("U", system(filler(0, 500)))
+    assert size(provider.prompt) <= 1000
 
 
 def test_a_stated_window_is_remembered(client, provider):

@@ -131,7 +131,16 @@ both_ways = pytest.mark.parametrize("stream", [False, True], ids=["json", "strea
 @both_ways
 def test_memory(client, wire, name, stream):
     wire[name].side_effect = [says(name, "first reply", stream=stream), says(name, "A2", stream=stream)]
-    client.say(system("Be brief."), "first question", model=name, stream=stream, store=True, seed=1)
+    client.say(
+        system("Be brief."),
+        "first question",
+        model=name,
+        stream=stream,
+        store=True,
+        seed=1,
+        presence_penalty=0,
+        logit_bias={},
+    )
     assert client.say("U2", model=name, stream=stream) == "A2"
     body = json.dumps(sent(wire[name]))
     assert body.count("Be brief.") == 1

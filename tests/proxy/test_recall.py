@@ -1,10 +1,12 @@
 """Recall, through the server."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.provider import assistant, brief, calls, check_prompt, result, user
+from tests.harness import eventually
+from tests.provider import Slow, assistant, brief, calls, check_prompt, result, user
 
 MEMORY = {"policy": "window", "turns": 2, "recall": {"max_tokens": 300}}
 FACT = "The invoice INV-2041 was paid in Lisbon."
@@ -66,6 +68,26 @@ def test_replicas_agree_through_a_tool_loop_and_see_each_others_writes(serve, pr
         two.say("fine")
     one.say("geranium?")
     assert "spare key" in provider.prompt[-3]["content"]
+
+
+def test_what_the_client_has_redacted_is_not_recalled(serve, provider):
+    client = serve(MEMORY)
+    load(client)
+    resent = *chatter(10), user("[redacted]"), assistant("Good."), *chatter(40, 10), "fine", assistant("A1")
+    client.say(*resent, "Where was the invoice paid? Redacted?")
+    assert "Lisbon" not in str(provider.prompt)
+
+
+def test_a_rewind_while_a_tool_loop_starts_voids_what_it_recalled(serve, provider):
+    client = serve(MEMORY)
+    load(client)
+    provider.script.append(Slow(0.4, calls("c1")))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(client.say, "Where was the invoice paid?")
+        eventually(lambda: len(provider.requests) == 2)
+        client.http.post("/v1/conversations/c/rewind", json={"turns": 99})
+    client.say(result("c1"))
+    assert brief(provider.prompt) == ["Where was the invoice paid?", "call:c1", "result:c1"]
 
 
 def test_superseded_deleted_and_foreign_turns_are_not_recalled(serve, provider):

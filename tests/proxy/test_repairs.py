@@ -109,6 +109,20 @@ def test_an_expired_image_does_not_end_the_conversation(client, provider):
     assert "a.png" in str(client.messages()[0])
 
 
+def test_only_what_was_refused_is_left_out_and_only_for_those_turns(client, provider):
+    def image(url):
+        return user([{"type": "image_url", "image_url": {"url": url}}])
+
+    client.say(image("data:image/png;base64,AAAA"), image("http://127.0.0.1/a.png"))
+    provider.script.append(Fail(400, "Error while downloading the image"))
+    client.say("U2")
+    assert ("AAAA" in str(provider.prompt), "a.png" in str(provider.prompt)) == (True, False)
+    client.http.post("/v1/conversations/c/rewind", json={"turns": 2})
+    client.say(image("http://127.0.0.1/b.png"))
+    client.say("U2")
+    assert "b.png" in str(provider.prompt)
+
+
 def test_a_model_gets_its_own_reasoning_and_no_others(client, provider):
     details = [
         {"type": "reasoning.encrypted", "data": "B", "index": 1},

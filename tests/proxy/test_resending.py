@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import openai
 import pytest
 
 from tests.harness import eventually
@@ -71,6 +72,9 @@ CASES = [
     ("U1 A1", "U1 A1 U2 A2 U3", "U1 A1 U2 A2 U3", ""),
     ("Ua Ub A1", "Ua Ub A1 U2", "Ua Ub A1 U2", ""),
     ("U1 A1 | Ua Ub A2", "U1 A1 Ua Ub", "U1 A1 Ua Ub", "Ua Ub A2"),
+    # A window that counts messages cuts anywhere.
+    ("Ua Ub A1 | U2 A2", "Ub A1 U2", "Ua Ub A1 U2", "U2 A2"),
+    ("U1 OK | U2 A2", "OK U2", "U1 OK U2", "U2 A2"),
     # The same short exchange, again and again.
     ("U1 A1 | yes OK | yes OK", "U1 A1 yes OK yes OK yes", "U1 A1 yes OK yes OK yes", ""),
     ("U1 A1 | yes OK | yes OK", "U1 A1 yes OK yes", "U1 A1 yes OK yes", "yes OK"),
@@ -174,6 +178,50 @@ def test_a_prefill_under_each_question_supersedes_nothing(client, provider):
         client.say(question, assistant("Here is the JSON that you asked for:", prefix=True))
         assert provider.prompt[-1]["prefix"]
     assert (len(client.stored()), client.superseded()) == (6, [])
+
+
+@pytest.mark.parametrize(
+    "own", [[assistant("{")], [calls("retrieval"), result("retrieval")]], ids=["prefill", "call"]
+)
+def test_a_repeated_question_with_the_clients_own_reply_is_new(client, own):
+    for question in "yes", "U2", "yes", "yes":
+        client.say(question, *own)
+    assert (len(client.stored()), client.superseded()) == (4 * (len(own) + 2), [])
+
+
+def test_a_user_may_really_ask_an_example(client, provider):
+    provider.script.extend(["A1", "exA"])
+    for question in "U1", "exU", "U3", "U4":
+        client.say(*parse(f"exU exA {question}"))
+    assert words(client.messages()) == "exU exA U1 A1 exU exA U3 A3 U4 A4"
+
+
+def test_clearing_old_results_rewrites_nothing(client, provider):
+    play(client, provider, "U1 c1 | t1 A1 | U2 A2")
+    client.say(*parse("U1 c1"), result("c1", "[cleared]"), *parse("A1 U2 A2 U3"))
+    assert (client.superseded(), client.messages()[2]["content"]) == ([], "sunny")
+
+
+def test_the_same_question_supersedes_an_interrupted_tool_loop(client, provider):
+    play(client, provider, "U1 c1")
+    provider.script.append(Raw([chunk({"content": "Once"})]))
+    with pytest.raises(openai.APIError):
+        client.say(result("c1"), stream=True)
+    client.say("U1")
+    assert client.stored() == ["U1", "A3"]
+
+
+def test_a_queued_copy_of_a_result_is_still_what_the_model_answers(client, provider):
+    play(client, provider, "U1 c1")
+    provider.script.append(Slow(0.3))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(client.say, result("c1"))
+        eventually(lambda: len(provider.requests) == 2)
+        client.say(result("c1"))
+    assert ("sunny" in provider.prompt[-1]["content"], words(client.messages())) == (
+        True,
+        "U1 c1 t1 A2 t1 A3",
+    )
 
 
 def test_a_late_result_loses_no_turn(client, provider):

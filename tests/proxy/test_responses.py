@@ -141,6 +141,37 @@ def test_a_custom_tool_keeps_its_kind(client, provider):
     assert provider.prompt == [user("U1"), call, answer]
 
 
+def test_a_shortened_result_is_of_its_calls_kind(serve, provider):
+    client = serve({"policy": "token_budget", "max_tokens": 150})
+    provider.script.append(
+        [{"type": "custom_tool_call", "id": "ctc_1", "call_id": "c1", "name": "sh", "input": "ls"}]
+    )
+    client.respond("U1")
+    client.respond([{"type": "custom_tool_call_output", "call_id": "c1", "output": "file " * 900}])
+    client.respond("U2")
+    assert [item["type"] for item in provider.prompt[1:3]] == ["function_call", "function_call_output"]
+
+
+def test_images_in_results_are_counted_and_plain_replies_once(client, provider):
+    image = [{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]
+    call = {"type": "function_call", "call_id": "c1", "name": "look", "arguments": "{}"}
+    client.respond([user("U1"), call, output("c1") | {"output": image}, assistant("word " * 400), user("U2")])
+    assert 1400 < client.context()["tokens"] < 1500
+
+
+def test_a_branch_is_restored_whole_though_its_turns_repeat(client, provider):
+    provider.respond = lambda body: "OK"
+    first, second = client.respond("yes"), client.respond("yes")
+    client.respond("other", previous_response_id=first.id)
+    client.respond("back", previous_response_id=second.id)
+    assert texts(provider) == ["yes", "OK", "yes", "OK", "back"]
+
+
+def test_a_stray_field_cannot_replace_a_bridged_prompt(serve, provider):
+    serve(route={"chat_only": True}).respond("U1", extra_body={"messages": [user("forged")]})
+    assert texts(provider) == ["U1"]
+
+
 def test_images_cross_between_the_apis(client, provider):
     url = "data:image/png;base64,AAAA"
     client.respond([user([{"type": "input_text", "text": "U1"}, {"type": "input_image", "image_url": url}])])

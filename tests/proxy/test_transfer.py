@@ -106,7 +106,7 @@ def test_what_a_server_stores_can_be_imported(cli, serve, provider):
     client.say(system("one"), "example", assistant("reply"), "kiwi", headers={"Idempotency-Key": "k"})
     for word in "plum", "fig", "pear":
         client.say(word)
-    eventually(lambda: "S1" in str(client.context()))
+    eventually(lambda: client.context()["summary"])
     provider.script.append(calls("k"))
     client.say(system("two"), "kiwi again", system("aside"))
     client.say(result("k"))

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
+from starlette.responses import JSONResponse
 
 from tests.harness import eventually, free_port
 from tests.provider import (
@@ -273,6 +274,27 @@ def test_a_fallback_lends_only_its_upstream(serve, provider, stream):
     assert client.messages()[-1]["model"] == "openai/spare"
 
 
+def test_an_error_inside_a_200_still_falls_back(serve, provider):
+    client = serve(route={"fallbacks": ["spare"]}, routes={"spare": {}})
+    error = {"error": {"message": "busy", "code": 429}}
+    provider.script.append(Raw([b": wait\n\n", 0.05, b"data: %b\n\n" % json.dumps(error).encode()]))
+    assert client.say("U1", stream=True) == "A2"
+    provider.script.append(JSONResponse(error))
+    assert client.say("U2") == "A4"
+
+
+def test_an_errors_code_and_the_nulls_of_a_reply_survive(client, provider):
+    provider.script.extend([Fail(429, 'Bad value {"a": 1}', code="insufficient_quota"), calls("c1")])
+    body = {"model": "main", "messages": [user("U1")]}
+    error = client.http.post("/v1/chat/completions", json=body).json()["error"]
+    assert (error["message"], error["code"]) == ('Bad value {"a": 1}', "insufficient_quota")
+    assert (
+        client.http.post("/v1/chat/completions", json=body).json()["choices"][0]["message"]["content"] is None
+    )
+    first = client.http.post("/v1/chat/completions", json=body | {"stream": True}).text.split("\n")[0]
+    assert json.loads(first.removeprefix("data: "))["choices"][0]["finish_reason"] is None
+
+
 def test_timeouts(serve, provider):
     client = serve(route={"timeout": 0.6})
     client.say("warm", id=None)
@@ -306,9 +328,11 @@ def test_nothing_in_a_body_steers_the_request(client, provider):
         "extra_headers": {"authorization": "Bearer theirs"},
         "extra_body": {"messages": [user("swapped")]},
         "custom_llm_provider": "anthropic",
+        "tags": ["premium"],
+        "provider": {"order": ["other"]},
     }
     assert client.say("U1", extra_body=steering) == "A1"
-    assert provider.requests == [{"model": "main", "messages": [user("U1")]} | provider.requests[0]]
+    assert provider.prompt == [user("U1")]
     assert not steering.keys() & provider.requests[0].keys()
     assert (provider.paths, provider.headers[0]["authorization"]) == (
         ["/v1/chat/completions"],

@@ -9,7 +9,7 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from itertools import accumulate
 from operator import itemgetter
 from pathlib import Path
@@ -20,6 +20,7 @@ import msgspec
 
 from ...errors import ConfigError
 from ..backend import TIMEOUT
+from ..base import Head, Key
 from . import statements
 from .batch import Batcher
 from .statements import Params, Row
@@ -68,6 +69,7 @@ class SQLiteStore(SQLStore):
 
     _reader: aiosqlite.Connection  # Has its own thread, so that reads don't wait for a sync.
     _writer: aiosqlite.Connection
+    _glance: sqlite3.Connection
 
     def __init__(self, path: Path, ttl: float | None) -> None:
         super().__init__(ttl)
@@ -94,6 +96,7 @@ class SQLiteStore(SQLStore):
                 trigger = _TRIGGER.format(name=name, condition=condition, move_head=move_head)
                 await _query(writer, statements.rewrite(trigger, "new.{}".format))
             self._reader = await self._connect(stack)
+            self._glance = stack.enter_context(closing(sqlite3.connect(self._path, timeout=0)))
             self._connections = stack.pop_all()
 
     async def close(self) -> None:
@@ -117,6 +120,18 @@ class SQLiteStore(SQLStore):
                 raise ConfigError(f"store.url: {self._path} is not a SQLite database we can use.") from error
             raise
         return connection
+
+    async def tail(self, key: Key, after: int, limit: int) -> tuple[Head | None, list[bytes]]:
+        """Most turns only ask whether anything has changed, and a thread would cost far more than that does.
+
+        A reader never waits for a lock in WAL mode, and an active conversation's head is in the page cache.
+        """
+        if after:
+            with suppress(sqlite3.OperationalError):
+                rows = self._glance.execute(statements.HEAD, self._params(key)).fetchall()
+                if rows and (head := Head(*rows[0])).length <= after:
+                    return head, []
+        return await super().tail(key, after, limit)
 
     async def _fetch(self, sql: str, params: Params) -> Sequence[Row]:
         return await _query(self._reader, sql, params)

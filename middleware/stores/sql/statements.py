@@ -49,6 +49,7 @@ KEY = "tenant = :tenant AND id = :id"
 _HEAD = "generation, length, turns, created, updated"
 _LIVE = "updated >= :horizon"
 
+HEAD = f"SELECT {_HEAD} FROM backscroll_conversations WHERE {KEY} AND {_LIVE}"
 TAIL = f"""
     SELECT seq, part, body, {_HEAD} FROM backscroll_conversations c
     LEFT JOIN backscroll_records r ON r.log = c.log AND seq <= length

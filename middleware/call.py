@@ -1,6 +1,5 @@
 """One request to a model, parsed once and handed down through the layers."""
 
-import asyncio
 import gc
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 from starlette.types import Receive, Scope, Send
 
+from .deadline import Deadline
 from .errors import ApiError
 from .policies import Policy
 from .turn.prompt import Prompt
@@ -138,7 +138,7 @@ async def read_body(scope: Scope, receive: Receive, limit: int = MAX_BODY) -> by
     read = 0
     while max(size, read) <= limit:
         try:
-            async with asyncio.timeout(_UPLOAD_PAUSE):
+            with Deadline(_UPLOAD_PAUSE):
                 message = await receive()
         except TimeoutError:
             raise ApiError(408, "The request's body stopped arriving.") from None

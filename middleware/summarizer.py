@@ -97,11 +97,13 @@ class _Job:
         self._ask = ask
         self._claimed = False
         self._chunk = CHUNK_TOKENS
+        self._seen = self._lowest_cut = 0  # The last record that we have read, and the last one still live.
 
     async def run(self) -> None:
         await self._write(self._claim)
         while self._claimed:
             log = self._log.copy()  # The backlog may be long, and should not stay in the cache.
+            self._seen = self._lowest_cut = log.length
             seq, summary = await log.summary()
             uncovered = Cut(summary.turn + 1 if summary else 1)
             await log.reach(uncovered.reaches_past)
@@ -136,12 +138,13 @@ class _Job:
 
     async def _publish(self, summary: Summary, more: bool, log: Log) -> Draft | None:
         """Dropped if, meanwhile, its turns were superseded or another summary was written."""
-        log = log.copy()
-        await log.reach(Cut(summary.turn).reaches_past)
+        async for entry in log.scan(self._seen + 1):
+            self._seen = entry.seq
+            if entry.record.parent != entry.seq - 1:
+                self._lowest_cut = min(self._lowest_cut, entry.record.parent)
+        intact = log.state.summary == summary.previous and summary.through <= self._lowest_cut
+        await log.reach_back(1)
         draft = Draft(log)
-        intact = log.state.summary == summary.previous and any(
-            turn.seq == summary.through for turn in log.turns
-        )
         # Turns may have piled up while we worked, and no other request may come to notice.
         self._claimed = intact and (more or summary_due(self._policy, log.turns[-1], summary))
         draft.set(claim=int(time.time()) + LEASE if self._claimed else 0)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-HEAVY_BYTES = 512 << 10
+HEAVY_BYTES = 2 << 20  # Of JSON. Counting tokens is about thirty times slower than parsing.
 
 
 async def offload(heavy: bool, work: Callable[[], T]) -> T:

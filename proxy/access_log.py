@@ -5,26 +5,39 @@ import sys
 import time
 import traceback
 
+from msgspec import Struct
 from starlette.types import Scope
 
 from middleware.call import Call
 from middleware.wire.codec import Json, dumps, loads
 
 
-def write(line: Json) -> None:
-    sys.stderr.buffer.write(dumps({"time": round(time.time(), 3), **line}) + b"\n")
+def write(*lines: Json) -> None:
+    now = round(time.time(), 3)
+    sys.stderr.buffer.write(b"".join([dumps({"time": now, **line}) + b"\n" for line in lines]))
     sys.stderr.buffer.flush()
 
 
-def request_line(scope: Scope, request_id: str, status: int, seconds: float) -> Json:
-    line = {"id": request_id, "method": scope["method"], "path": scope["path"][:400], "status": status}
-    line["ms"], line["tenant"] = round(seconds * 1000, 2), scope.get("tenant")
-    call: Call | None = scope.get("call")
-    if call:
-        line |= {"route": call.profile.name, "conversation": call.conversation, "outcome": call.outcome}
-        if call.prompt:
-            line["turns"], line["tokens"] = len(call.prompt.history), call.prompt.tokens
-    return line
+class Served(Struct):
+    scope: Scope
+    call: Call | None
+    id: str
+    status: int
+    arrived: float
+    details: Json
+
+    def line(self) -> Json:
+        scope, call = self.scope, self.call
+        line = {"id": self.id, "method": scope["method"], "path": scope["path"][:400], "status": self.status}
+        line["ms"], line["tenant"] = (
+            round((time.perf_counter() - self.arrived) * 1000, 2),
+            scope.get("tenant"),
+        )
+        if call:
+            line |= {"route": call.profile.name, "conversation": call.conversation, "outcome": call.outcome}
+            if call.prompt:
+                line["turns"], line["tokens"] = len(call.prompt.history), call.prompt.tokens
+        return line | self.details
 
 
 async def prompt_of(call: Call) -> Json:

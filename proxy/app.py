@@ -2,10 +2,10 @@
 
 import asyncio
 import gc
-import os
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
+from random import getrandbits
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Router
@@ -41,12 +41,13 @@ class App:
         )
         self._pages = pages(store, self._metrics, lambda: self._gateway)
         self._capacity = Capacity()
+        self._served: list[access_log.Served] = []
         self._lifespan = Router(lifespan=self._run).lifespan
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._lifespan(scope, receive, send)
-        arrived, request_id, status = time.perf_counter(), os.urandom(8).hex(), 499
+        arrived, request_id, status = time.perf_counter(), f"{getrandbits(64):016x}", 499
         server = self._config.server
 
         def stamp(message: Message) -> Awaitable[None]:
@@ -63,16 +64,21 @@ class App:
             details = access_log.crash_of(error)
             if status == 499:
                 await ApiError(500, "The server failed unexpectedly.").response()(scope, receive, stamp)
-        if call := scope.get("call"):
-            if server.metrics:
-                self._metrics.record(call, arrived)
-            if server.log_prompts:
-                details |= await access_log.prompt_of(call)
-        if server.log_requests or details:
-            access_log.write(
-                access_log.request_line(scope, request_id, status, time.perf_counter() - arrived) | details
-            )
-        scope.pop("call", None)  # An idle connection keeps its last scope.
+        if server.log_prompts and "call" in scope:
+            details |= await access_log.prompt_of(scope["call"])
+        call = scope.pop("call", None)  # An idle connection keeps its last scope.
+        if not self._served:
+            self._loop.call_soon(self._report)
+        self._served.append(access_log.Served(scope, call, request_id, status, arrived, details))
+
+    def _report(self) -> None:
+        """After the replies have gone out, and for all the requests that ended together."""
+        served, self._served, server = self._served, [], self._config.server
+        if server.metrics:
+            for request in served:
+                if request.call:
+                    self._metrics.record(request.call, request.arrived)
+        access_log.write(*[request.line() for request in served if server.log_requests or request.details])
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -95,7 +101,7 @@ class App:
 
     @asynccontextmanager
     async def _run(self, _: object) -> AsyncIterator[None]:
-        self._upstreams = Upstreams()
+        self._loop, self._upstreams = asyncio.get_running_loop(), Upstreams()
         try:
             await asyncio.gather(self._memory.open(), asyncio.to_thread(catalog.models))
         except StoreError as error:  # It connects later by itself; until then /health says so.

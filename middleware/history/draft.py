@@ -18,7 +18,7 @@ class Draft:
 
     def __init__(self, log: Log, cut: Entry | None = None, first: int | None = None) -> None:
         self.entries: list[Entry] = []
-        self.id = os.urandom(5).hex()
+        self.id = "" if first else os.urandom(5).hex()  # Numbered at will, it is never written.
         self.parent = cut.record.parent if cut else log.length
         self._log = log
         self._cut = cut

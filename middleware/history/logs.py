@@ -99,7 +99,8 @@ class Logs:
 
     async def _append(self, log: Log, draft: Draft) -> Log | None:
         entries = draft.entries
-        rows = await offload(len(entries) > 500, lambda: [dumps(entry.record) for entry in entries])
+        heavy = len(entries) > 500 or entries[-1].record.tokens > 50_000
+        rows = await offload(heavy, lambda: [dumps(entry.record) for entry in entries])
         for entry, row in zip(entries, rows, strict=True):
             entry.size = len(row)
         now = time.time_ns() // 1000

@@ -8,25 +8,28 @@ from .merge import merge
 from .plan import Plan, difference
 from .shape import Stored, reply_key, split
 
-__all__ = ["MAX_EXAMPLES", "Plan", "reconcile", "replace_all"]
+__all__ = ["MAX_EXAMPLES", "Plan", "obvious", "reconcile", "replace_all"]
 
 _MAX_ALIGNED = 4000
 _MAX_UNANSWERED = 32
 
 
-def reconcile(sent: list[Message], turns: list[Turn], given: list[Turn], exhaustive: bool) -> Plan:
-    """`turns` is the end of the transcript, and `given` any older turns that may be examples.
-
-    `exhaustive` says that no older turns will be offered.
-    """
+def obvious(sent: list[Message], turns: list[Turn]) -> Plan | None:
+    """The plan for the usual requests: one with only new messages, or one that repeats the stored end."""
     if not turns or not sent:
         return Plan(sent)
     replied = next((i for i in range(len(sent), 0, -1) if sent[i - 1]["role"] == "assistant"), 0)
     if not replied and sent[0]["role"] == "user":
-        return Plan(sent[_dropped_replies(sent, turns) :])
-    if replied and _agrees(sent, replied, turns):
-        return Plan(sent[replied:], anchored=True)
+        return Plan(sent[_dropped_replies(sent, turns) :] if len(sent) > 1 else sent)
+    return Plan(sent[replied:], anchored=True) if replied and _agrees(sent, replied, turns) else None
 
+
+def reconcile(sent: list[Message], turns: list[Turn], given: list[Turn], exhaustive: bool) -> Plan:
+    """The plan for a request that is not `obvious`.
+
+    `turns` is the end of the transcript, and `given` any older turns that may be examples. `exhaustive`
+    says that no older turns will be offered.
+    """
     known = [turn for turn in given if turn.number < turns[0].number] + turns
     stored = [Stored.of(turn) for turn in known]
     unanswered = {text_of(ours.question[-1]) for ours in stored if ours.void and ours.question}
@@ -54,7 +57,7 @@ def replace_all(sent: list[Message], turns: list[Turn]) -> Plan:
 
 
 def _agrees(sent: list[Message], replied: int, turns: list[Turn]) -> bool:
-    """The quick way for the usual resend: up to its last reply, it is word for word the stored end."""
+    """Whether, up to its last reply, a request is word for word the stored end."""
     ours = [message for turn in turns[-replied:] for message in turn.messages][-replied:]
     if len(ours) < replied and turns[0].number == 1:
         return False

@@ -6,6 +6,7 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar, TypeVarTuple
 
+from ..deadline import Deadline
 from ..errors import ConfigError, StoreError
 from .backend import TIMEOUT, Backend
 from .base import Head, Key
@@ -74,7 +75,7 @@ class GuardedStore:
             raise StoreError("it is closed")
         self._calls += 1
         try:
-            async with asyncio.timeout(timeout):
+            with Deadline(timeout):
                 if not self._ready:
                     await self._connect()
                 return await method(*args)

@@ -17,7 +17,8 @@ from ..policies.cut import Cut, cut_for
 from ..recall import Recaller
 from ..reconcile import MAX_EXAMPLES, Plan
 from ..tokens import count_message
-from ..work import offload
+from ..wire.codec import dumps
+from ..work import HEAVY_BYTES, offload
 from . import refusals
 from .planner import Planner
 from .prompt import Prompt
@@ -145,7 +146,8 @@ class Exchange:
     async def _add(self, draft: Draft, messages: list[Message]) -> None:
         if self._stale:
             draft.set(stale=self._stale)
-        await offload(self._call.heavy or len(messages) > 200, lambda: draft.add(messages, self._counts))
+        heavy = self._call.heavy or len(messages) > 200 or len(dumps(messages)) > HEAVY_BYTES // 30
+        await offload(heavy, lambda: draft.add(messages, self._counts))
 
     async def _amend(self, log: Log, write_id: str, reply: Message) -> Draft | None:
         await log.reach_back(2)

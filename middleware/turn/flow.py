@@ -9,6 +9,7 @@ from starlette.types import Receive, Send
 
 from ..ask import Ask
 from ..call import Call, Forward
+from ..deadline import Deadline
 from ..errors import ApiError
 from ..history.log import Log
 from ..memory import Memory
@@ -39,7 +40,7 @@ class Flow:
     async def __call__(self, receive: Receive, send: Send) -> None:
         capture = Capture(self._call, send)
         try:
-            async with asyncio.timeout(None) as departure:
+            with Deadline() as departure:
                 watcher = asyncio.create_task(_watch(receive, capture, departure))
                 try:
                     await self._run(capture)
@@ -51,7 +52,7 @@ class Flow:
             await capture.fail(ApiError(503, "The server is shutting down.", "shutting_down"))
             raise
         except Exception:
-            if not departure.expired():
+            if not departure.expired:
                 await capture.fail(ApiError(500, "The server failed unexpectedly."))
                 raise
             if self._call.outcome == "error":
@@ -131,12 +132,12 @@ class Flow:
             self._call.commit_seconds += time.perf_counter() - began
 
 
-async def _watch(receive: Receive, capture: Capture, departure: asyncio.Timeout) -> None:
+async def _watch(receive: Receive, capture: Capture, departure: Deadline) -> None:
     """Cancel the request as soon as its client leaves."""
     while (await receive())["type"] != "http.disconnect":
         pass
     if not capture.finished:
-        departure.reschedule(0)
+        departure.expire()
 
 
 def _headers(call: Call, prompt: Prompt | None) -> list[tuple[bytes, bytes]]:

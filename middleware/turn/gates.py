@@ -2,6 +2,7 @@
 
 import asyncio
 
+from ..deadline import Deadline
 from ..errors import ApiError
 from ..stores import Key
 
@@ -29,7 +30,7 @@ class Ticket:
             self._inside = await self._gate.lock.acquire()
             return
         try:
-            async with asyncio.timeout(patience):
+            with Deadline(patience):
                 self._inside = await self._gate.lock.acquire()
         except TimeoutError:
             message = f"Another request in this conversation is still running after {patience:g} s."

@@ -12,7 +12,7 @@ from ..history.logs import MIN_TURNS
 from ..history.lookup import branch_from
 from ..history.records import Entry, truncate
 from ..messages import INTERRUPTED, MODEL, Message, is_blank
-from ..reconcile import Plan, reconcile, replace_all
+from ..reconcile import Plan, obvious, reconcile, replace_all
 from ..reconcile.shape import words_of
 from ..work import offload
 
@@ -52,23 +52,22 @@ class Planner:
         return self._append_only(log, plan) if plan.cut and self._overtaken(log, plan.cut) else plan
 
     async def _match(self, log: Log, end: int) -> Plan:
-        sent, mode, heavy = self._sent, self._call.mode, self._call.heavy
+        sent, mode = self._sent, self._call.mode
+        heavy = self._call.heavy or len(sent) > 200
         if mode == "append":
             return Plan(sent, anchored=True)
         if mode == "replace":
             await log.reach(lambda _: True)
             self.reached = len(sent)
             return await offload(heavy, lambda: replace_all(sent, truncate(log.turns, end)))
-        given = await log.given() if len(sent) > 1 else []
-
-        def attempt(exhaustive: bool) -> Plan:
-            return reconcile(sent, truncate(log.turns, end), given, exhaustive)
-
-        plan = await offload(heavy, lambda: attempt(log.complete))
+        if plan := obvious(sent, truncate(log.turns, end)):
+            return plan
+        given = await log.given()
+        plan = await offload(heavy, lambda: reconcile(sent, truncate(log.turns, end), given, log.complete))
         if plan.look_further:
             self.reached = _REACH + len(sent) // 2
             await log.reach_back(self.reached)
-            plan = await offload(heavy or len(sent) > 200, lambda: attempt(True))
+            plan = await offload(heavy, lambda: reconcile(sent, truncate(log.turns, end), given, True))
         return plan
 
     def _same_key(self, log: Log) -> Entry | None:
@@ -92,7 +91,7 @@ class Planner:
 
     def _append_only(self, log: Log, plan: Plan) -> Plan:
         if self._call.mode == "replace":
-            plan = reconcile(self._sent, log.turns, [], exhaustive=True)
+            plan = obvious(self._sent, log.turns) or reconcile(self._sent, log.turns, [], exhaustive=True)
         new = list(dropwhile(lambda message: MODEL in message, plan.new))
         # If the other request has stored our last messages, they are still what we were asked to answer.
         asked = takewhile(lambda message: message["role"] != "assistant", reversed(self._sent))

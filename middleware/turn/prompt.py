@@ -44,4 +44,6 @@ class Prompt(Struct):
         start = dumps(
             {**{key: value for key, value in fields.items() if key != dialect.field}, dialect.field: []}
         )
-        return b"%b%b]}" % (start[:-2], b",".join(parts))
+        parts[0] = start[:-2] + parts[0]
+        parts[-1] += b"]}"
+        return b",".join(parts)

@@ -51,7 +51,7 @@ class SystemPrompt(NamedTuple):
     async def choose(cls, sent: list[Message], log: Log, profile: Profile, heavy: bool) -> "SystemPrompt":
         stored = await log.note(log.state.system, System) if log.state.system else None
         if sent and not (stored and stored.messages == sent and stored.route == profile.name):
-            tokens = await offload(heavy, lambda: sum(map(count_message, sent)))
+            tokens = await offload(heavy or len(sent) > 2, lambda: sum(map(count_message, sent)))
             return cls(System(profile.name, sent, tokens), is_new=True)
         if stored and (stored.route in (profile.name, "") or not profile.system):
             return cls(stored)

@@ -1,12 +1,11 @@
 """One try at one upstream: its deadline, and passing its answer on."""
 
-import asyncio
 import re
-import time
 
 from starlette.types import Send
 
 from middleware.call import Call
+from middleware.deadline import Deadline
 from middleware.errors import ApiError
 from middleware.wire import sse
 
@@ -36,20 +35,23 @@ class Attempt:
         upstream, call = self._upstream, self._call
         call.target = upstream.target
         try:
-            async with asyncio.timeout(upstream.timeout) as deadline, way.open(upstream, call) as answer:
-                if answer.read:
-                    return await self._stream(answer, deadline)
+            with Deadline(upstream.timeout) as deadline:
+                async with way.open(upstream, call) as answer:
+                    if answer.read:
+                        await self._stream(answer, deadline)
         except TimeoutError:
             message = f"The provider of route {upstream.route!r} was silent for {upstream.timeout:g} s."
             raise ApiError(504, message, "upstream_timeout") from None
+        if answer.read:
+            return await self._send({"type": "http.response.body", "body": b""})
         if _may_be_error(answer.body):
             call.dialect.assembler().read(answer.body)
         await self._begin(answer, [_JSON, (b"content-length", b"%d" % len(answer.body))])
         await self._send({"type": "http.response.body", "body": answer.body})
 
-    async def _stream(self, answer: Answer, deadline: asyncio.Timeout) -> None:
+    async def _stream(self, answer: Answer, deadline: Deadline) -> None:
         assert answer.read
-        read, send, timeout = answer.read, self._send, self._upstream.timeout
+        read, send = answer.read, self._send
         data, framer = answer.body, sse.Framer()
         while not (first := next(sse.events(block := framer.feed(data)), None)):  # Only comments so far.
             if not (data := await read()):
@@ -57,15 +59,11 @@ class Attempt:
         if _may_be_error(first[1]):
             self._call.dialect.assembler().feed(first[1])
         await self._begin(answer, _STREAM)
-        data, renew, clock = block + framer.flush(), 0.0, time.monotonic
+        data = block + framer.flush()
         while data:
-            if clock() > renew:  # Moving a timer for every chunk would cost as much as relaying it.
-                renew = clock() + timeout / 10
-                deadline.reschedule(asyncio.get_running_loop().time() + timeout * 1.1)
+            deadline.renew()
             await send({"type": "http.response.body", "body": data, "more_body": True})
             data = await read()
-        deadline.reschedule(None)
-        await send({"type": "http.response.body", "body": b""})
 
     async def _begin(self, answer: Answer, headers: list[tuple[bytes, bytes]]) -> None:
         self.began = True

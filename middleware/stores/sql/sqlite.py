@@ -37,6 +37,7 @@ _SETTINGS = """
     PRAGMA foreign_keys = ON;
     PRAGMA temp_store = MEMORY;"""
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+_LARGE = 4 * 2**20
 _VACUUM_UP_TO = 16 * 2**20
 
 _FIELDS = statements.parameters(statements.ADVANCE)
@@ -146,7 +147,16 @@ class SQLiteStore(SQLStore):
         starts = accumulate(map(len, bodies), initial=1)
         cuts = [(seq, part, next(starts), len(body)) for seq, part, body in parts]
         row = (*_fields(params), msgspec.json.encode(cuts).decode(), b"".join(bodies))
-        return await self._appends.submit(row)
+        if len(row[-1]) < _LARGE:
+            return await self._appends.submit(row)
+        # Copying so much from the WAL takes longer than writing it, and need not hold up other writers.
+        try:
+            await _query(self._writer, "PRAGMA wal_autocheckpoint = 0")
+            appended = await self._appends.submit(row)
+            await _query(self._reader, "PRAGMA wal_checkpoint(PASSIVE)")
+            return appended
+        finally:
+            await _query(self._writer, "PRAGMA wal_autocheckpoint = 1000")
 
     async def _commit(self, rows: list[tuple[Any, ...]]) -> list[bool]:
         self._refused.clear()

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from msgspec.structs import asdict
 
+from ...work import HEAVY_BYTES, offload
 from ..backend import SWEEP, Backend, check_format
 from ..base import Head, Key
 from . import statements
@@ -16,6 +17,7 @@ from .statements import Params, Row
 Part = tuple[int, int, bytes]  # seq, part, body
 
 _NEVER = 2**63 - 1
+_LONG = 256 << 10
 
 
 class SQLStore(Backend):
@@ -47,14 +49,12 @@ class SQLStore(Backend):
         return _join(await self._fetch(statements.READ, params))
 
     async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
-        expected, size = head.length - len(records), self.part_size
+        expected = head.length - len(records)
         recency = _recency(key.tenant, head.updated, key.id)
         params = self._params(key, expected=expected, recency=recency, **asdict(head))
-        parts = [
-            (seq, start // size, record[start : start + size])
-            for seq, record in enumerate(records, expected + 1)
-            for start in range(0, len(record), size)
-        ]
+        parts = await offload(
+            sum(map(len, records)) > HEAVY_BYTES, lambda: self._split(records, expected + 1)
+        )
         if await self._append(params, parts):
             return True
         if expected or not self.ttl:
@@ -100,6 +100,14 @@ class SQLStore(Backend):
             if version > current:
                 for step in (*steps, statements.MIGRATED):
                     await run(step.format(version=version, **self.words))
+
+    def _split(self, records: Sequence[bytes], first: int) -> list[Part]:
+        parts: list[Part] = []
+        for seq, record in enumerate(records, first):
+            # A long record fills whole pages anyway, and fewer rows hold up other writers for less time.
+            size = self.part_size if len(record) < _LONG else max(self.part_size, _LONG)
+            parts += [(seq, at // size, record[at : at + size]) for at in range(0, len(record), size)]
+        return parts
 
     def _params(self, key: Key, **params: int | bytes) -> Params:
         return {"tenant": key.tenant.encode(), "id": key.id.encode(), "horizon": self.horizon(), **params}

@@ -1,0 +1,32 @@
+import asyncio
+
+import pytest
+
+from middleware.deadline import Deadline
+
+
+async def test_it_expires_unless_renewed():
+    rounds = 0
+    with pytest.raises(TimeoutError), Deadline(0.3) as deadline:
+        for pause in [0.1] * 5 + [5]:
+            await asyncio.sleep(pause)
+            deadline.renew()
+            rounds += 1
+    assert (rounds, asyncio.current_task().cancelling()) == (5, 0)
+
+
+async def test_an_outer_deadline_passes_through_an_inner_one():
+    with pytest.raises(TimeoutError), Deadline(0.01) as outer, Deadline(5) as inner:
+        await asyncio.sleep(5)
+    assert (outer.expired, inner.expired) == (True, False)
+
+
+async def test_a_cancellation_is_not_taken_for_a_timeout():
+    async def work():
+        with Deadline() as deadline:
+            deadline.expire()
+            asyncio.current_task().cancel()
+            await asyncio.sleep(5)
+
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.create_task(work())

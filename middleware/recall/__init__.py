@@ -27,7 +27,7 @@ class Recaller:
     ) -> list[int]:
         return (await self._index(log)).search(question, below, budget, exclude)
 
-    async def quote(self, log: Log, numbers: Sequence[int], question: str, budget: int) -> str:
+    async def quote(self, log: Log, numbers: Sequence[int], question: str, budget: int) -> tuple[str, int]:
         return (await self._index(log)).quote(numbers, question, budget)
 
     def forget(self, key: Key) -> None:

@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from Stemmer import Stemmer
@@ -27,6 +28,7 @@ _IDEOGRAPH = re.compile(f"[{_HAN}]")
 _FILLER = re.compile("|".join(sorted(UNSPACED_STOP_WORDS, key=len, reverse=True)))
 _WORD = re.compile(r"[^\W_]{1,64}")
 _IDENTIFIER = re.compile(r"(?<![^\W_])[^\W_]++(?:(?:_++|[-.@])[^\W_]++)+")
+_JOINT = re.compile(r"[-.@_][^\W_]")  # Much quicker to rule out than an identifier.
 _ACCENT = re.compile("[\u0300-\u036f]")
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")  # Tool calls and results are mostly JSON.
 _PLAIN = str.maketrans({"ß": "ss", "œ": "oe", "ł": "l", "ø": "o", "đ": "d", "ı": "i"})
@@ -90,7 +92,8 @@ def _split(text: str) -> tuple[list[str], list[str], list[str]]:
     if not text.isascii() and _RUN.search(text):
         runs = _RUN.findall(_FILLER.sub(" ", text))
         text = _RUN.sub(" ", text)
-    identifiers = [_unaccent(name) for name in _IDENTIFIER.findall(text)]
+    names = _IDENTIFIER.findall(text) if _JOINT.search(text) else []
+    identifiers = [_unaccent(name) for name in names]
     # `self.parse_config` is also `parse_config`.
     identifiers += [
         part for name in identifiers if "." in name for part in name.split(".") if not part.isalnum()
@@ -100,7 +103,7 @@ def _split(text: str) -> tuple[list[str], list[str], list[str]]:
 
 def _guess(words: list[str]) -> list[str]:
     """The likeliest languages. English starts one ahead, so that one "son" or "Dan" does not rule it out."""
-    votes = Counter(["english", *(each for word in _SPOKEN_IN.keys() & words for each in _SPOKEN_IN[word])])
+    votes = Counter(["english", *chain(*map(_SPOKEN_IN.__getitem__, _SPOKEN_IN.keys() & words))])
     most = max(votes.values())
     return sorted(language for language, count in votes.items() if count == most)
 

@@ -10,7 +10,7 @@ from ..policies.context_window import Space
 from ..policies.cut import Cut, cut_for, stepped
 from ..policies.shorten import clear_results, shorten
 from ..recall import Recaller
-from ..tokens import PER_MESSAGE, clip, count, count_message
+from ..tokens import PER_MESSAGE, clip, count_message
 from .prompt import Prompt
 
 _LEAST = 64  # Tokens that the newest turn of history keeps, however full the context window is.
@@ -104,8 +104,8 @@ class Selector:
             history[-1] = shorten(history[-1], budget)
         recalled = []
         if pin.recalled:
-            text = await self._recaller.quote(log, pin.recalled, self._question(), pin.recall_tokens)
-            recalled = [_quoted(text, count(text))]
+            text, tokens = await self._recaller.quote(log, pin.recalled, self._question(), pin.recall_tokens)
+            recalled = [_quoted(text, tokens)]
         messages, freed = clear_results(open.messages, pin.cleared) if pin.cleared else (open.messages, 0)
         covered = summary.turn if summary else 0
         return Prompt(

@@ -30,5 +30,5 @@ async def ask_model(forward: Forward, profile: Profile, model: str, request: Jso
     reply = assembler.reply()
     text = text_of(reply).rpartition("</think>")[2].strip()
     if not text or reply.get("refusal") or assembler.finish_reason not in ("stop", None):
-        raise ApiError(502, "The summary was empty, refused or cut off.")
+        raise ApiError(502, "The summary was empty, refused or cut off.", "empty_or_cut_off")
     return text

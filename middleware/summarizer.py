@@ -82,7 +82,10 @@ class Summarizer:
         except ApiError as error:
             failures = self._failures[log.key] = job.failures + 1
             pause = min(300, 2**failures)
-            logger.warning("A summary failed with status %s; it can be retried in %s s.", error.status, pause)
+            cause = (
+                f"{error.status} {str(error.error['code'])[:60]}"  # Its message may quote the conversation.
+            )
+            logger.warning("A summary failed (%s). A turn will retry it after %s s.", cause, pause)
         finally:
             with suppress(ApiError):
                 await job.release(pause)

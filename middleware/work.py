@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-HEAVY_BYTES = 2 << 20  # Of JSON. Counting tokens is about thirty times slower than parsing.
+HEAVY_BYTES = 2 << 20  # Of JSON to parse or write.
+HEAVY_TEXT = 64 << 10  # Of text to count or index.
 
 
 async def offload(heavy: bool, work: Callable[[], T]) -> T:

@@ -8,7 +8,7 @@ from cachetools import TTLCache
 from ..history.log import Log
 from ..history.logs import IDLE_SECONDS
 from ..stores import Key
-from ..work import HEAVY_BYTES, offload
+from ..work import HEAVY_TEXT, offload
 from .index import MAX_TOKENS, Index
 
 CACHE_BYTES = 96 << 20
@@ -50,7 +50,7 @@ class Recaller:
         history = log.turns[:-1]
         start = next((i for i in range(len(history), 0, -1) if index.holds(history[i - 1])), 0)
         missing = history[start:]
-        heavy = len(missing) > 20 or sum(turn.size for turn in missing) > HEAVY_BYTES // 8
+        heavy = len(missing) > 20 or sum(turn.size for turn in missing) > HEAVY_TEXT
         await offload(heavy, lambda: index.update(missing))
         with suppress(ValueError):  # Larger than the whole cache.
             self._indexes[log.key] = generation, index

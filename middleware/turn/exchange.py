@@ -18,7 +18,7 @@ from ..recall import Recaller
 from ..reconcile import MAX_EXAMPLES, Plan
 from ..tokens import count_message
 from ..wire.codec import dumps
-from ..work import HEAVY_BYTES, offload
+from ..work import HEAVY_TEXT, offload
 from . import refusals
 from .planner import Planner
 from .prompt import Prompt
@@ -146,7 +146,7 @@ class Exchange:
     async def _add(self, draft: Draft, messages: list[Message]) -> None:
         if self._stale:
             draft.set(stale=self._stale)
-        heavy = self._call.heavy or len(messages) > 200 or len(dumps(messages)) > HEAVY_BYTES // 30
+        heavy = self._call.heavy or len(messages) > 200 or len(dumps(messages)) > HEAVY_TEXT
         await offload(heavy, lambda: draft.add(messages, self._counts))
 
     async def _amend(self, log: Log, write_id: str, reply: Message) -> Draft | None:

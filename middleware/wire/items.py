@@ -144,7 +144,10 @@ def to_items(message: Message) -> list[Json]:
     if role != "assistant":
         content = [_item_part(part) for part in content] if isinstance(content, list) else content or ""
         return [{"role": "user" if role == "function" else role, "content": content}]
-    items: list[Json] = [{"role": role, "content": text}] if (text := text_of(message)) else []
+    # OpenAI lets a message leave out its type, but llama.cpp refuses a reply without one.
+    items: list[Json] = (
+        [{"type": "message", "role": role, "content": text}] if (text := text_of(message)) else []
+    )
     for call in calls_of(message):
         name, arguments = signature_of(call)
         items.append(

@@ -118,7 +118,7 @@ def test_reasoning_and_built_in_tools_survive_for_their_own_model(serve, provide
     assert [item.get("id") for item in provider.prompt[1:4]] == [item["id"] for item in items]
     assert provider.prompt[1]["encrypted_content"] == items[0]["encrypted_content"]
     client.respond("U3", model="other")
-    assert provider.prompt[:3] == [user("U1"), assistant("A1"), user("U2")]
+    assert provider.prompt[:3] == [user("U1"), assistant("A1", type="message"), user("U2")]
 
 
 def test_text_after_a_call_is_bridged_to_a_valid_prompt(serve, provider):
@@ -188,7 +188,7 @@ def test_an_item_that_the_provider_has_lost_is_sent_as_text(client, provider):
     client.respond("U1")
     provider.script.append(Fail(404, "Item with id 'msg_1' not found."))
     client.respond("U2")
-    assert provider.prompt == [user("U1"), assistant("A1"), user("U2")]
+    assert provider.prompt == [user("U1"), assistant("A1", type="message"), user("U2")]
 
 
 def test_it_is_stored_before_completed_is_seen(client, provider):

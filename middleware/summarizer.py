@@ -28,7 +28,6 @@ from .stores import Key
 from .tokens import count
 from .turn import refusals
 from .wire.codec import Json
-from .work import offload
 
 logger = logging.getLogger("backscroll")
 
@@ -51,7 +50,7 @@ class Summarizer:
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
     async def start_if_due(self, log: Log, policy: Policy, ask: Ask) -> None:
-        if log.key not in self._running and await _is_due(log, policy) and log.key not in self._running:
+        if await _is_due(log, policy) and log.key not in self._running:
             task = self._running[log.key] = asyncio.create_task(self._run(log, policy, ask))
             task.add_done_callback(lambda _: self._running.pop(log.key))
 
@@ -82,9 +81,8 @@ class Summarizer:
         except ApiError as error:
             failures = self._failures[log.key] = job.failures + 1
             pause = min(300, 2**failures)
-            cause = (
-                f"{error.status} {str(error.error['code'])[:60]}"  # Its message may quote the conversation.
-            )
+            # The error's message may quote the conversation.
+            cause = f"{error.status} {str(error.error['code'])[:60]}"
             logger.warning("A summary failed (%s). A turn will retry it after %s s.", cause, pause)
         finally:
             with suppress(ApiError):
@@ -116,9 +114,8 @@ class _Job:
             while turns and self._claimed:
                 size = bisect_left(turns, turns[0].before + self._chunk, key=lambda turn: turn.before)
                 batch, turns = turns[:size], turns[size:]
-                text = await self._fold(
-                    summary.text if summary else "", await offload(True, partial(_transcript, batch))
-                )
+                transcript = await asyncio.to_thread(_transcript, batch)
+                text = await self._fold(summary.text if summary else "", transcript)
                 last = batch[-1]
                 summary = Summary(text, count(text), last.number, last.seq, last.before + last.tokens, seq)
                 await self._write(partial(self._publish, summary, bool(turns)))
@@ -158,12 +155,9 @@ class _Job:
 
     async def _fold(self, summary: str, transcript: str) -> str:
         while transcript:
-            tokens = await offload(True, partial(count, transcript))
-            size = (
-                len(transcript)
-                if tokens < 2 * self._chunk
-                else max(1, len(transcript) * self._chunk // tokens)
-            )
+            tokens = await asyncio.to_thread(count, transcript)
+            pieces = max(1, tokens // self._chunk)
+            size = max(1, len(transcript) // pieces)
             try:
                 summary = await self._ask(self._request(summary, transcript[:size]))
                 transcript = transcript[size:]
@@ -176,9 +170,8 @@ class _Job:
     def _request(self, summary: str, turns: str) -> Json:
         tokens = self._policy.summary_tokens or 500
         instructions = f"{self._policy.prompt or PROMPT}\nUse at most {tokens * 3 // 5} words."
-        material = (
-            f"<summary>\n{summary}\n</summary>\n" * bool(summary) + f"<new_turns>\n{turns}\n</new_turns>"
-        )
+        earlier = f"<summary>\n{summary}\n</summary>\n" if summary else ""
+        material = f"{earlier}<new_turns>\n{turns}\n</new_turns>"
         return {
             "messages": [{"role": "system", "content": instructions}, {"role": "user", "content": material}],
             # A reasoning model spends this allowance on thought, so it grows after a failure.
@@ -194,6 +187,5 @@ async def _is_due(log: Log, policy: Policy) -> bool:
 
 
 def _transcript(turns: list[Turn]) -> str:
-    return (
-        "\n".join(line for turn in turns for line in as_lines(shorten(turn, MAX_TURN_TOKENS).messages)) or "…"
-    )
+    messages = (message for turn in turns for message in shorten(turn, MAX_TURN_TOKENS).messages)
+    return "\n".join(as_lines(messages)) or "…"

@@ -66,10 +66,6 @@ def align(sent: list[Shape], stored: list[Stored], numbers: list[int], ends_open
     return pairs[::-1]
 
 
-def is_known(theirs: Shape, stored: list[Stored]) -> bool:
-    return any(theirs.words == ours.words or ours.find(theirs.last_key) for ours in stored)
-
-
 def _is_over(ours: Stored, theirs: Shape) -> bool:
     """A finished turn reopens only at a reply of ours. A client may put its own under every question."""
     return ours.finished and not ours.wrote(theirs.last_key)

@@ -1,4 +1,4 @@
-"""What one request adds to its conversation: its prompt is built from it, and it is stored with the reply."""
+"""What one request adds to its conversation. The prompt is built on it, and it is stored with the reply."""
 
 import random
 
@@ -92,9 +92,8 @@ class Exchange:
             if not plan.anchored:
                 _mark_given(draft)
             # The prompt's choices are void if another writer has changed the turns that they name.
-            return self._sign(
-                draft, (log.last.turn, log.last.total) == (planned_on.last.turn, planned_on.last.total)
-            )
+            unchanged = (log.last.turn, log.last.total) == (planned_on.last.turn, planned_on.last.total)
+            return self._sign(draft, keep_pin=unchanged)
 
         keep = max(len(self._prompt.history), self._planner.reached)
         try:
@@ -121,9 +120,8 @@ class Exchange:
         space = None if at_most is None else Space(at_most)
         if self._window:
             taken = self._system.note.tokens + sum([turn.tokens for turn in examples])
-            taken += sum(
-                [count_message(message) for _, message in self._asides or (pin.asides if pin else ())]
-            )
+            for _, aside in self._asides or (pin.asides if pin else ()):
+                taken += count_message(aside)
             whole = space_in(self._window, self._call.body, taken)
             space = min(whole, space or whole)
         selector = Selector(view, self.policy, self._recaller, examples, self._plan.trimmed)
@@ -154,10 +152,8 @@ class Exchange:
         latest = log.turns[-1].entries[-1] if log.turns else None
         if latest is None or latest.record.id != write_id:
             return None
-        return self._sign(
-            (await Draft.begin(log, latest)).add([*latest.record.messages[:-1], reply]),
-            keep_pin=bool(latest.record.pin),
-        )
+        draft = await Draft.begin(log, latest)
+        return self._sign(draft.add([*latest.record.messages[:-1], reply]), keep_pin=bool(latest.record.pin))
 
     def _sign(self, draft: Draft, keep_pin: bool) -> Draft:
         self._write_id = draft.id

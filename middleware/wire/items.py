@@ -9,13 +9,8 @@ from typing import Any
 from msgspec import Struct
 
 from ..messages import INTERRUPTED, ITEMS, Message, calls_of, is_text, signature_of, text_of
+from .chat_schema import Part
 from .codec import Json, dumps
-
-
-class Part(Struct, gc=False):
-    type: str
-    text: str | None = None
-    refusal: str | None = None
 
 
 class Item(Struct, gc=False):

@@ -5,6 +5,7 @@ import pytest
 
 from middleware.history.records import Entry, Record, Turn
 from middleware.recall import index as module
+from middleware.recall import postings
 from middleware.recall.index import Index
 from middleware.tokens import count, encoding
 
@@ -163,7 +164,7 @@ def test_a_gap_starts_afresh(number):
 
 def test_the_oldest_turns_leave_a_full_index(monkeypatch):
     monkeypatch.setattr(module, "MAX_TOKENS", 2000)
-    monkeypatch.setattr(module, "_RUN_POSTINGS", 16)
+    monkeypatch.setattr(postings, "_RUN_POSTINGS", 16)
     turns = numbered(*(f"parcel p{number}" for number in range(1, 1001)))
     index = index_of(turns[:100])
     full = index.size
@@ -240,7 +241,7 @@ def test_updates_agree_with_a_fresh_build_and_the_budget_holds(seed, monkeypatch
         ]
         live += added
         with monkeypatch.context() as patch:
-            patch.setattr(module, "_RUN_POSTINGS", 40)
+            patch.setattr(postings, "_RUN_POSTINGS", 40)
             index.update(added)
         question, below = text(1, 4), 50 + rng.randint(0, len(live))
         budget, exclude = rng.choice([0, 50, 120, 400, 3000]), rng.sample(range(50, 90), 4)

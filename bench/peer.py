@@ -34,6 +34,11 @@ async def run(lab: Lab) -> AsyncIterator[Table]:
         startups.append((server := await lab.backscroll(relayed)).startup)
         server.stop()
     relay = await lab.backscroll(relayed)
+    floor = await lab.start(sys.executable, "-m", "bench.floor", provider.base())
+    floors = Table(
+        "A relay that does nothing else",
+        ["CPU per turn", "uvicorn and aiohttp", "LiteLLM proxy", "Times less"],
+    )
 
     table = Table(
         "The relay, with memory, against the LiteLLM proxy, without",
@@ -46,13 +51,16 @@ async def run(lab: Lab) -> AsyncIterator[Table]:
         crowds = {
             "relay": await crowd(relay, stream=stream),
             "peer": await crowd(peer, stream=stream, **STATELESS),
+            "floor": await crowd(floor, stream=stream, **STATELESS),
         }
         cpu = await cpu_per_turn(lab, crowds, seconds=8)
         compare(table, f"CPU per turn, {kind}", cpu["relay"], cpu["peer"], 20)
+        floors.add(kind, ms(cpu["floor"]), ms(cpu["peer"]), times(cpu["peer"] / cpu["floor"]))
     await added_time(lab, table, provider, relay, peer)
     if lab.options.chart:
         lab.options.chart.write_text(chart.draw(table), encoding="utf-8")
     yield table
+    yield floors
 
     table = Table("Footprint", ["Measure", "LiteLLM proxy", "Backscroll"], "A server that only relays.")
     table.add("Resident memory after the above", mb(peer.rss()), at_most(mb(relay.rss()), 200))

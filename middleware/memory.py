@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from .history.logs import Logs
+from .history.logs import CACHE_BYTES, Logs
 from .recall import Recaller
 from .stores import Key, Store
 from .summarizer import Summarizer
@@ -17,9 +17,9 @@ QUEUE_SECONDS = 60.0
 class Memory:
     """`ttl` must be the one that the store was given."""
 
-    def __init__(self, store: Store, ttl: float | None = None) -> None:
+    def __init__(self, store: Store, ttl: float | None = None, cache_bytes: int = CACHE_BYTES) -> None:
         self.store = store
-        self.logs = Logs(store, ttl)
+        self.logs = Logs(store, ttl, cache_bytes)
         self.gates = Gates()
         self.queue_seconds = QUEUE_SECONDS
         self.recaller = Recaller()

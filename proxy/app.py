@@ -36,9 +36,8 @@ class App:
         check_serving(config)
         self._metrics = Metrics()
         store = config.store.create(source.path.resolve().parent)
-        self._memory = Memory(
-            self._metrics.timed(store) if config.server.metrics else store, config.store.seconds
-        )
+        timed = self._metrics.timed(store) if config.server.metrics else store
+        self._memory = Memory(timed, config.store.seconds, config.server.history_cache)
         self._pages = pages(store, self._metrics, lambda: self._gateway)
         self._capacity = Capacity()
         self._served: list[access_log.Served] = []

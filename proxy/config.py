@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 
 from middleware.call import MAX_BODY
 from middleware.errors import ConfigError
+from middleware.history.logs import CACHE_BYTES
 from middleware.memory import QUEUE_SECONDS
 from middleware.policies import Policy
 from middleware.policies.settings import Positive
@@ -30,6 +31,7 @@ class Server(Struct):
     workers: Positive = 1
     max_body: Positive = MAX_BODY
     max_requests: Positive = 2000
+    history_cache: Positive = CACHE_BYTES
     queue_timeout: Duration = QUEUE_SECONDS
     cors_origins: list[str] = []
     metrics: bool = True

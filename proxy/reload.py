@@ -9,6 +9,7 @@ from . import access_log
 from .config import Config, Source, check_serving
 
 _POLL_SECONDS = 0.4
+_FIXED = ("host", "port", "workers", "history_cache")
 
 
 async def watch(
@@ -39,10 +40,7 @@ def _revise(source: Source, data: bytes | None, running: Config) -> Config:
     if not (data or b"").strip():
         raise ConfigError(f"{source.path}: missing or empty.")
     config = source.parse(data)
-    fixed = [
-        (config, running, "store"),
-        *((config.server, running.server, name) for name in ("host", "port", "workers")),
-    ]
+    fixed = [(config, running, "store"), *((config.server, running.server, name) for name in _FIXED)]
     for new, old, name in fixed:
         if getattr(new, name) != getattr(old, name):
             access_log.write({"event": "restart_needed", "setting": name})

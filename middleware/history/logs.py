@@ -24,10 +24,10 @@ _RETRY_SECONDS = 2.0
 
 
 class Logs:
-    def __init__(self, store: Store, ttl: float | None = None) -> None:
+    def __init__(self, store: Store, ttl: float | None = None, cache_bytes: int = CACHE_BYTES) -> None:
         self.store = store
         self.ttl = ttl
-        self._cache: TTLCache[Key, Log] = TTLCache(CACHE_BYTES, IDLE_SECONDS, getsizeof=_weight)
+        self._cache: TTLCache[Key, Log] = TTLCache(cache_bytes, IDLE_SECONDS, getsizeof=_weight)
         # Writes that we reported as failed, and that may have landed all the same.
         self.unconfirmed: LRUCache[Key, str] = LRUCache(4096)
 

@@ -66,9 +66,7 @@ class Selector:
             quoted = summary.tokens + 40 if summary else 0
             recall = min(recall, max(0, room // 4))
             pin.room = max(0, room - recall)
-            cut = Cut(
-                cut.number, max(cut.before, stepped(newest, pin.room - min(quoted, pin.room // 2), step))
-            )
+            cut = await self._within(cut, newest, pin.room - min(quoted, pin.room // 2), step)
         await self._log.reach(cut.reaches_past)
         pin.first = cut.apply(self._log.turns)[0].number
         if recall and pin.first > 1:
@@ -77,6 +75,15 @@ class Selector:
             )
             pin.recall_tokens = recall if pin.recalled else 0
         return pin
+
+    async def _within(self, cut: Cut, newest: Turn, room: int, step: int) -> Cut:
+        """The policy's own cut if what it keeps fits, and otherwise one that moves in steps."""
+        overflows_before = newest.before + newest.tokens - room
+        if overflows_before > cut.before:
+            await self._log.reach(cut._replace(before=overflows_before - 1).reaches_past)
+            if cut.apply(self._log.turns)[0].before < overflows_before:
+                return cut._replace(before=stepped(newest, room, step))
+        return cut
 
     def _question(self) -> str:
         return "\n".join(text_of(message) for message in self._open.messages if message["role"] == "user")

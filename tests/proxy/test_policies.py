@@ -214,6 +214,13 @@ def test_history_shrinks_to_the_context_window(serve, provider):
     assert len(provider.prompt) > 10
 
 
+def test_a_window_that_just_fits_is_not_cut(serve, provider):
+    client = serve({"policy": "window", "turns": 14}, route={"context_window": 1000})
+    for n in range(40):
+        client.say(filler(n))
+        assert client.headers["x-memory-turns"] == str(min(n, 14))
+
+
 def test_old_results_give_way_in_a_long_agent_loop(serve, provider):
     client = serve(route={"context_window": 4000})
     client.say("U0")

@@ -53,7 +53,7 @@ def events(*items):
 
 def claude(*blocks, stream=False, end=True):
     stop = "tool_use" if blocks[-1]["type"] == "tool_use" else "end_turn"
-    usage = {"input_tokens": 5, "output_tokens": 2}
+    usage = {"input_tokens": 5, "output_tokens": 2, "cache_read_input_tokens": 7}
     message = {
         "id": "msg_1",
         "type": "message",
@@ -82,7 +82,7 @@ def claude(*blocks, stream=False, end=True):
         items += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
         items.append({"type": "content_block_stop", "index": index})
     ending = [
-        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage},
+        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 2}},
         {"type": "message_stop"},
     ]
     return events(*items, *ending * end)
@@ -173,6 +173,21 @@ def test_a_stream_that_just_stops_is_interrupted(serve, wire, name, api):
     with pytest.raises(openai.APIError):
         (client.say if api == "chat" else client.respond)("U1", model=name, stream=True)
     assert (client.stored(), client.messages()[1]["status"]) == (["U1", "Once"], "interrupted")
+
+
+def test_streamed_usage_is_what_litellm_itself_reports(client, wire, monkeypatch):
+    from proxy.upstreams import litellm_stream
+
+    def usage():
+        wire["claude"].return_value = says("claude", "A", stream=True)
+        options = {"stream": True, "stream_options": {"include_usage": True}}
+        *_, last = client.sdk.chat.completions.create(model="claude", messages=[user("U")], **options)
+        counts = last.usage.prompt_tokens, last.usage.completion_tokens, last.usage.total_tokens
+        return last.choices, counts, last.usage.prompt_tokens_details.cached_tokens
+
+    ours = usage()
+    monkeypatch.setattr(litellm_stream, "_PLAIN_ENDINGS", ())
+    assert ours == usage() == ([], (12, 2, 14), 7)
 
 
 THOUGHTS = [

@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from tests.harness import eventually
-from tests.provider import DONE, HANG, Raw, Slow, assistant, brief, calls, check_prompt, chunk, result, user
+from tests.provider import HANG, Raw, Slow, assistant, brief, calls, check_prompt, chunk, result, user
 
 
 def parse(text):
@@ -283,11 +283,3 @@ def test_rewind(client, provider):
     assert client.http.post("/v1/conversations/c/rewind", json={"turns": 99}).json()["turns"] == 0
     client.say("U5")
     assert words(provider.prompt) == "U5"
-
-
-def test_text_after_the_finish_reason_is_stored_too(client, provider):
-    provider.script.append(
-        Raw([chunk({"content": "a"}, "stop"), 0.05, chunk({"content": "b"}, "stop"), DONE])
-    )
-    assert client.say("U1", stream=True) == "ab"
-    assert client.stored() == ["U1", "ab"]

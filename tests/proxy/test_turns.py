@@ -207,6 +207,21 @@ def test_a_finish_reason_without_done_is_complete(client, provider):
     assert client.messages()[1]["status"] == "complete"
 
 
+def test_text_after_the_finish_reason_is_delivered_and_stored(client, provider):
+    provider.script.append(
+        Raw([chunk({"content": "a"}), chunk(finish="stop"), 0.05, chunk({"content": "b"}), DONE])
+    )
+    assert client.say("U1", stream=True) == "ab"
+    assert client.stored() == ["U1", "ab"]
+
+
+def test_usage_is_counted_or_absent_when_the_provider_sends_none(client, provider, via):
+    provider.script.append(Raw([chunk({"content": "a"}), chunk(finish="stop"), DONE]))
+    options = {"stream": True, "stream_options": {"include_usage": True}}
+    *_, last = client.sdk.chat.completions.create(model="main", messages=[user("U1")], **options)
+    assert bool(last.usage) == (via == "litellm")
+
+
 def test_choice_zero_is_stored(client, provider):
     parts = [
         chunk({"content": "one"}, index=1),

@@ -164,6 +164,7 @@ async def check(soak: Soak, warm: Rest, end: Rest) -> Table:
     async with AsyncExitStack() as stack:
         free = await hold(stack, server, MAX_REQUESTS)
     table.add("Places free in `max_requests`", at_least(Figure(free), MAX_REQUESTS))
+    await asyncio.sleep(1)  # Until it has seen those streams close, the server is still full.
 
     faults: Counter[str] = Counter()
     for conversation, told in soak.told.items():

@@ -1,6 +1,6 @@
 """Speed and peak memory of `backscroll export` and `import` on SQLite, and the time of `--help`.
 
-    python bench/transfer.py [TURNS ...]
+    python -m bench.transfer [TURNS ...]
 
 Each figure is for a whole process, with its start-up.
 """

@@ -35,20 +35,11 @@ def serve(source: Source) -> None:
     host, port, workers = config.server.host, config.server.port, config.server.workers
     # What is wrong should be one message now, and not a traceback from each worker.
     asyncio.run(_try_store(config.store.create(source.path.resolve().parent)))
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-        listener.close()
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
-        ) from None
+    _try_port(host, port)
     with ExitStack() as stack:
         if workers > 1:
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix="backscroll-")
-            )
+            shared = tempfile.TemporaryDirectory(prefix="backscroll-")
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(shared)
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         access_log.write({"event": "starting", "base_url": f"{address}/v1", "inspector": f"{address}/ui"})
         options = uvicorn.Config(
@@ -79,11 +70,18 @@ async def _try_store(store: Store) -> None:
         await store.close()
 
 
+def _try_port(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        message = f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        raise ConfigError(message) from None
+
+
 def _create_app(source: Source) -> App:
-    sys.setswitchinterval(
-        0.001
-    )  # While a thread does heavy work, the event loop waits this long for each turn.
-    gc.set_threshold(20_000)
+    # While a thread does heavy work, the event loop waits this long each time that it wants to run.
+    sys.setswitchinterval(0.001)
+    gc.set_threshold(20_000)  # A large request makes many objects, and few of them are in cycles.
     warnings.simplefilter("ignore")  # pydantic's may quote a message.
     logging.basicConfig(handlers=[access_log.Handler()], level=logging.WARNING)
     if sys.platform != "win32":

@@ -113,12 +113,14 @@ class Log:
         """Records in a range, superseded ones too. Pages start small, for readers that stop early."""
         last, page = self.length if last is None else last, PAGE
         while first <= last:
-            entries = await self.read(
-                *((max(first, last - page + 1), last) if reverse else (first, min(last, first + page - 1)))
-            )
-            for entry in reversed(entries) if reverse else entries:
+            if reverse:
+                entries = (await self.read(max(first, last - page + 1), last))[::-1]
+                last -= page
+            else:
+                entries = await self.read(first, min(last, first + page - 1))
+                first += page
+            for entry in entries:
                 yield entry
-            first, last = (first, last - page) if reverse else (first + page, last)
             page = min(_MAX_PAGE, page * 2)
 
     async def live(self) -> Sequence[int]:
@@ -135,7 +137,7 @@ class Log:
     async def note(self, seq: int, shape: type[T]) -> T:
         if (note := self.scratch.notes.get(seq)) is None:
             (entry,) = await self.read(seq, seq)
-            note = self.remember(seq, msgspec.convert(entry.record.note, shape))
+            note = self._remember(seq, msgspec.convert(entry.record.note, shape))
         return note
 
     async def summary(self, parent: float = inf, below: float = inf) -> tuple[int, Summary | None]:
@@ -152,10 +154,10 @@ class Log:
         if not (span := self.state.given):
             return []
         if (turns := self.scratch.notes.get(span)) is None:
-            turns = self.remember(span, group(await self.read(*span)))
+            turns = self._remember(span, group(await self.read(*span)))
         return list(turns)
 
-    def remember(self, name: Any, note: T) -> T:
+    def _remember(self, name: Any, note: T) -> T:
         notes = self.scratch.notes
         notes[name] = note
         if len(notes) > 6:

@@ -32,17 +32,14 @@ class Logs:
         self.unconfirmed: LRUCache[Key, str] = LRUCache(4096)
 
     async def load(self, key: Key) -> Log:
-        """One round trip, however much of the conversation is wanted again."""
+        """One round trip, unless the cached snapshot is too far behind to be brought up to date."""
         known = self._cache.get(key)
         if known and known.head:
             head, rows = await self.store.tail(key, known.length, PAGE)
             if head == known.head:
                 return known
-            if (
-                head
-                and head.generation == known.head.generation
-                and head.length == known.length + len(rows) > known.length
-            ):
+            same = head and head.generation == known.head.generation
+            if head and same and rows and head.length == known.length + len(rows):
                 return self._keep(known.plus(entries_of(rows, known.length + 1), head))
             self.forget(key)
             if head is None:

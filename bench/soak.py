@@ -119,7 +119,9 @@ class Soak:
 
 def settings(provider: Provider, store: Json, policy: Json) -> Json:
     routes = {"main": provider.upstream(chunks=20) | {"timeout": 2}}
-    return {"routes": routes, "store": store, "memory": policy, "server": {"max_requests": MAX_REQUESTS}}
+    # Small caches are full by half way, so that any growth after that is a leak.
+    server = {"max_requests": MAX_REQUESTS, "history_cache": 10 << 20}
+    return {"routes": routes, "store": store, "memory": policy, "server": server}
 
 
 async def transcript(server: Server, conversation: str) -> list[Json]:

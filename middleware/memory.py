@@ -22,7 +22,7 @@ class Memory:
         self.logs = Logs(store, ttl, cache_bytes)
         self.gates = Gates()
         self.queue_seconds = QUEUE_SECONDS
-        self.recaller = Recaller()
+        self.recaller = Recaller(cache_bytes * 3 // 2)
         self.summarizer = Summarizer(self.logs)
         self.commits = Tasks()
 

@@ -57,8 +57,9 @@ def configure(provider, via, tmp_path):
 
 
 @pytest.fixture
-def serve(configure, running):
+def serve(configure, running, monkeypatch):
     """Starts Backscroll in this process, and returns a client."""
+    monkeypatch.setattr("proxy.access_log.write", lambda *lines: None)  # Some would escape pytest's capture.
     return lambda *args, **kwargs: Client(running(Threaded(App(Source(str(configure(*args, **kwargs)))))))
 
 

@@ -11,15 +11,13 @@ from ..stores import Key
 from ..work import HEAVY_TEXT, offload
 from .index import MAX_TOKENS, Index
 
-CACHE_BYTES = 96 << 20
-
 
 class Recaller:
     """Each log given here ends with the open turn, which is not indexed."""
 
-    def __init__(self) -> None:
+    def __init__(self, cache_bytes: int) -> None:
         self._indexes: TTLCache[Key, tuple[int, Index]] = TTLCache(
-            CACHE_BYTES, IDLE_SECONDS, getsizeof=lambda held: held[1].size
+            cache_bytes, IDLE_SECONDS, getsizeof=lambda held: held[1].size
         )
 
     async def search(

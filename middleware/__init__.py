@@ -2,6 +2,6 @@
 
 from .asgi import MemoryMiddleware
 from .errors import ConfigError
-from .policies import Policy, Recall
+from .prompt import Policy, Recall
 
 __all__ = ["ConfigError", "MemoryMiddleware", "Policy", "Recall"]

@@ -20,13 +20,13 @@ from .ask import ask_model
 from .call import MAX_BODY, Call, Profile, memory_headers, parse_body, read_body
 from .errors import ApiError, ConfigError, StoreError
 from .memory import Memory
-from .policies import Policy
-from .settings import convert, parse_duration
+from .prompt import Policy
+from .prompt.repair import Target
 from .stores import create_store
+from .support.json import loads
+from .support.settings import convert, parse_duration
 from .turn.flow import Flow
-from .turn.repair import Target
 from .wire.chat import CHAT
-from .wire.codec import loads
 from .wire.dialect import Dialect
 from .wire.responses import RESPONSES
 

@@ -7,9 +7,9 @@ from starlette.types import Message as Event
 from .call import Call, Forward, Profile
 from .errors import ApiError
 from .messages import text_of
+from .support.json import Json
 from .wire.chat import CHAT
-from .wire.chat_reply import ChatAssembler
-from .wire.codec import Json
+from .wire.chat.reply import ChatAssembler
 
 Ask = Callable[[Json], Awaitable[str]]
 """Sends a chat request to the summariser. Returns its complete answer, or raises ApiError."""

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from starlette.types import Receive, Scope, Send
 
-from .deadline import Deadline
 from .errors import ApiError
-from .policies import Policy
-from .turn.prompt import Prompt
-from .turn.repair import Target
-from .wire.codec import Json, dumps, loads
+from .prompt import Policy
+from .prompt.prompt import Prompt
+from .prompt.repair import Target
+from .support.deadline import Deadline
+from .support.json import Json, dumps, loads
+from .support.work import HEAVY_BYTES, offload
 from .wire.dialect import Dialect
-from .work import HEAVY_BYTES, offload
 
 MAX_BODY = 32 << 20
 MAX_DEPTH = 200

@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from .wire.codec import dumps, loads
+from .support.json import dumps, loads
 
 
 class ConfigError(Exception):

@@ -4,12 +4,12 @@ import asyncio
 from contextlib import suppress
 
 from .history.logs import CACHE_BYTES, Logs
+from .messages.tokens import encoding
 from .recall import Recaller
 from .stores import Key, Store
 from .summarizer import Summarizer
-from .tokens import encoding
+from .support.work import Tasks
 from .turn.gates import Gates
-from .work import Tasks
 
 QUEUE_SECONDS = 60.0
 

@@ -21,13 +21,13 @@ from .history.log import Deleted, Log
 from .history.logs import Logs
 from .history.records import Summary, Turn
 from .messages import as_lines
-from .policies import Policy
-from .policies.cut import Cut, older_half, summary_due
-from .policies.shorten import shorten
+from .messages.tokens import count
+from .prompt import Policy
+from .prompt.cut import Cut, older_half, summary_due
+from .prompt.shorten import shorten
 from .stores import Key
-from .tokens import count
+from .support.json import Json
 from .turn import refusals
-from .wire.codec import Json
 
 logger = logging.getLogger("backscroll")
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from middleware.support.json import Json
 from middleware.wire.chat import Chat
-from middleware.wire.chat_reply import ChatAssembler
-from middleware.wire.codec import Json
+from middleware.wire.chat.reply import ChatAssembler
 from middleware.wire.dialect import conform
 
 

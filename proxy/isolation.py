@@ -1,9 +1,9 @@
 """Keeps tenants that share a provider account from reaching what the provider keeps for each other."""
 
 from middleware.errors import ApiError
-from middleware.wire.codec import Json
-from middleware.wire.items import kind_of
+from middleware.support.json import Json
 from middleware.wire.responses import RESPONSES, detach, input_items
+from middleware.wire.responses.items import kind_of
 
 
 def isolate(body: Json, has_memory: bool) -> Json:

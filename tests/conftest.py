@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from proxy.app import App
 from proxy.config import Source
+from proxy.server.app import App
 from tests.harness import Client, Process, Threaded, write_config
 from tests.provider import Provider
 
@@ -59,7 +59,9 @@ def configure(provider, via, tmp_path):
 @pytest.fixture
 def serve(configure, running, monkeypatch):
     """Starts Backscroll in this process, and returns a client."""
-    monkeypatch.setattr("proxy.access_log.write", lambda *lines: None)  # Some would escape pytest's capture.
+    monkeypatch.setattr(
+        "proxy.telemetry.access_log.write", lambda *lines: None
+    )  # Some would escape pytest's capture.
     return lambda *args, **kwargs: Client(running(Threaded(App(Source(str(configure(*args, **kwargs)))))))
 
 

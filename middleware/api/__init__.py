@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from ..call import Profile, check_id
 from ..errors import ApiError
 from ..memory import Memory
-from ..wire.codec import Json, dumps
+from ..support.json import Json, dumps
 from . import context, conversations, transcript
 from .request import Request
 

@@ -7,11 +7,11 @@ from ..call import Call
 from ..history.log import Log
 from ..history.records import Turn
 from ..messages import public, text_of
-from ..tokens import count_message
+from ..messages.tokens import count_message
+from ..prompt.repair import repair
+from ..support.json import Json
 from ..turn.exchange import Exchange
-from ..turn.repair import repair
 from ..wire.chat import CHAT
-from ..wire.codec import Json
 from .request import Request
 
 _EARLIER = 30  # Turns before the window whose sizes are shown too.

@@ -10,7 +10,7 @@ from ..errors import ApiError
 from ..history.draft import Draft
 from ..history.log import Log
 from ..stores import Head, Key
-from ..wire.codec import Json
+from ..support.json import Json
 from .request import Request, page
 from .transcript import Items, add_messages, messages_in
 

@@ -13,7 +13,7 @@ from ..errors import ApiError
 from ..history.log import Log
 from ..memory import Memory
 from ..stores import Key
-from ..wire.codec import Json
+from ..support.json import Json
 from ..wire.dialect import conform
 
 T = TypeVar("T")

@@ -13,11 +13,11 @@ from ..history.log import Log
 from ..history.lookup import find_items, items_of, locate_items, message_id
 from ..history.records import Entry, System
 from ..messages import INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public
-from ..tokens import count_message
-from ..wire.codec import Json
-from ..wire.items import Item
+from ..messages.tokens import count_message
+from ..support.json import Json
+from ..support.work import offload
 from ..wire.responses import RESPONSES
-from ..work import offload
+from ..wire.responses.items import Item
 from .request import Request, page
 
 Items = Annotated[list[Item], Meta(max_length=1000)]

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..messages import Message
-from ..tokens import count_message
+from ..messages.tokens import count_message
 from .log import Log
 from .records import Entry, Record, truncate
 

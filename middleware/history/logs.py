@@ -10,8 +10,8 @@ from cachetools import LRUCache, TTLCache
 
 from ..errors import StoreError
 from ..stores import Head, Key, Store
-from ..wire.codec import dumps
-from ..work import offload
+from ..support.json import dumps
+from ..support.work import offload
 from .draft import Draft
 from .log import PAGE, Deleted, Log, entries_of
 from .records import decode

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from ..errors import ApiError
 from ..messages import RESPONSE, Message
-from ..wire.codec import Json
-from ..wire.items import listed_items
+from ..support.json import Json
+from ..wire.responses.items import listed_items
 from .log import Log
 from .records import Entry, Turn
 

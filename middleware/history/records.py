@@ -16,7 +16,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from ..messages import Message
-from ..wire.codec import loader
+from ..support.json import loader
 
 FORMAT = 1
 

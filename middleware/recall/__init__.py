@@ -8,7 +8,7 @@ from cachetools import TTLCache
 from ..history.log import Log
 from ..history.logs import IDLE_SECONDS
 from ..stores import Key
-from ..work import HEAVY_TEXT, offload
+from ..support.work import HEAVY_TEXT, offload
 from .index import MAX_TOKENS, Index
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..history.records import Turn
-from ..tokens import count
+from ..messages.tokens import count
 from .postings import Postings, keys_of
 from .quotation import (
     CLOSING,

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..history.records import Turn
 from ..messages import as_lines
-from ..tokens import clip, count
+from ..messages.tokens import clip, count
 from .scoring import spread
 from .terms import Sought, ends, fold, sought_in
 

@@ -6,8 +6,8 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar, TypeVarTuple
 
-from ..deadline import Deadline
 from ..errors import ConfigError, StoreError
+from ..support.deadline import Deadline
 from .backend import TIMEOUT, Backend
 from .base import Head, Key
 

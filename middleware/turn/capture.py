@@ -13,8 +13,8 @@ from starlette.types import Send
 from ..call import Call
 from ..errors import ApiError
 from ..messages import INTERRUPTED, MODEL, Message, text_of
+from ..support.json import loads
 from ..wire import sse
-from ..wire.codec import loads
 
 Commit = Callable[[Message], Awaitable[None]]
 

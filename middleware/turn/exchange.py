@@ -12,17 +12,17 @@ from ..history.logs import Logs
 from ..history.lookup import find_items
 from ..history.records import Stale
 from ..messages import Message, calls_of
-from ..policies.context_window import Space, fit_policy, space_in
-from ..policies.cut import Cut, cut_for
+from ..messages.tokens import count_message
+from ..prompt.context_window import Space, fit_policy, space_in
+from ..prompt.cut import Cut, cut_for
+from ..prompt.prompt import Prompt
+from ..prompt.selection import Selector
 from ..recall import Recaller
 from ..reconcile import MAX_EXAMPLES, Plan
-from ..tokens import count_message
-from ..wire.codec import dumps
-from ..work import HEAVY_TEXT, offload
+from ..support.json import dumps
+from ..support.work import HEAVY_TEXT, offload
 from . import refusals
 from .planner import Planner
-from .prompt import Prompt
-from .selection import Selector
 from .system import SystemPrompt, place_asides, separate
 
 

@@ -9,16 +9,16 @@ from starlette.types import Receive, Send
 
 from ..ask import Ask
 from ..call import Call, Forward
-from ..deadline import Deadline
 from ..errors import ApiError
 from ..history.log import Log
 from ..memory import Memory
 from ..messages import Message
+from ..prompt.prompt import Prompt
 from ..stores import Key
+from ..support.deadline import Deadline
 from .capture import Capture
 from .exchange import Exchange
 from .gates import Ticket
-from .prompt import Prompt
 
 SUMMARY_WAIT_SECONDS = 10.0
 

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from ..deadline import Deadline
 from ..errors import ApiError
 from ..stores import Key
+from ..support.deadline import Deadline
 
 
 class _Gate:

@@ -14,7 +14,7 @@ from ..history.records import Entry, truncate
 from ..messages import INTERRUPTED, MODEL, Message, is_blank
 from ..reconcile import Plan, obvious, reconcile, replace_all
 from ..reconcile.shape import words_of
-from ..work import offload
+from ..support.work import offload
 
 _REACH = 1000  # How many turns further back than its own length a request is searched for.
 

@@ -8,9 +8,9 @@ from ..history.draft import Draft
 from ..history.log import Log
 from ..history.records import System
 from ..messages import SYSTEM_ROLES, Message
-from ..tokens import count, count_message
-from ..work import offload
-from .prompt import Prompt
+from ..messages.tokens import count, count_message
+from ..prompt.prompt import Prompt
+from ..support.work import offload
 
 _count_once = lru_cache(64)(count)
 

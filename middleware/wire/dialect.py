@@ -8,7 +8,7 @@ import msgspec
 
 from ..errors import ApiError
 from ..messages import Message
-from .codec import Json, loads
+from ..support.json import Json, loads
 
 MAX_MESSAGES = 50_000
 

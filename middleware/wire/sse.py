@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..errors import ApiError
-from .codec import Json, dumps
+from ..support.json import Json, dumps
 
 DONE = b"data: [DONE]\n\n"
 MAX_EVENT = 64 << 20

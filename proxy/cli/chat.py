@@ -12,9 +12,9 @@ import httpx
 
 from middleware.errors import ApiError
 from middleware.messages import text_of
+from middleware.support.json import dumps, loads
 from middleware.wire import sse
-from middleware.wire.chat_reply import ChatAssembler
-from middleware.wire.codec import dumps, loads
+from middleware.wire.chat.reply import ChatAssembler
 
 from ..config import Config, Source, is_glob, is_loopback
 from .store import conversation_id

@@ -12,7 +12,7 @@ from middleware.history.logs import Logs
 from middleware.history.records import System
 from middleware.messages import calls_of, media_of, signature_of, text_of
 from middleware.stores import Head, Key, Store
-from middleware.wire.codec import Json, dumps
+from middleware.support.json import Json, dumps
 
 from ..config import Config
 from ..transfer.bulk import listing

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import to_builtins
 
 from middleware.errors import ConfigError
-from middleware.policies import Policy
+from middleware.prompt import Policy
 
 from ..config import Config, Source, check_serving, is_glob
 from .store import opened
@@ -17,7 +17,7 @@ _WAYS = {"echo": "built in", "relay": "direct", "litellm": "litellm"}
 
 
 def serve(arguments: Namespace) -> None:
-    from ..server import serve
+    from ..server.run import serve
 
     flags = {
         name: value for name in ("host", "port", "workers") if (value := getattr(arguments, name)) is not None
@@ -58,7 +58,7 @@ def check(arguments: Namespace) -> None:
 
 
 def _route(config: Config, name: str) -> tuple[str, str, str, str]:
-    from ..routes import Routes
+    from ..routing import Routes
 
     route = config.routes[name]
     model = route.model or name

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 
 from middleware.history.records import FORMAT
 from middleware.stores import Head, Key, Store
-from middleware.wire.codec import dumps
+from middleware.support.json import dumps
 
 from .bulk import PAGE, each, listing, scratch
 from .lines import Conversation, Deleted, End, Start

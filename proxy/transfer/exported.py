@@ -9,7 +9,7 @@ from msgspec import convert
 from middleware.call import check_id
 from middleware.history.records import FORMAT, Record
 from middleware.stores import Head, Key
-from middleware.wire.codec import loads
+from middleware.support.json import loads
 
 from .lines import Conversation, Deleted, End, Start
 from .spool import Incoming, Spool

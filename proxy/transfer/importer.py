@@ -21,7 +21,7 @@ from middleware.history.logs import Logs
 from middleware.history.records import System, decode
 from middleware.messages import SYSTEM_ROLES, Message, calls_of, media_of, signature_of, text_of
 from middleware.stores import Head, Key, Store
-from middleware.wire.codec import dumps
+from middleware.support.json import dumps
 
 from .bulk import each
 from .exported import read_export

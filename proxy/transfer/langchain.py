@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct, convert
 
 from middleware.messages import Message, is_text
-from middleware.wire.codec import Json, dumps
+from middleware.support.json import Json, dumps
 
 
 class _Call(Struct):

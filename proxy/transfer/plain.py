@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from middleware.messages import Message, public
-from middleware.wire.codec import dumps, loads
+from middleware.support.json import dumps, loads
 
 from . import langchain
 from .verify import BadFile, Place, check_messages, require

@@ -9,8 +9,8 @@ from middleware.call import check_depth
 from middleware.errors import ApiError
 from middleware.history.records import Pin, Record, Summary, System
 from middleware.messages import ITEMS, MODEL, RESPONSE, Message
-from middleware.wire.chat_schema import ChatMessage
-from middleware.wire.items import Item
+from middleware.wire.chat.schema import ChatMessage
+from middleware.wire.responses.items import Item
 
 _ORIGIN = Record(id="", at=0, parent=0, turn=0, total=0)
 _DAY = 86_400

@@ -11,7 +11,7 @@ from middleware.call import Call
 from middleware.errors import ApiError
 from middleware.turn.refusals import is_too_long
 
-from ..environment import secrets
+from ..config.environment import secrets
 from .attempt import Attempt
 from .base import Upstream, Way
 from .echo import Echo

@@ -5,8 +5,8 @@ import re
 from starlette.types import Send
 
 from middleware.call import Call
-from middleware.deadline import Deadline
 from middleware.errors import ApiError
+from middleware.support.deadline import Deadline
 from middleware.wire import sse
 
 from .base import Answer, Upstream, Way

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from middleware.call import Call
 from middleware.errors import ApiError
-from middleware.turn.repair import Target
-from middleware.wire.codec import Json
+from middleware.prompt.repair import Target
+from middleware.support.json import Json
 
 _PASSED = ("retry-after", "x-ratelimit-", "x-should-retry")
 

@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 from middleware.call import Call
 from middleware.errors import ApiError
 from middleware.messages import Message, as_lines
+from middleware.support.json import Json, dumps, loads
 from middleware.wire import sse
-from middleware.wire.codec import Json, dumps, loads
-from middleware.wire.items import to_messages
 from middleware.wire.responses import input_items
+from middleware.wire.responses.items import to_messages
 
 from .base import Answer, Upstream
 

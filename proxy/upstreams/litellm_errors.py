@@ -8,7 +8,7 @@ import httpx
 from litellm import exceptions
 
 from middleware.errors import ApiError
-from middleware.wire.codec import loads
+from middleware.support.json import loads
 
 from .base import Upstream, passed_headers
 

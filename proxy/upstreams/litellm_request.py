@@ -8,13 +8,13 @@ import litellm
 
 from middleware.call import Call
 from middleware.errors import ApiError
-from middleware.turn.prompt import Prompt
-from middleware.wire.codec import Json, loads
-from middleware.work import offload
+from middleware.prompt.prompt import Prompt
+from middleware.support.json import Json, loads
+from middleware.support.work import offload
 
-from ..catalog import look_up
-from ..fields import TUNING, is_dispensable, split_fields, with_defaults
-from ..providers import is_claude, make_ids_unique
+from ..providers.catalog import look_up
+from ..providers.fields import TUNING, is_dispensable, split_fields, with_defaults
+from ..providers.rules import is_claude, make_ids_unique
 from .base import Upstream
 
 _OPENAI_LIKE = {"openai", "azure", "openrouter", "litellm_proxy", *litellm.openai_compatible_providers}

@@ -7,8 +7,8 @@ from typing import Any
 import httpx
 
 from middleware.errors import ApiError
+from middleware.support.json import Json
 from middleware.wire import sse
-from middleware.wire.codec import Json
 
 # Where the usage that litellm has read by the finish reason, or just after it, is all that there is.
 _PLAIN_ENDINGS = ("anthropic", "azure", "openai")

@@ -14,7 +14,7 @@ from yarl import URL
 from middleware.call import Call
 from middleware.errors import ApiError
 
-from ..fields import split_fields, with_defaults
+from ..providers.fields import split_fields, with_defaults
 from .base import Answer, Upstream, passed_headers
 
 # Marks our requests, since an OPENAI_BASE_URL that was meant for a client can send them back to us.

@@ -16,7 +16,7 @@ import litellm
 from middleware.call import Call
 from middleware.errors import ApiError
 
-from ..environment import hide_openai_key
+from ..config.environment import hide_openai_key
 from .base import Answer, Upstream
 from .litellm_errors import translate
 from .litellm_request import arguments

@@ -10,11 +10,11 @@ from middleware.call import Call, Profile, parse_body
 from middleware.errors import ApiError
 from middleware.memory import Memory
 from middleware.messages import public
-from middleware.policies import Policy
+from middleware.prompt import Policy
+from middleware.prompt.repair import Target
 from middleware.stores import create_store
 from middleware.turn.capture import Capture
 from middleware.turn.flow import Flow
-from middleware.turn.repair import Target
 from middleware.wire.chat import CHAT
 from middleware.wire.responses import RESPONSES
 from tests.provider import DONE, Provider, assistant, calls, chunk, response_events, result, system, user

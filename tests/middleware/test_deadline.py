@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from middleware.deadline import Deadline
+from middleware.support.deadline import Deadline
 
 
 async def test_it_expires_unless_renewed():

@@ -111,5 +111,6 @@ def test_bad_settings_are_refused_at_once(provider):
 
 def test_it_needs_neither_the_gateway_nor_litellm():
     assert middleware.__all__ == ["ConfigError", "MemoryMiddleware", "Policy", "Recall"]
-    code = "import sys, middleware.tokens as t; t.count('a'); print({'proxy', 'litellm'} & {*sys.modules})"
+    code = "import sys, middleware.messages.tokens as t; t.count('a'); "
+    code += "print({'proxy', 'litellm'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"

@@ -12,11 +12,11 @@ from middleware.call import Call, Profile
 from middleware.errors import ApiError
 from middleware.memory import Memory
 from middleware.messages import public
-from middleware.policies import Policy, Recall
+from middleware.messages.tokens import count
+from middleware.prompt import Policy, Recall
+from middleware.prompt.repair import Target
 from middleware.stores import Key, create_store
-from middleware.tokens import count
 from middleware.turn.flow import Flow
-from middleware.turn.repair import Target
 from middleware.wire.chat import CHAT
 from tests.provider import assistant, calls, check_prompt, result, user
 

@@ -4,10 +4,10 @@ import random
 import pytest
 
 from middleware.history.records import Entry, Record, Turn
+from middleware.messages.tokens import count, encoding
 from middleware.recall import index as module
 from middleware.recall import postings
 from middleware.recall.index import Index
-from middleware.tokens import count, encoding
 
 DAY = 86_400
 EVERYTHING = 10**6

@@ -7,8 +7,8 @@ import httpx
 import openai
 import pytest
 
-from proxy.app import App
 from proxy.config import Source
+from proxy.server.app import App
 from tests.harness import Client, Threaded, eventually
 from tests.provider import Fail, brief, system, user
 

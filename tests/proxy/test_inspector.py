@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from proxy.app import App
 from proxy.config import Source
+from proxy.server.app import App
 from tests.harness import Threaded, eventually
 from tests.provider import DROP, HANG, Fail, Raw, assistant, calls, chunk, result, user
 

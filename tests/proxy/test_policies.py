@@ -9,7 +9,7 @@ import openai
 import pytest
 from starlette.responses import JSONResponse
 
-from middleware.tokens import count
+from middleware.messages.tokens import count
 from middleware.turn import flow
 from tests.harness import eventually
 from tests.provider import Fail, Slow, assistant, brief, calls, check_prompt, result, system, user

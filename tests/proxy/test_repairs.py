@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from middleware.turn.repair import repair
-from proxy.providers import target_for
+from middleware.prompt.repair import repair
+from proxy.providers.rules import target_for
 from tests.provider import Fail, assistant, brief, calls, check_prompt, result, user
 
 THINKING = [{"type": "thinking", "thinking": "hm", "signature": "SIG"}]

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from msgspec.structs import asdict
 
-from ...work import HEAVY_BYTES, offload
+from ...support.work import HEAVY_BYTES, offload
 from ..backend import SWEEP, Backend, check_format
 from ..base import Head, Key
 from . import statements

@@ -1,5 +1,0 @@
-"""Policies choose what the model sees. They are pure functions of the stored turns."""
-
-from .settings import Policy, Recall
-
-__all__ = ["Policy", "Recall"]

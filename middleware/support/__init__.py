@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of conversations: JSON, deadlines, threads and settings."""

@@ -1,0 +1,67 @@
+"""What each provider accepts in a prompt, where neither the safe default nor litellm sees to it."""
+
+import re
+from collections import Counter
+from typing import Any
+from urllib.parse import urlsplit
+from zlib import crc32
+
+from middleware.messages import ITEMS, Message, calls_of
+from middleware.prompt.repair import Target
+
+_DEFAULT = Target("")
+_NOTHING: frozenset[str] = frozenset()
+_ANY_ID = re.compile(r".+")
+
+
+def target_for(provider: str, model: str, api_base: str | None) -> Target:
+    """An `openai/` route may lead anywhere, so the host and the model's name count too."""
+    host = urlsplit(api_base or "").hostname or ""
+    served_by, name = f"{provider} {host}", model.lower()
+    rules: dict[str, Any] = {}
+    if "mistral" in served_by or "codestral" in served_by:
+        rules = {
+            "reasoning": _NOTHING,
+            "call_id": re.compile(r"[a-zA-Z0-9]{9}"),
+            "user_may_follow_result": False,
+        }
+    elif "groq" in served_by or "cerebras" in served_by:
+        rules = {"reasoning": _NOTHING}
+    elif is_claude(provider, model):
+        # A signature holds only while everything before it is unchanged, which a cut in history undoes.
+        rules = {
+            "reasoning": _NOTHING,
+            "signed": frozenset(("thinking_blocks", "reasoning_details", ITEMS)),
+            "call_id": re.compile(r"[a-zA-Z0-9_-]{1,64}"),
+        }
+    elif provider in ("gemini", "vertex_ai", "vertex_ai_beta"):
+        rules = {"reasoning": frozenset(("provider_specific_fields", ITEMS)), "call_id": _ANY_ID}
+    elif host.endswith("googleapis.com"):
+        # Gemini wants a signature on each open call, and takes this one for calls that it did not make.
+        unsigned = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+        rules = {"open_call_defaults": {"extra_content": unsigned}}
+    elif provider in ("openai", "litellm_proxy") and re.search("deepseek|kimi|moonshot", f"{host} {name}"):
+        rules = {"reply_defaults": {"reasoning_content": " "}}
+    elif "gemini" in name:
+        rules = {"reasoning": _DEFAULT.reasoning | {"provider_specific_fields"}}
+    return Target(f"{model}#{crc32(api_base.encode()) & 0xFFFF:04x}" if api_base else model, **rules)
+
+
+def is_claude(provider: str, model: str) -> bool:
+    return provider == "anthropic" or "claude" in model.lower()
+
+
+def make_ids_unique(messages: list[Message]) -> None:
+    """Anthropic refuses a call id that occurs twice in a prompt; some providers use one throughout."""
+    seen: Counter[str] = Counter()
+    renamed: dict[str, list[str]] = {}
+    for message in messages:
+        if calls := calls_of(message):
+            renamed = {}
+        for call in calls:
+            original = call["id"]
+            call["id"] = f"{original}_{seen[original]}x" if seen[original] else original
+            seen[original] += 1
+            renamed.setdefault(original, []).append(call["id"])
+        if waiting := renamed.get(message.get("tool_call_id", "")):
+            message["tool_call_id"] = waiting.pop(0)

@@ -7,6 +7,8 @@ litellm, here or in a gateway behind us, takes its own settings from the same pl
 from middleware.errors import ApiError
 from middleware.support.json import Json
 
+from .protection import is_protective, names_gateway_checks, refuse_protection
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -25,6 +27,10 @@ _EMBEDDINGS = _words("model input dimensions encoding_format user")
 STANDARD = {"chat": _SHARED | _CHAT, "responses": _SHARED | _RESPONSES, "embeddings": _EMBEDDINGS}
 ALL_STANDARD = _SHARED | _CHAT | _RESPONSES | _EMBEDDINGS
 
+RELAYED_PROVIDERS = ("openai", "litellm_proxy")  # They speak OpenAI's protocol.
+
+_REPLY_LIMITS = ("max_tokens", "max_completion_tokens")  # Two names for one setting. The later wins.
+
 # Not OpenAI's, but they only tune the model, and litellm translates them.
 TUNING = _words("thinking top_k cache_control")
 
@@ -34,6 +40,7 @@ _HINTS = _words("""metadata prompt_cache_key prompt_cache_options prompt_cache_r
 _NEUTRAL: Json = {"frequency_penalty": 0, "presence_penalty": 0, "logprobs": False, "top_logprobs": 0}
 _NEUTRAL |= {"logit_bias": {}, "n": 1, "parallel_tool_calls": True, "modalities": ["text"]}
 
+# Fields that could change where a request goes, who pays for it, or what the model is given.
 _STEERING = _words("""additional_drop_params allowed_openai_params base_model cache caching conversation
     deployment_id drop_params guardrails input instructions messages model_id model_info model_list models
     no-log organization preset previous_response_id project prompt prompt_id provider region_name retry_policy
@@ -48,43 +55,93 @@ _STEERING_ENDS = tuple(
 )
 
 
-def split_fields(body: Json, api: str, provider: str) -> tuple[Json, Json]:
-    """OpenAI's own fields, and the others that are safe to hand to a server that may know them."""
-    names = STANDARD[api]
-    standard = {key: value for key, value in body.items() if key in names}
-    if any(str(tool.get("server_url")).startswith("litellm_proxy") for tool in standard.get("tools") or ()):
-        raise ApiError(400, "A LiteLLM gateway's own MCP servers are not available here.", "unsupported")
-    if isinstance(
-        metadata := standard.get("metadata"), dict
-    ):  # OpenAI's is text. litellm routes by the rest.
+def split_fields(body: Json, api: str, provider: str, through_litellm: bool = False) -> tuple[Json, Json]:
+    """OpenAI's own fields, and the others that are safe to hand to a server that may know them.
+
+    The rest are dropped. Raises ApiError if one of those asks for protection.
+    """
+    standard: Json = {}
+    others: Json = {}
+    dropped: Json = {}
+    for name, value in body.items():
+        if is_protective(name) and not _is_sure_to_arrive(name, provider, through_litellm):
+            dropped[name] = value
+        elif name == "moderation":  # OpenAI's own, but litellm passes it on only among the others.
+            others[name] = value
+        elif name in STANDARD[api]:
+            standard[name] = value
+        elif _may_pass(name, value, provider):
+            others[name] = value
+        else:
+            dropped[name] = value
+
+    _refuse_gateway_tools(standard.get("tools") or [])
+    metadata = standard.get("metadata")
+    if isinstance(metadata, dict):  # OpenAI's values are text. litellm routes by the rest.
         standard["metadata"] = {key: value for key, value in metadata.items() if isinstance(value, str)}
-    if len(standard) == len(body):
-        return standard, {}
-    safe = TUNING.__contains__ if provider == "litellm_proxy" else _is_safe
-    return standard, {key: value for key, value in body.items() if key not in names and safe(key)}
+        dropped["metadata"] = {key: value for key, value in metadata.items() if not isinstance(value, str)}
+    refuse_protection(dropped)
+    refuse_protection(
+        {
+            name: value
+            for name, value in others.items()
+            if not _is_sure_to_arrive(name, provider, through_litellm)
+        }
+    )
+    return standard, others
 
 
 def is_dispensable(name: str, value: object) -> bool:
-    return name in _HINTS or (name in _NEUTRAL and value == _NEUTRAL[name])
+    """Whether a provider that lacks this field can go without it."""
+    if name in _NEUTRAL:
+        return bool(value == _NEUTRAL[name])
+    return name in _HINTS
 
 
 def with_defaults(fields: Json, params: Json, api: str) -> Json:
     """A request's fields over its route's `params`, less those that belong to another API."""
     if not params:
         return fields
-    defaults = {
-        key: value for key, value in params.items() if key in STANDARD[api] or key not in ALL_STANDARD
-    }
+    of_other_apis = ALL_STANDARD - STANDARD[api]
+    defaults = {name: value for name, value in params.items() if name not in of_other_apis}
     if api == "responses":
-        if limit := params.get("max_completion_tokens") or params.get("max_tokens"):
-            defaults.setdefault("max_output_tokens", limit)
-        if effort := params.get("reasoning_effort"):
-            defaults.setdefault("reasoning", {"effort": effort})
-    elif fields.get("max_tokens") or fields.get("max_completion_tokens"):  # Two names for one setting.
-        defaults.pop("max_tokens", None)
-        defaults.pop("max_completion_tokens", None)
+        defaults = _as_responses_fields(params) | defaults
+    elif any(fields.get(name) for name in _REPLY_LIMITS):
+        for name in _REPLY_LIMITS:
+            defaults.pop(name, None)
     return defaults | fields
 
 
-def _is_safe(name: str) -> bool:
-    return not (name in _STEERING or name.startswith(_STEERING_STARTS) or name.endswith(_STEERING_ENDS))
+def _as_responses_fields(params: Json) -> Json:
+    """The settings of chat that the Responses API has under other names."""
+    fields = {}
+    for name in _REPLY_LIMITS:
+        if params.get(name):
+            fields["max_output_tokens"] = params[name]
+    if effort := params.get("reasoning_effort"):
+        fields["reasoning"] = {"effort": effort}
+    return fields
+
+
+def _is_sure_to_arrive(name: str, provider: str, through_litellm: bool) -> bool:
+    """litellm drops fields that it does not know when it translates, even from chat to Responses."""
+    if provider == "litellm_proxy":
+        return True
+    if name == "moderation":
+        return provider == "openai"
+    return provider == "openai" and not through_litellm
+
+
+def _may_pass(name: str, value: object, provider: str) -> bool:
+    if provider == "litellm_proxy":
+        return name in TUNING or names_gateway_checks(name, value)
+    return not _could_steer(name)
+
+
+def _could_steer(name: str) -> bool:
+    return name in _STEERING or name.startswith(_STEERING_STARTS) or name.endswith(_STEERING_ENDS)
+
+
+def _refuse_gateway_tools(tools: list[Json]) -> None:
+    if any(str(tool.get("server_url")).startswith("litellm_proxy") for tool in tools):
+        raise ApiError(400, "A LiteLLM gateway's own MCP servers are not available here.", "unsupported")

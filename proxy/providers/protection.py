@@ -1,0 +1,62 @@
+"""Request fields that ask for protection: a guardrail, a content filter, or privacy.
+
+A client that sends one relies on it. So where we do not pass it on, we refuse the request.
+"""
+
+import re
+from collections.abc import Iterator
+
+from middleware.errors import ApiError
+from middleware.support.json import Json
+
+_PROTECTIVE_NAME = re.compile(
+    r"""guard | moderation | safety_?setting | safe_?(prompt|mode) | safety_?mode | content_?(filter|policy)
+    | shield | model_?armor | (^|_)pii | redact | ^policies$ | no[-_](log|store) | turn_off_message_logging
+    | ^zdr$ | zero_?data_?retention | data_?(collection|residency) | inference_?geo | allowed_model_region
+    | disallow_?prompt_?training""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_ASKS_FOR_NOTHING: tuple[object, ...] = (None, False, "", [], {}, "allow")
+_DEEPEST = 3  # As in `extra_body.metadata.guardrails`.
+
+# A LiteLLM gateway adds these to the checks that it runs anyway.
+_GATEWAY_CHECKS = ("guardrails", "policies")
+
+
+def is_protective(name: str) -> bool:
+    return _PROTECTIVE_NAME.search(name) is not None
+
+
+def names_gateway_checks(name: str, value: object) -> bool:
+    """Whether a field only names checks. Any other form can carry settings that weaken one."""
+    if name not in _GATEWAY_CHECKS or not isinstance(value, list):
+        return False
+    return all(isinstance(check, str) for check in value)
+
+
+def refuse_protection(dropped: Json) -> None:
+    """Raises ApiError if any of the fields that will not be passed on asks for protection."""
+    for path in _protective_paths(dropped, _DEEPEST):
+        message = (
+            f"`{path[:100]}` asks for protection that this route cannot pass on. Remove it, and set the "
+            "protection at the provider or in the route's `params`. A litellm_proxy/ route passes "
+            "`guardrails` and `policies`, as top-level lists of names."
+        )
+        raise ApiError(400, message, "unsupported")
+
+
+def with_route_body(fields: Json, extra_body: Json) -> Json:
+    """A client's fields under its route's `params.extra_body`, which must not replace a protection."""
+    replaced = {name: value for name, value in fields.items() if extra_body.get(name, value) != value}
+    refuse_protection(replaced)
+    return fields | extra_body
+
+
+def _protective_paths(fields: Json, depth: int) -> Iterator[str]:
+    for name, value in fields.items():
+        if value in _ASKS_FOR_NOTHING:
+            continue
+        if is_protective(name):
+            yield name
+        elif isinstance(value, dict) and depth > 1:
+            yield from (f"{name}.{path}" for path in _protective_paths(value, depth - 1))

@@ -9,27 +9,29 @@ from msgspec import inspect
 
 from ..errors import ConfigError
 
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def convert(value: Any, shape: Any, place: str = "") -> Any:
+    """The value as the type `shape`. `place` is its path among the settings, for a ConfigError."""
     return _convert(value, inspect.type_info(shape), place)
 
 
 def parse_duration(value: str | float, place: str) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw]?)", str(value).strip().lower())
-    if not match or not float(match[1]):
+    """The seconds in a number, or in a text such as "15m"."""
+    match = re.fullmatch(r"(?P<count>\d+(?:\.\d+)?) ?(?P<unit>[smhdw]?)", str(value).strip().lower())
+    if not match or float(match["count"]) == 0:
         raise ConfigError(f"{place}: expected a time above zero, such as 90s, 15m, 12h or 30d.")
-    return float(match[1]) * _UNITS[match[2]]
+    return float(match["count"]) * _SECONDS_IN[match["unit"]]
 
 
 def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
-    """Errors never repeat a free-form value: it may be a key or a password."""
+    """One value, by its type. Errors never repeat a free-form value: it may be a key or a password."""
     match kind:
         case inspect.UnionType(types=types):
             if value is None and kind.includes_none:
                 return None
-            return _convert(value, _likeliest(value, types), place)
+            return _convert(value, _member_for(value, types), place)
         case inspect.StructType():
             return _struct(_mapping(value, place), kind, place)
         case inspect.DictType(value_type=inspect.AnyType()):
@@ -39,22 +41,15 @@ def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
                 key: _convert(item, inner, f"{place}.{key}") for key, item in _mapping(value, place).items()
             }
         case inspect.ListType(item_type=inner):
-            items = value if isinstance(value, list) else [] if value is None else [value]
-            return [_convert(item, inner, f"{place}[{index}]") for index, item in enumerate(items)]
+            return [_convert(item, inner, f"{place}[{index}]") for index, item in enumerate(_list(value))]
         case inspect.LiteralType(values=values):
             return _choose(value, [str(choice) for choice in values], place, "value")
         case inspect.StrType() if isinstance(value, str):
             return value
         case inspect.StrType():
             raise ConfigError(f"{place}: expected text. Put the value in quotes.")
-        case inspect.IntType(gt=above, ge=least, le=most):
-            least = least if above is None else above + 1
-            number = _scalar(value, int, place, "a whole number")
-            if (least is not None and number < least) or (most is not None and number > most):
-                raise ConfigError(
-                    f"{place}: must be at least {least}" + (f" and at most {most}." if most else ".")
-                )
-            return number
+        case inspect.IntType():
+            return _whole_number(value, kind, place)
         case inspect.BoolType():
             return _scalar(value, bool, place, "true or false")
     return value
@@ -79,26 +74,54 @@ def _struct(given: dict[str, Any], kind: inspect.StructType, place: str) -> Any:
 
 
 def _choose(word: Any, choices: list[str], place: str, what: str) -> str:
-    if (name := re.sub(r"[- ]", "_", str(word).strip().lower())) in choices:
+    """The choice that a word spells, in any letter case and with `-` or a space for `_`."""
+    name = re.sub(r"[- ]", "_", str(word).strip().lower())
+    if name in choices:
         return name
     near = difflib.get_close_matches(name, choices, n=1)
     remedy = f"Did you mean `{near[0]}`?" if near else f"Use one of: {', '.join(choices)}."
     raise ConfigError(f"{place}: unknown {what} `{word}`. {remedy}")
 
 
-def _likeliest(value: Any, types: tuple[inspect.Type, ...]) -> inspect.Type:
-    numeric = isinstance(value, int | float)
-    return next((kind for kind in types if isinstance(kind, inspect.FloatType) and numeric), types[0])
+def _member_for(value: Any, types: tuple[inspect.Type, ...]) -> inspect.Type:
+    """The member of a union to read a value as: its float for a number, and otherwise its first."""
+    if isinstance(value, int | float):
+        for kind in types:
+            if isinstance(kind, inspect.FloatType):
+                return kind
+    return types[0]
 
 
 def _mapping(value: Any, place: str) -> dict[str, Any]:
-    if value is not None and not isinstance(value, dict):
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
         raise ConfigError(f"{place or 'top level'}: expected `key: value` pairs.")
-    return {str(key): item for key, item in (value or {}).items()}
+    return {str(key): item for key, item in value.items()}
+
+
+def _list(value: Any) -> list[Any]:
+    """A single value stands for a list of one."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def _whole_number(value: Any, kind: inspect.IntType, place: str) -> int:
+    number: int = _scalar(value, int, place, "a whole number")
+    least = kind.ge if kind.gt is None else kind.gt + 1
+    too_small = least is not None and number < least
+    too_large = kind.le is not None and number > kind.le
+    if too_small or too_large:
+        upper_bound = "" if kind.le is None else f" and at most {kind.le}"
+        raise ConfigError(f"{place}: must be at least {least}{upper_bound}.")
+    return number
 
 
 def _scalar(value: Any, shape: type, place: str, expected: str) -> Any:
+    if isinstance(value, str):
+        value = value.strip()
     try:
-        return msgspec.convert(value.strip() if isinstance(value, str) else value, shape, strict=False)
+        return msgspec.convert(value, shape, strict=False)
     except msgspec.ValidationError:
         raise ConfigError(f"{place}: expected {expected}.") from None

@@ -4,6 +4,7 @@ import importlib
 import io
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
 from .arguments import parser
@@ -15,15 +16,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        from middleware.errors import ApiError, ConfigError
-
-        module, _, function = arguments.function.partition(":")
-        try:
-            getattr(importlib.import_module(f".{module}", __name__), function)(arguments)
-        except (ApiError, ConfigError) as error:
-            raise CommandError(error) from error
-        finally:
-            _flush()
+        _run(arguments)
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:  # As in `backscroll list | head`, which calls for no message.
@@ -31,6 +24,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     except (CommandError, OSError) as error:
         complain(error)
         sys.exit(1)
+
+
+def _run(arguments: Namespace) -> None:
+    from middleware.errors import ApiError, ConfigError
+
+    module_name, _, function_name = arguments.function.partition(":")
+    try:
+        module = importlib.import_module(f".{module_name}", __name__)
+        getattr(module, function_name)(arguments)
+    except (ApiError, ConfigError) as error:
+        raise CommandError(error) from error
+    finally:
+        _flush()
 
 
 def _flush() -> None:

@@ -1,7 +1,14 @@
 """The commands and their options."""
 
 from argparse import Action, ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+AddCommand = Callable[..., ArgumentParser]
+
+_ONLY_TENANT = "only this tenant (default: all)"
+_WHOSE = "whose it is, if several tenants have this id"
 
 
 def parser() -> ArgumentParser:
@@ -12,15 +19,27 @@ def parser() -> ArgumentParser:
     )
     top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    command = partial(_add_command, commands.add_parser)
+    _add_server_commands(command)
+    _add_chat_command(command)
+    _add_store_commands(command)
+    _add_transfer_commands(command)
+    return top
 
-    def command(name: str, function: str, text: str, more: str = "", tenant: str = "") -> ArgumentParser:
-        sub = commands.add_parser(name, help=text, description=f"{text} {more}")
-        sub.add_argument("--config", metavar="FILE", help="the config file (default: ./config.yaml)")
-        if tenant:
-            sub.add_argument("--tenant", metavar="NAME", type=_tenant, help=tenant)
-        sub.set_defaults(function=function)
-        return sub
 
+def _add_command(
+    add_parser: AddCommand, name: str, function: str, summary: str, details: str = "", tenant: str = ""
+) -> ArgumentParser:
+    """`function` is "module:name" in this package. `tenant` is the help for --tenant, if it has one."""
+    command = add_parser(name, help=summary, description=f"{summary} {details}")
+    command.add_argument("--config", metavar="FILE", help="the config file (default: ./config.yaml)")
+    if tenant:
+        command.add_argument("--tenant", metavar="NAME", type=_tenant, help=tenant)
+    command.set_defaults(function=function)
+    return command
+
+
+def _add_server_commands(command: AddCommand) -> None:
     serve = command("serve", "setup:serve", "Run the server.", "Without a config file, defaults apply.")
     serve.add_argument("--host", help="the address to listen on; any but loopback needs keys")
     serve.add_argument("--port", type=int, help="the port to listen on (default: 4000)")
@@ -29,6 +48,8 @@ def parser() -> ArgumentParser:
     command("init", "setup:init", "Write a commented config file.", "An existing file is never replaced.")
     command("check", "setup:check", "Check the config, list its routes and try its store.")
 
+
+def _add_chat_command(command: AddCommand) -> None:
     chat = command(
         "chat",
         "chat:chat",
@@ -41,31 +62,36 @@ def parser() -> ArgumentParser:
     chat.add_argument("--url", help="the server's address (default: the config's)")
     chat.add_argument("--key", help="the API key (default: BACKSCROLL_API_KEY, or one from the config)")
 
-    only, whose = "only this tenant (default: all)", "whose it is, if several tenants have this id"
-    listing = command("list", "conversations:list_", "List conversations, the latest first.", tenant=only)
+
+def _add_store_commands(command: AddCommand) -> None:
+    listing = command(
+        "list", "conversations:list_", "List conversations, the latest first.", tenant=_ONLY_TENANT
+    )
     listing.add_argument("--json", action="store_true", help="print one JSON object for each")
 
-    show = command("show", "conversations:show", "Print a conversation.", tenant=whose)
+    show = command("show", "conversations:show", "Print a conversation.", tenant=_WHOSE)
     show.add_argument("id", metavar="ID", help="the conversation's id")
     show.add_argument("--all", action="store_true", help="include superseded messages")
     show.add_argument("--json", action="store_true", help="print one JSON object, which `import` can read")
 
-    delete = command("delete", "conversations:delete", "Erase a conversation for good.", tenant=whose)
+    delete = command("delete", "conversations:delete", "Erase a conversation for good.", tenant=_WHOSE)
     delete.add_argument("id", metavar="ID", help="the conversation's id")
 
+
+def _add_transfer_commands(command: AddCommand) -> None:
     export = command(
         "export",
         "transfer:export",
         "Write conversations to standard output, as JSON Lines.",
         "`import` restores them exactly, in any store.",
-        tenant=only,
+        tenant=_ONLY_TENANT,
     )
     export.add_argument("ids", nargs="*", metavar="ID", help="only these conversations (default: all)")
 
     load = command(
         "import",
         "transfer:import_",
-        "Add conversations from exports, LangChain histories or OpenAI message lists.",
+        "Add conversations from exports, or from OpenAI, Anthropic, Ollama or LangChain messages.",
         "What the store already has is not added again, and a bad file adds nothing.",
         tenant="who gets them (default: the tenant that an export names, or the config's only one)",
     )
@@ -76,11 +102,10 @@ def parser() -> ArgumentParser:
         choices=("renew", "skip"),
         help="count conversations older than store.ttl as active now, or leave them out (default: refuse)",
     )
-    return top
 
 
 class _Version(Action):
-    """The built-in action needs the version up front, and finding it would slow every command."""
+    """Prints the version. The built-in action needs it up front, which would slow every command."""
 
     def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> None:
         from importlib.metadata import version

@@ -8,26 +8,27 @@ from msgspec import to_builtins
 
 from middleware.errors import ConfigError
 from middleware.prompt import Policy
+from middleware.stores import Store
 
 from ..config import Config, Source, check_serving, is_glob
-from .store import opened
+from ..providers.packages import missing_package
 from .terminal import CommandError, say
 
 _WAYS = {"echo": "built in", "relay": "direct", "litellm": "litellm"}
+
+Row = tuple[str, str, str, str]
 
 
 def serve(arguments: Namespace) -> None:
     from ..server.run import serve
 
-    flags = {
-        name: value for name in ("host", "port", "workers") if (value := getattr(arguments, name)) is not None
-    }
-    serve(Source(arguments.config, flags))
+    flags = {name: getattr(arguments, name) for name in ("host", "port", "workers")}
+    given = {name: value for name, value in flags.items() if value is not None}
+    serve(Source(arguments.config, given))
 
 
 def init(arguments: Namespace) -> None:
-    packaged = Path(__file__).with_name("config.yaml")  # A wheel has a copy of the checkout's.
-    text = (packaged if packaged.exists() else packaged.parents[2] / packaged.name).read_bytes()
+    text = _shipped_config().read_bytes()
     path = Source(arguments.config).path
     try:
         with path.open("xb") as file:
@@ -39,41 +40,62 @@ def init(arguments: Namespace) -> None:
 
 def check(arguments: Namespace) -> None:
     source = Source(arguments.config)
-    config = source.parse(text := source.read())
+    text, config, store = source.loaded
     try:
         check_serving(config)
+        rows = [_describe_route(config, name) for name in config.routes]
     except ConfigError as error:
         raise ConfigError(f"{source.path}: {error}") from None
-    rows = [("ROUTE", "MODEL", "WAY", "POLICY"), *(_route(config, name) for name in config.routes)]
-    say(
-        f"There is no {source.path}, so the defaults apply.\n"
-        if text is None
-        else f"{source.path} is valid.\n"
-    )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("  ".join(map(str.ljust, row, widths)).rstrip())
-    asyncio.run(_try_store(source, config))
-    say(f"\nThe {config.store.url.partition(':')[0]} store answers.")
+    if text is None:
+        say(f"There is no {source.path}, so the defaults apply.\n")
+    else:
+        say(f"{source.path} is valid.\n")
+    _print_table([("ROUTE", "MODEL", "WAY", "POLICY"), *rows])
+    asyncio.run(_try_store(store))
+    scheme = config.store.url.partition(":")[0]
+    say(f"\nThe {scheme} store answers.")
 
 
-def _route(config: Config, name: str) -> tuple[str, str, str, str]:
+def _shipped_config() -> Path:
+    """The copy that a wheel has, or else the checkout's own."""
+    packaged = Path(__file__).with_name("config.yaml")
+    return packaged if packaged.exists() else packaged.parents[2] / packaged.name
+
+
+def _describe_route(config: Config, name: str) -> Row:
+    """Raises ConfigError for a route that lacks a package."""
     from ..routing import Routes
 
     route = config.routes[name]
+    upstream = Routes(config).example(name).upstreams[0]
+    if problem := missing_package(upstream.provider):
+        raise ConfigError(f"routes.{name}: {problem}")
     model = route.model or name
-    way = _WAYS[Routes(config).example(name).upstreams[0].via]
-    if is_glob(model.partition("/")[0]) and not route.api_base and route.via == "auto":
+    client_picks_provider = is_glob(model.partition("/")[0]) and not route.api_base
+    way = _WAYS[upstream.via]
+    if client_picks_provider and route.via == "auto":
         way = "by model"
-    return name, model, way, _policy(route.memory or config.memory)
+    return name, model, way, _describe_policy(route.memory or config.memory)
 
 
-def _policy(policy: Policy) -> str:
-    settings = to_builtins(policy) | ({"recall": policy.recall.max_tokens} if policy.recall else {})
-    shown = (f"{name}={value}" for name, value in settings.items() if name not in ("policy", "prompt"))
+def _describe_policy(policy: Policy) -> str:
+    settings = to_builtins(policy)
+    if policy.recall:
+        settings["recall"] = policy.recall.max_tokens
+    shown = [f"{name}={value}" for name, value in settings.items() if name not in ("policy", "prompt")]
     return " ".join([policy.policy, *shown])
 
 
-async def _try_store(source: Source, config: Config) -> None:
-    async with opened(source, config) as store:
+def _print_table(rows: list[Row]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        say("  ".join(cells).rstrip())
+
+
+async def _try_store(store: Store) -> None:
+    try:
+        await store.open()
         await store.conversations("", 1)
+    finally:
+        await store.close()

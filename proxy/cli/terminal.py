@@ -11,7 +11,7 @@ class CommandError(Exception):
 
 
 def safe(text: str) -> str:
-    """Control characters but tab and newline are spelt out as JSON would, so JSON keeps its meaning."""
+    """The text with control characters but tab and newline as JSON escapes, so JSON keeps its meaning."""
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
@@ -20,16 +20,17 @@ def say(text: str) -> None:
 
 
 def say_json(data: bytes) -> None:
-    """In UTF-8, whatever the locale."""
+    """Prints JSON in UTF-8, whatever the locale."""
     sys.stdout.buffer.write(safe(data.decode()).encode())
 
 
 def remark(text: str) -> None:
-    """Keeps out of what a pipe receives."""
+    """Prints to standard error, so that a pipe receives only results."""
     print(safe(text), file=sys.stderr)
 
 
 def complain(problem: object) -> None:
     if isinstance(problem, OSError) and problem.strerror:
-        problem = ": ".join(map(str, filter(None, (problem.filename, problem.strerror)))) + "."
+        place = f"{problem.filename}: " if problem.filename else ""
+        problem = f"{place}{problem.strerror}."
     remark(f"backscroll: {problem}")

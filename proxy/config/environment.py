@@ -7,10 +7,15 @@ import os
 
 _OPENAI_KEY = "OPENAI_API_KEY"
 _HIDDEN = "BACKSCROLL_OPENAI_API_KEY"
+_SECRET_ENDINGS = ("_KEY", "_TOKEN", "_SECRET")
 
 
 def variable(name: str) -> str | None:
-    return os.environ.get(name) or (os.environ.get(_HIDDEN) if name == _OPENAI_KEY else None)
+    """A variable's value, hidden or not. An empty one counts as not set."""
+    value = os.environ.get(name)
+    if not value and name == _OPENAI_KEY:
+        value = os.environ.get(_HIDDEN)
+    return value or None
 
 
 def hide_openai_key() -> None:
@@ -19,6 +24,5 @@ def hide_openai_key() -> None:
 
 
 def secrets() -> list[str]:
-    return [
-        value.strip() for name, value in os.environ.items() if name.endswith(("_KEY", "_TOKEN", "_SECRET"))
-    ]
+    """The values that no error message may show."""
+    return [value.strip() for name, value in os.environ.items() if name.endswith(_SECRET_ENDINGS)]

@@ -1,18 +1,17 @@
-"""Reads YAML, with ${VAR} from the environment. Errors give a line's number: its text may hold a key."""
+"""Reads the config's YAML. Errors give a line's number, and never its text, which may hold a key."""
 
-import re
 from typing import Any
 
 import yaml
 
 from middleware.errors import ConfigError
 
-from .environment import variable
-
-_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(:[-?][^}]*)?\}")
+from .variables import expand
 
 
 class _Loader(yaml.SafeLoader):
+    """Refuses a key that is given twice, and reads every key as text."""
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
@@ -28,7 +27,7 @@ class _Loader(yaml.SafeLoader):
 
 def read_yaml(data: bytes) -> Any:
     try:
-        return _expand(yaml.load(data, _Loader), "")
+        return expand(yaml.load(data, _Loader), "")
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
@@ -37,22 +36,3 @@ def read_yaml(data: bytes) -> Any:
         ) from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise ConfigError("cannot be read as YAML. Save it as plain UTF-8 text.") from None
-
-
-def _expand(value: Any, place: str) -> Any:
-    def substitute(match: re.Match[str]) -> str:
-        if match[1]:
-            return match[0][1:]
-        if match[3]:
-            raise ConfigError(f"{place}: write ${{{match[2]}}} alone. A variable cannot have a default.")
-        if not (found := variable(match[2])):
-            raise ConfigError(
-                f"{place}: the environment variable {match[2]} is not set. Set it, or remove the setting."
-            )
-        return found
-
-    if isinstance(value, dict):
-        return {key: _expand(item, f"{place}.{key}".lstrip(".")) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_expand(item, place) for item in value]
-    return _VARIABLE.sub(substitute, value) if isinstance(value, str) else value

@@ -12,7 +12,7 @@ import tempfile
 import threading
 import time
 import warnings
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from multiprocessing.process import BaseProcess
 
@@ -22,7 +22,7 @@ from uvicorn.supervisors import Multiprocess
 from middleware.errors import ConfigError, StoreError
 from middleware.stores import Store
 
-from ..config import Source, check_serving
+from ..config import Server, Source, check_serving, host_and_port
 from ..telemetry import access_log
 from .app import App
 
@@ -30,39 +30,63 @@ GRACE_SECONDS = 20
 
 
 def serve(source: Source) -> None:
-    config = source.load()
+    """Runs until it is told to stop. A bad config, store or port raises ConfigError before it starts."""
+    config = source.loaded.config
     check_serving(config)
-    host, port, workers = config.server.host, config.server.port, config.server.workers
+    if config.server.workers == 1:
+        _serve_in_this_process(source)
+    else:
+        _serve_in_workers(source)
+
+
+def _serve_in_this_process(source: Source) -> None:
+    server = source.loaded.config.server
+    options = _uvicorn_options(source, server)
+    # The app goes on to use the store that is tried here, so both need the same event loop.
+    with asyncio.Runner(loop_factory=options.get_loop_factory()) as runner:
+        runner.run(_try_store(source.loaded.store))
+        _try_port(server.host, server.port)
+        _announce(server)
+        runner.run(uvicorn.Server(options).serve())
+
+
+def _serve_in_workers(source: Source) -> None:
+    server = source.loaded.config.server
     # What is wrong should be one message now, and not a traceback from each worker.
-    asyncio.run(_try_store(config.store.create(source.path.resolve().parent)))
-    _try_port(host, port)
-    with ExitStack() as stack:
-        if workers > 1:
-            shared = tempfile.TemporaryDirectory(prefix="backscroll-")
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(shared)
-        address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        access_log.write({"event": "starting", "base_url": f"{address}/v1", "inspector": f"{address}/ui"})
-        options = uvicorn.Config(
-            partial(_create_app, source),
-            factory=True,
-            host=host,
-            port=port,
-            workers=workers,
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=75,  # Outlasts a load balancer's.
-            timeout_graceful_shutdown=GRACE_SECONDS,
-        )
-        if workers > 1:
-            Multiprocess(options, sockets=[options.bind_socket()]).run()
-        else:
-            uvicorn.Server(options).run()
+    asyncio.run(_try_store(source.loaded.store))
+    _try_port(server.host, server.port)
+    # Each worker reads the file for itself: one that starts later must not bring back a revoked key.
+    options = _uvicorn_options(Source(source.file, source.flags), server)
+    with tempfile.TemporaryDirectory(prefix="backscroll-") as metrics_folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics_folder
+        _announce(server)
+        Multiprocess(options, sockets=[options.bind_socket()]).run()
+
+
+def _uvicorn_options(source: Source, server: Server) -> uvicorn.Config:
+    return uvicorn.Config(
+        partial(_create_app, source),
+        factory=True,
+        host=server.host,
+        port=server.port,
+        workers=server.workers,
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,  # Outlasts a load balancer's.
+        timeout_graceful_shutdown=GRACE_SECONDS,
+    )
+
+
+def _announce(server: Server) -> None:
+    address = f"http://{host_and_port(server.host, server.port)}"
+    access_log.write({"event": "starting", "base_url": f"{address}/v1", "inspector": f"{address}/ui"})
 
 
 async def _try_store(store: Store) -> None:
+    """Raises ConfigError for a store that can never work. One that is only down may come back."""
     try:
         with suppress(StoreError):
             await store.open()
@@ -71,14 +95,27 @@ async def _try_store(store: Store) -> None:
 
 
 def _try_port(host: str, port: int) -> None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        socket.create_server((host, port), family=family).close()
     except OSError as error:
         message = f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
         raise ConfigError(message) from None
 
 
 def _create_app(source: Source) -> App:
+    _tune_process()
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=_stop_with, args=[parent], daemon=True).start()
+    try:
+        return App(source)
+    except ConfigError as error:  # A replacement worker, while the file is broken.
+        access_log.write({"event": "config_rejected", "error": str(error)})
+        time.sleep(2)
+        sys.exit(1)
+
+
+def _tune_process() -> None:
     # While a thread does heavy work, the event loop waits this long each time that it wants to run.
     sys.setswitchinterval(0.001)
     gc.set_threshold(20_000)  # A large request makes many objects, and few of them are in cycles.
@@ -90,17 +127,9 @@ def _create_app(source: Source) -> App:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):  # Each stream takes two sockets.
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    if parent := multiprocessing.parent_process():
-        threading.Thread(target=_follow, args=[parent], daemon=True).start()
-    try:
-        return App(source)
-    except ConfigError as error:  # A replacement worker, while the file is broken.
-        access_log.write({"event": "config_rejected", "error": str(error)})
-        time.sleep(2)
-        sys.exit(1)
 
 
-def _follow(parent: BaseProcess) -> None:
+def _stop_with(parent: BaseProcess) -> None:
     """A worker stops when its parent is killed, or it would keep the port."""
     parent.join()
     os.kill(os.getpid(), signal.SIGTERM)

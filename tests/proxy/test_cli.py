@@ -84,6 +84,12 @@ def test_check_lists_the_routes(cli, tmp_path):
     ]
 
 
+def test_check_names_a_package_that_a_route_lacks(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("proxy.providers.packages.find_spec", lambda name: None)
+    write_config(tmp_path / "config.yaml", {"routes": {"g": {"model": "vertex_ai/gemini-2.5-flash"}}})
+    assert "routes.g: vertex_ai/ models need the Python module google.auth" in cli("check", fails=True)
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [

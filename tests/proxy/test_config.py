@@ -59,6 +59,54 @@ def test_the_environment_and_flags(monkeypatch):
     assert config.routes["4.10"].system == "${KEY}"
 
 
+def test_litellms_spelling_of_a_variable(serve, provider, monkeypatch):
+    for name, value in {"K": "upstream-key", "URL": provider.url, "MINE": "test-key", "WHO": "ann"}.items():
+        monkeypatch.setenv(name, value)
+    route = {"api_key": "os.environ/K", "api_base": "os.environ/URL", "params": {"user": "os.environ/WHO"}}
+    serve(route=route | {"system": "$PRICE"}, auth={"keys": {"a": ["os.environ/MINE"]}}).say("U1")
+    assert (provider.headers[0]["authorization"], provider.requests[0]["user"]) == (
+        "Bearer upstream-key",
+        "ann",
+    )
+    assert provider.prompt[0]["content"] == "$PRICE"
+
+
+def test_settings_that_take_effect_are_accepted():
+    config = parse("""
+        store: {volatile: true}
+        server: {cors_origins: ["*", "HTTP://localhost:3000/", "https://app.example:443"]}
+        routes:
+          a: {model: openai/a, params: {metadata: {team: x}}, fallbacks: ["b-*"]}
+          c: {model: azure/c, params: {api_version: "1", top_k: 4, extra_body: {guardrails: [pii]}}}
+          "*": {}
+          "b-*": {}
+    """)
+    assert (config.store.volatile, parse("").store.volatile) == (True, False)
+    assert config.server.cors_origins == ["*", "http://localhost:3000", "https://app.example"]
+
+
+def test_a_source_is_loaded_once(tmp_path):
+    path = tmp_path / "config.yaml"
+    path.write_text(CLEAN, "utf-8")
+    source = Source(str(path))
+    first = source.loaded
+    path.unlink()
+    assert source.loaded.store is first.store
+    assert (first.text, first.config) == (CLEAN.encode(), parse(CLEAN))
+
+
+@pytest.mark.parametrize("text", ["store: {url: 'mongodb://h'}", "routes: {a: {params: {rpm: 1}}}"])
+def test_serve_and_check_give_the_same_message(tmp_path, text):
+    path = tmp_path / "config.yaml"
+    path.write_text(text)
+    served, checked = (
+        subprocess.run([*COMMAND, command, "--config", path], capture_output=True, text=True, cwd=ROOT)
+        for command in ("serve", "check")
+    )
+    assert (served.returncode, served.stderr) == (1, checked.stderr)
+    assert checked.stderr.startswith(f"backscroll: {path}: ")
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [
@@ -91,6 +139,30 @@ def test_the_environment_and_flags(monkeypatch):
         ("store: {url: 'mongodb://u:SECRET@h'}", "store.url"),
         ("store: {ttl: forever}", "store.ttl"),
         ("- a list", "top level"),
+        ("routes: {a: {api_key: os.environ/UNSET_NAME}}", "a.api_key: the environment variable UNSET_NAME"),
+        ("routes: {a: {api_key: $SECRET}}", "${NAME}"),
+        ("routes: {a: {api_key: 'os.environ[\"SECRET\"]'}}", "${NAME}"),
+        ("routes: {a: {api_key: '${env:SECRET}'}}", "${NAME}"),
+        ("auth: {keys: {a: ['%SECRET%']}}", "${NAME}"),
+        ("routes: {a: {params: {rpm: 1}}}", "routes.a: `params` cannot set `rpm`"),
+        ("routes: {a: {params: {TPM: 1}}}", "server.max_requests"),
+        ("routes: {a: {params: {max_budget: 1}}}", "no budgets"),
+        ("routes: {a: {params: {input_cost_per_token: 1}}}", "no budgets"),
+        ("routes: {a: {params: {weight: 2}}}", "`fallbacks`"),
+        ("routes: {a: {params: {timeout: 5}}}", "the route's own `timeout`"),
+        ("routes: {a: {params: {stream_timeout: 5}}}", "the route's own `timeout`"),
+        ("routes: {a: {params: {base_url: 'http://h'}}}", "`api_base`"),
+        ("routes: {a: {params: {context_window: 5}}}", "beside `params`"),
+        ("routes: {a: {params: {guardrails: [pii]}}}", "extra_body"),
+        ("routes: {a: {params: {caching: true}}}", "no cache"),
+        ("routes: {a: {params: {langfuse_secret_key: SECRET}}}", "no callbacks"),
+        ("routes: {a: {params: {messages: []}}}", "cannot set `messages`"),
+        ("routes: {a: {params: {extra_body: [a]}}}", "`key: value` pairs"),
+        ("routes: {a: {model: anthropic/c, params: {metadata: {a: b}}}}", "extra_body"),
+        ("routes: {'*': {}, 'gpt-*': {system: x}}", "routes.gpt-*: `*` comes first"),
+        ("server: {cors_origins: [app.example]}", "such as https://app.example"),
+        ("server: {cors_origins: ['https://app.example/chat']}", "no path"),
+        ("server: {cors_origins: ['https://*.example']}", "wildcard"),
         (b"routes: {caf\xe9: {}}", "UTF-8"),
     ],
 )

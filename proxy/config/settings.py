@@ -1,0 +1,140 @@
+"""The settings in config.yaml. Each section checks its own values, and raises ValueError for a bad one."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from middleware.call import MAX_BODY
+from middleware.history.logs import CACHE_BYTES
+from middleware.memory import QUEUE_SECONDS
+from middleware.prompt import Policy
+from middleware.prompt.policy import Positive
+from middleware.stores import Store, create_store
+from middleware.support.settings import parse_duration
+
+from .params import check_params
+from .values import as_origin, fits_header, is_base_url
+
+DEFAULT_TENANT = "default"
+
+Duration = str | float
+
+
+class Server(Struct):
+    """Where the server listens, its limits, and what it reports."""
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=1, le=65535)] = 4000
+    workers: Positive = 1
+    max_body: Positive = MAX_BODY
+    max_requests: Positive = 2000
+    history_cache: Positive = CACHE_BYTES
+    queue_timeout: Duration = QUEUE_SECONDS
+    cors_origins: list[str] = []
+    metrics: bool = True
+    log_requests: bool = True
+    log_prompts: bool = False
+
+    def __post_init__(self) -> None:
+        self.queue_timeout = parse_duration(self.queue_timeout, "server.queue_timeout")
+        self.cors_origins = [as_origin(origin) for origin in self.cors_origins]
+
+
+class StoreSettings(Struct):
+    """Where conversations are kept, and for how long."""
+
+    url: str = "sqlite:///backscroll.db"
+    cache: str | None = None
+    ttl: Duration | None = None
+    volatile: bool = False
+
+    @property
+    def seconds(self) -> float | None:
+        """`ttl` as a number."""
+        return None if self.ttl is None else parse_duration(self.ttl, "store.ttl")
+
+    def create(self, folder: Path) -> Store:
+        """The store, not yet connected. Relative paths start at `folder`."""
+        return create_store(self.url, cache=self.cache, ttl=self.seconds, base=folder)
+
+
+class Auth(Struct):
+    """Who may call the server."""
+
+    keys: dict[str, list[str]] = {}
+    forward: bool = False
+    anonymous: bool = False
+
+    def __post_init__(self) -> None:
+        self.keys = {tenant: [key.strip() for key in keys] for tenant, keys in self.keys.items()}
+        self._add_key_from_environment()
+        chosen = [way for way in (self.keys, self.forward, self.anonymous) if way]
+        if len(chosen) > 1:
+            raise ValueError("choose one of `keys` (or BACKSCROLL_API_KEY), `forward` and `anonymous`")
+        self._check_keys()
+
+    @property
+    def local_only(self) -> bool:
+        """Whether nothing is set, so that only programs on this machine may call."""
+        return not any((self.keys, self.forward, self.anonymous))
+
+    def _add_key_from_environment(self) -> None:
+        key = os.environ.get("BACKSCROLL_API_KEY", "").strip()
+        has_tenant = any(key in keys for keys in self.keys.values())
+        if key and not has_tenant:
+            self.keys.setdefault(DEFAULT_TENANT, []).append(key)
+
+    def _check_keys(self) -> None:
+        owners: dict[str, str] = {}
+        for tenant, keys in self.keys.items():
+            if not 0 < len(tenant.encode()) <= 256:
+                raise ValueError("a tenant's name must be 1 to 256 bytes")
+            for key in keys:
+                if not fits_header(key):
+                    raise ValueError(f"tenant `{tenant}` has a blank key, or one that cannot go in a header")
+                owner = owners.setdefault(key, tenant)
+                if owner != tenant:
+                    raise ValueError(f"tenants `{owner}` and `{tenant}` share a key; give each its own")
+
+
+class Route(Struct):
+    """A name that clients use as their model: the upstream that it leads to, and its memory."""
+
+    model: str | None = None
+    api_base: str | None = None
+    api_key: str | None = None
+    via: Literal["auto", "litellm"] = "auto"
+    chat_only: bool = False
+    system: str | None = None
+    memory: Policy | None = None
+    fallbacks: list[str] = []
+    context_window: Positive | None = None
+    timeout: Duration = 600
+    params: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if self.model:
+            self.model = self.model.strip()
+            if self.model.lower() == "echo":
+                self.model = "echo"
+        if self.api_base is not None:
+            self.api_base = self.api_base.strip()
+            if not is_base_url(self.api_base):
+                raise ValueError("`api_base` must be an http:// or https:// URL, with no user or password")
+        if self.api_key:
+            self.api_key = self.api_key.strip()
+        if self.api_key and not fits_header(self.api_key):
+            raise ValueError("`api_key` has a character that cannot go in a header")
+        check_params(self.params)
+
+
+class Config(Struct):
+    """The whole file."""
+
+    server: Server = field(default_factory=Server)
+    store: StoreSettings = field(default_factory=StoreSettings)
+    auth: Auth = field(default_factory=Auth)
+    memory: Policy = field(default_factory=lambda: Policy("token_budget"))
+    routes: dict[str, Route] = field(default_factory=lambda: {"echo": Route("echo"), "*": Route()})

@@ -4,8 +4,14 @@ from typing import Any
 
 from msgspec import Struct, convert
 
-from middleware.messages import Message, is_text
-from middleware.support.json import Json, dumps
+from middleware.messages import Message
+from middleware.support.json import Json
+
+from .chat_form import function_call
+
+_CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "function_call", "custom_tool_call")
+# What models' integrations put in `additional_kwargs` that is content.
+_EXTRA_CONTENT = ("tool_calls", "function_call", "refusal", "audio", "images", "tool_outputs", "attachments")
 
 
 class _Call(Struct):
@@ -30,50 +36,27 @@ class _Saved(Struct):
 
 
 def to_message(value: Json) -> Message:
-    """The role may still be LangChain's word for it."""
+    """The message with OpenAI's fields. Its role and its blocks may still be in LangChain's words."""
     saved = convert(value, _Saved)
-    data, extra = saved.data, saved.data.additional_kwargs or {}
+    data = saved.data
+    extra = data.additional_kwargs or {}
     kind = saved.type.strip().lower().removesuffix("messagechunk")
-    content: Any = data.content
-    if isinstance(content, list):
-        parts = [_part(block) for block in content]
-        # A reply's other blocks are one provider's reasoning, and copies of its tool calls.
-        content = [part for part in parts if kind != "ai" or is_text(part)] or ""
-    calls = [_call(call) for call in (data.tool_calls or []) + (data.invalid_tool_calls or [])]
-    optional = {
-        "name": data.name,
-        "tool_call_id": data.tool_call_id,
-        "tool_calls": calls or extra.get("tool_calls"),
-        "function_call": extra.get("function_call"),
-        "refusal": extra.get("refusal"),
-    }
     role = data.role if kind == "chat" else extra.get("__openai_role__", kind)
-    return {"role": role, "content": content} | {key: item for key, item in optional.items() if item}
+
+    fields = {name: extra.get(name) for name in _EXTRA_CONTENT}
+    fields |= {"name": data.name, "tool_call_id": data.tool_call_id}
+    content = data.content
+    if calls := _calls(data):
+        fields["tool_calls"] = calls
+        if isinstance(content, list):
+            content = [block for block in content if not _repeats_a_call(block)]
+    return {"role": role, "content": content} | {name: field for name, field in fields.items() if field}
 
 
-def _call(call: _Call) -> Json:
-    arguments = call.args if isinstance(call.args, str) else dumps(call.args or {}).decode()
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+def _calls(data: _Data) -> list[Json]:
+    calls = [*(data.tool_calls or ()), *(data.invalid_tool_calls or ())]
+    return [function_call(call.id, call.name, call.args) for call in calls]
 
 
-def _part(block: Any) -> Json:
-    """A block that chat has no form for is kept as it is."""
-    match block:
-        case str(text) | {"type": "text" | "text-plain", "text": text}:
-            return {"type": "text", "text": text}
-        case {"type": "image", "source": {"media_type": mime, "data": data}}:
-            return _part({"type": "image", "mime_type": mime, "base64": data})
-        case {"source_type": "base64", "data": data, **rest}:
-            return _part(rest | {"base64": data})
-        case {"type": "image", "url": url} | {"type": "image", "source": {"url": url}}:
-            return {"type": "image_url", "image_url": {"url": url}}
-        case {"type": "image", "base64": data, "mime_type": mime}:
-            return {"type": "image_url", "image_url": {"url": f"data:{mime};base64,{data}"}}
-        case {"type": "audio", "base64": data, "mime_type": str(mime)}:
-            return {"type": "input_audio", "input_audio": {"data": data, "format": mime.rpartition("/")[2]}}
-        case {"type": "file", "base64": data, "mime_type": mime}:
-            file = {"file_data": f"data:{mime};base64,{data}", "filename": block.get("filename", "file")}
-            return {"type": "file", "file": file}
-        case {"type": "file", "file_id": id} | {"type": "file", "source_type": "id", "id": id}:
-            return {"type": "file", "file": {"file_id": id}}
-    return convert(block, Json)
+def _repeats_a_call(block: str | Json) -> bool:
+    return isinstance(block, dict) and block.get("type") in _CALL_BLOCKS

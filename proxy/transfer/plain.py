@@ -1,68 +1,117 @@
-"""Reads a file of messages: a JSON list, `{"messages": [...]}`, or one message on each line."""
+"""Reads a file of messages: a JSON list, an object that holds one, or one message on each line."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from middleware.messages import Message, public
-from middleware.support.json import dumps, loads
+from middleware.messages import Message
+from middleware.support.json import Json, dumps, loads
 
-from . import langchain
+from . import langchain, responses
+from .chat_form import to_chat
+from .parts import unusable
+from .sequence import MessageSequence
 from .verify import BadFile, Place, check_messages, require
 
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_ALIASES = {"human": "user", "ai": "assistant"}
-_LISTED = ("id", "created_at", "status", "turn", "tokens", "model")  # What our transcripts add to a message.
-_next_value = re.compile(r"\S").search
+Entry = tuple[str, Any]  # A place in the file, and what should be a message.
+
+_SYSTEM_FIELDS = ("system", "instructions")
+_MESSAGE_FIELDS = ("messages", "input", "output")
+# Where other requests and replies keep content, or refer to some.
+_OTHER_CONTENT = re.compile(
+    r"documents|images|files|attachments|choices|message|history|chat_?history|context|preamble|prompt"
+    r"|system_?(prompt|instruction|message)|previous_response_id",
+    re.IGNORECASE,
+)
+_NOT_SPACE = re.compile(r"\S")
 
 
 def read_messages(text: str) -> list[Message]:
-    messages = []
+    """The file as chat messages. Raises BadFile, with the place, for anything that cannot be one."""
+    sequence = MessageSequence()
     with Place() as place:
-        for place.name, value in _entries(text, place):  # noqa: B020
+        for name, value in _entries(text, place):
+            place.name = name
             require(isinstance(value, dict), "Expected a message, which is a JSON object")
             if value.get("status") != "superseded":
-                messages.append(_message(value))
-    return messages
+                _add(value, sequence)
+    return sequence.finish()
 
 
-def _message(value: dict[str, Any]) -> Message:
-    if "role" not in value:
-        require("data" in value, "A message needs `role`, or LangChain's `type` and `data`")
+def _add(value: Json, sequence: MessageSequence) -> None:
+    if "role" not in value and "data" in value:
         value = langchain.to_message(value)
-    role = str(value["role"]).strip().lower()
-    role = _ALIASES.get(role, role)
-    require(role in _ROLES, f"The role `{role[:40]}` is unknown. Use one of: {', '.join(_ROLES)}")
-    require(
-        value.keys() & {"content", "tool_calls", "function_call", "refusal", "audio"}, "It has no `content`"
-    )
-    message = {key: item for key, item in public(value).items() if key not in _LISTED} | {"role": role}
+    if "role" in value:
+        for message in to_chat(value):
+            sequence.add(_checked(message))
+        return
+    is_item = value.get("type") not in (None, "message", "human", "ai", "system", "tool")
+    require(is_item, "A message needs `role`, or LangChain's `type` and `data`")
+    message = _checked(responses.to_message(value))
+    if message["role"] == "assistant":
+        sequence.add_piece(message)
+    else:
+        sequence.add(message)
+
+
+def _checked(message: Message) -> Message:
     check_messages([loads(dumps(message))])  # As it will be read back.
     return message
 
 
-def _entries(text: str, place: Place) -> Iterator[tuple[str, Any]]:
-    """What should be messages, each with its place."""
+def _entries(text: str, place: Place) -> list[Entry]:
     values = list(_values(text, place))
     if not values:
         raise BadFile("It is empty.")
-    whole = values[0][1] if len(values) == 1 else None
-    if isinstance(whole, dict) and "messages" in whole:
-        if system := whole.get("system"):
-            yield "`system`", {"role": "system", "content": system}
-        whole = whole["messages"]
+    if len(values) > 1:
+        return values
+    _, whole = values[0]
     if isinstance(whole, list):
-        values = [(f"message {number}", value) for number, value in enumerate(whole, 1)]
-    yield from values
+        return _numbered(whole)
+    if isinstance(whole, dict) and _holds_messages(whole):
+        return _held_entries(whole)
+    return values
 
 
-def _values(text: str, place: Place) -> Iterator[tuple[str, Any]]:
+def _holds_messages(value: Json) -> bool:
+    """Whether this is a request or a response, and not one message or item."""
+    if "messages" in value:
+        return True
+    return "input" in value and value.keys().isdisjoint(("role", "call_id"))
+
+
+def _held_entries(holder: Json) -> list[Entry]:
+    for name, value in holder.items():
+        if value and _OTHER_CONTENT.fullmatch(name):
+            raise unusable(f"The field `{name}`")
+    system = [
+        (f"`{name}`", {"role": "system", "content": holder[name]})
+        for name in _SYSTEM_FIELDS
+        if holder.get(name)
+    ]
+    messages = []
+    for name in _MESSAGE_FIELDS:
+        value = holder.get(name, [])
+        if name == "input" and isinstance(value, str):
+            value = [{"role": "user", "content": value}]
+        require(isinstance(value, list), f"`{name}` must be a list of messages")
+        messages += value
+    return system + _numbered(messages)
+
+
+def _numbered(values: list[Any]) -> list[Entry]:
+    return [(f"message {number}", value) for number, value in enumerate(values, 1)]
+
+
+def _values(text: str, place: Place) -> Iterator[Entry]:
+    """The JSON values that follow one another in the text, each with its line."""
     decode = json.JSONDecoder().raw_decode
     start, end, line = 0, 0, 1
-    while match := _next_value(text, end):
+    while match := _NOT_SPACE.search(text, end):
         line += text.count("\n", start, match.start())
-        start, place.name = match.start(), f"line {line}"
+        start = match.start()
+        place.name = f"line {line}"
         try:
             value, end = decode(text, start)
         except json.JSONDecodeError as error:

@@ -15,15 +15,18 @@ _RUN_POSTINGS = 32_768
 
 
 class _Run(NamedTuple):
+    """The sorted postings of some consecutive turns."""
+
     last: int  # No later turn is in it.
     postings: Numbers
 
 
 class Postings:
-    """Where terms occur: for each occurrence, one integer of the term's hash and the turn's number.
+    """Where terms occur. A posting is one occurrence: an integer whose upper half is the term's hash, its
+    "key", and whose lower half is the turn's number.
 
-    They are kept in sorted runs of consecutive turns. So there is no vocabulary to grow, a change at
-    either end touches one run, and a term is a range in each.
+    Postings are kept in sorted runs of consecutive turns. So there is no vocabulary to grow, a change
+    at either end touches one run, and a term's postings lie together in each.
     """
 
     def __init__(self) -> None:
@@ -42,53 +45,61 @@ class Postings:
             self._settle()
 
     def drop_from(self, number: int) -> None:
+        """Forgets this turn and all later ones."""
         self._settle()
         while self._runs and self._runs[-1].last >= number:
             postings = self._runs.pop().postings
-            if len(earlier := postings[_numbers(postings) < number]):
+            earlier = postings[_numbers(postings) < number]
+            if len(earlier):
                 self._runs.append(_Run(number - 1, earlier))
 
     def drop_before(self, number: int) -> None:
-        """Drop whole runs only: a search names the turns that it wants."""
+        """Forgets the runs that end before this turn. What is left over lies outside any search's span."""
         while self._runs and self._runs[0].last < number:
             del self._runs[0]
 
     def count(self, keys: Numbers, span: range) -> Numbers:
         """The occurrences of each key in a span of turns."""
-        return sum(
-            (ranges[:, 1] - ranges[:, 0] for _, ranges in self._ranges(keys, span)), np.zeros_like(keys)
-        )
+        counts = np.zeros_like(keys)
+        for _, ranges in self._ranges(keys, span):
+            counts += ranges[:, 1] - ranges[:, 0]
+        return counts
 
     def find(self, keys: Numbers, span: range) -> list[Numbers]:
         """For each key, the place in the span of each occurrence."""
-        found = [[keys[:0]] for _ in keys]
+        found: list[list[Numbers]] = [[] for _ in keys]
         for postings, ranges in self._ranges(keys, span):
             for parts, (start, end) in zip(found, ranges.tolist(), strict=True):
                 if start < end:
                     parts.append(postings[start:end])
-        return [_numbers(np.concatenate(parts)) - span.start if parts[1:] else parts[0] for parts in found]
+        nowhere = keys[:0]
+        return [_numbers(np.concatenate(parts)) - span.start if parts else nowhere for parts in found]
 
     def _ranges(self, keys: Numbers, span: range) -> list[tuple[Numbers, Numbers]]:
+        """Each run that overlaps the span, with the start and end of each key's postings in it."""
         self._settle()
         bounds = keys[:, None] | [span.start, span.stop]
-        first, last = (
-            bisect_left(self._runs, end, key=lambda run: run.last) for end in (span.start, span.stop)
-        )
+        first = bisect_left(self._runs, span.start, key=lambda run: run.last)
+        last = bisect_left(self._runs, span.stop, key=lambda run: run.last)
         return [(postings, postings.searchsorted(bounds)) for _, postings in self._runs[first : last + 1]]
 
     def _settle(self) -> None:
-        if self._pending:
-            postings, self._pending = np.sort(self._pending), array("q")
-            if self._runs and len(self._runs[-1].postings) < _RUN_POSTINGS:
-                postings = np.concatenate([self._runs.pop().postings, postings])
-                postings.sort(kind="stable")  # Merges the two sorted halves in linear time.
-            self._runs.append(_Run(self._last, postings))
+        """Sorts the pending postings into the last run, or into a new one if that is full."""
+        if not self._pending:
+            return
+        postings = np.sort(self._pending)
+        self._pending = array("q")
+        if self._runs and len(self._runs[-1].postings) < _RUN_POSTINGS:
+            postings = np.concatenate([self._runs.pop().postings, postings])
+            postings.sort(kind="stable")  # Merges the two sorted halves in linear time.
+        self._runs.append(_Run(self._last, postings))
 
 
 def keys_of(terms: Iterable[Term]) -> Numbers:
-    """Hashes in the upper half of a signed integer. Unlike `hash`, they are the same on every replica."""
+    """Each term's hash, in the upper half of an integer. Unlike `hash`, it is the same on every replica."""
     return np.fromiter(map(crc32, map(str.encode, terms)), np.int64) << 32
 
 
 def _numbers(postings: Numbers) -> Numbers:
+    """The turn's number in each posting."""
     return postings & 0xFFFF_FFFF

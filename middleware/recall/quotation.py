@@ -1,7 +1,7 @@
 """The text in which turns are quoted.
 
-Only our framing starts a line: the further lines of a message are indented, and its text cannot spell the
-enclosing tag.
+Quoted text must not pass for our own framing. So every line of a message but its first is indented, and
+the enclosing tag is escaped wherever a message spells it.
 """
 
 import re
@@ -14,7 +14,7 @@ import numpy as np
 from ..history.records import Turn
 from ..messages import as_lines
 from ..messages.tokens import clip, count
-from .scoring import spread
+from .scoring import Scores, spread
 from .terms import Sought, ends, fold, sought_in
 
 _TURN_CHARACTERS = 128_000
@@ -29,15 +29,14 @@ DATE_TOKENS = 7
 _LEAST_SHARE = 160  # Tokens that a long turn may take, however small the budget.
 
 _TAG = re.compile(r"<(?=[\s/]*+excerpts)", re.IGNORECASE)
-_LINE = re.compile(r"\n(?! )")
+_MESSAGE_BREAK = re.compile(r"\n(?! )")
 _PHRASE = re.compile(r".{20,120}?(?:[.!?\n]\s|[。！？])|.{1,120}(?:\s|\Z)|.{1,120}", re.DOTALL)
 
 
 def render(turn: Turn) -> tuple[str, str]:
     """A turn as it is quoted, and the words of it that can be searched."""
     lines = _lines(turn)
-    text = "".join("\n ".join(_TAG.sub("&lt;", line).splitlines()) + "\n" for line in lines)
-    return text, "\n".join(map(_said, lines))
+    return "".join(map(_escaped, lines)), "\n".join(map(_said, lines))
 
 
 def share_of(budget: int) -> int:
@@ -46,19 +45,28 @@ def share_of(budget: int) -> int:
 
 
 def sought_by(question: str, languages: Collection[str]) -> list[Sought]:
+    """What a question looks for in texts of these languages."""
     return sought_in(_shorten(question, _QUESTION_CHARACTERS), languages)
 
 
 def _lines(turn: Turn) -> list[str]:
     """A line for each message. In a huge turn, the longest messages lose their middles."""
-    lines, limit = as_lines(ends(turn.messages, _TURN_MESSAGES)), _TURN_CHARACTERS
+    lines = as_lines(ends(turn.messages, _TURN_MESSAGES))
+    limit = _TURN_CHARACTERS
     while sum(min(len(line), limit) for line in lines) > _TURN_CHARACTERS:
         limit = limit * 7 // 8
     return [_shorten(line, limit) for line in lines]
 
 
 def _shorten(text: str, characters: int) -> str:
-    return text if len(text) <= characters else text[: characters // 2] + _GAP + text[-characters // 2 :]
+    if len(text) <= characters:
+        return text
+    return text[: characters // 2] + _GAP + text[-characters // 2 :]
+
+
+def _escaped(line: str) -> str:
+    """A message's line, with our tag escaped and its own line breaks indented."""
+    return "\n ".join(_TAG.sub("&lt;", line).splitlines()) + "\n"
 
 
 def _said(line: str) -> str:
@@ -67,22 +75,49 @@ def _said(line: str) -> str:
 
 
 class _Phrase(NamedTuple):
-    message: int
+    """A sentence or so of a message."""
+
+    message: int  # Within the turn.
     place: int  # Within the message.
     text: str
 
 
 def excerpt(quoted: str, languages: list[str], question: str, room: int) -> tuple[str, int]:
-    """The phrases of a turn that match best, then those around them, then the starts of its messages."""
-    roles, _, texts = zip(*(line.partition(": ") for line in _LINE.split(quoted[:-1])), strict=True)
-    split = [_PHRASE.findall(text) for text in texts]
-    phrases = [_Phrase(i, j, text) for i, parts in enumerate(split) for j, text in enumerate(parts)]
+    """A turn cut down to `room` tokens, and its tokens.
+
+    It keeps the phrases that match best, then those around them, then the starts of its messages.
+    """
+    roles: list[str] = []
+    phrase_counts: list[int] = []
+    phrases: list[_Phrase] = []
+    for message, line in enumerate(_MESSAGE_BREAK.split(quoted[:-1])):
+        role, _, said = line.partition(": ")
+        texts = _PHRASE.findall(said)
+        roles.append(role)
+        phrase_counts.append(len(texts))
+        phrases += [_Phrase(message, place, text) for place, text in enumerate(texts)]
+
+    scores = _score(phrases, sought_by(question, languages))
+    chosen = _best_that_fit(phrases, scores, room)
+    lines = [
+        f"{roles[message]}: {_join(list(group), phrase_counts[message])}"
+        for message, group in groupby(sorted(chosen), lambda phrase: phrase.message)
+    ]
+    text = clip("\n".join(lines), room - 1) + "\n"
+    return text, count(text)
+
+
+def _score(phrases: list[_Phrase], sought: list[Sought]) -> Scores:
     folded = [fold(phrase.text) for phrase in phrases]
-    scores = np.array([0.001 / (1 + phrase.place) for phrase in phrases])
-    for word in sought_by(question, languages):
+    scores = np.array([0.001 / (1 + phrase.place) for phrase in phrases])  # Ties go to a message's start.
+    for word in sought:
         matches = np.any([[stem in text for text in folded] for stem in word.stems], axis=0)
         scores += word.weight * spread(matches / max(1, matches.sum()))
+    return scores
 
+
+def _best_that_fit(phrases: list[_Phrase], scores: Scores, room: int) -> list[_Phrase]:
+    """The best phrases, and at least one."""
     chosen: list[_Phrase] = []
     left = room - 8
     for best in np.argsort(-scores, kind="stable"):
@@ -90,13 +125,18 @@ def excerpt(quoted: str, languages: list[str], question: str, room: int) -> tupl
         if left < 0 and chosen:
             break
         chosen.append(phrases[best])
+    return chosen
 
-    lines = []
-    for message, group in groupby(sorted(chosen), lambda phrase: phrase.message):
-        line, expected = f"{roles[message]}: ", 0
-        for phrase in group:
-            line += phrase.text if phrase.place == expected else _GAP + phrase.text
-            expected = phrase.place + 1
-        lines.append(line if expected == len(split[message]) else line + _GAP.rstrip())
-    text = clip("\n".join(lines), room - 1) + "\n"
-    return text, count(text)
+
+def _join(kept: list[_Phrase], phrase_count: int) -> str:
+    """The kept phrases of one message, with a mark wherever others are left out."""
+    line = ""
+    next_place = 0
+    for phrase in kept:
+        if phrase.place != next_place:
+            line += _GAP
+        line += phrase.text
+        next_place = phrase.place + 1
+    if next_place != phrase_count:
+        line += _GAP.rstrip()
+    return line

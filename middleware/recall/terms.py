@@ -42,6 +42,7 @@ class Sought(NamedTuple):
 
     @property
     def stems(self) -> set[str]:
+        """The terms without their languages."""
         return {term.rpartition(" ")[2] for term in self.terms}
 
 
@@ -59,21 +60,17 @@ def terms_of(text: str) -> tuple[list[Term], list[str]]:
 def sought_in(question: str, languages: Collection[str]) -> list[Sought]:
     """What to look for in texts of these languages. Of a long question, only the first and last words."""
     words, identifiers, runs = _split(question)
-    stop = frozenset.intersection(*(_STOP[language] for language in _guess(words)))
-    stop = next((listed for listed in _STOP.values() if listed.issuperset(words)), stop)  # A bare "danke".
+    stop = _question_stop_words(words)
     words = [word for word in words if word not in stop]
-    # `get_all` names something, and "est-ce" does not.
+    # An identifier made of stop words counts only with an underscore: `get_all` does, "est-ce" does not.
     identifiers = [name for name in identifiers if "_" in name or not stop.issuperset(_WORD.findall(name))]
     # A lone ideograph is a word. Within a run it is only part of one, and would match too much.
     pieces = _bigrams(runs) + [run for run in runs if _IDEOGRAPH.fullmatch(run)]
-    identifiers, pieces, words = (
-        ends(list(dict.fromkeys(kind)), _QUESTION_WORDS) for kind in (identifiers, pieces, words)
-    )
-    return [
-        *(Sought({identifier}, weight=2) for identifier in identifiers),
-        *(Sought({piece}) for piece in pieces),
-        *(Sought({term for language in languages for term in _stems([word], language)}) for word in words),
-    ]
+    sought = [Sought({identifier}, weight=2) for identifier in _first_and_last(identifiers)]
+    sought += [Sought({piece}) for piece in _first_and_last(pieces)]
+    for word in _first_and_last(words):
+        sought.append(Sought({term for language in languages for term in _stems([word], language)}))
+    return sought
 
 
 def ends(items: list[T], limit: int) -> list[T]:
@@ -86,9 +83,23 @@ def fold(text: str) -> str:
     return _unaccent(_normal(text))
 
 
+def _first_and_last(words: list[str]) -> list[str]:
+    """The distinct words, less the middle ones if there are too many."""
+    return ends(list(dict.fromkeys(words)), _QUESTION_WORDS)
+
+
+def _question_stop_words(words: list[str]) -> frozenset[str]:
+    """The words to ignore in a question: those that all its likeliest languages ignore."""
+    for stop in _STOP.values():
+        if stop.issuperset(words):  # It has nothing else, as with a bare "danke".
+            return stop
+    return frozenset.intersection(*(_STOP[language] for language in _guess(words)))
+
+
 def _split(text: str) -> tuple[list[str], list[str], list[str]]:
     """Words, identifiers (whose parts are also words), and runs of a script that has no spaces."""
-    text, runs = _normal(text), []
+    text = _normal(text)
+    runs = []
     if not text.isascii() and _RUN.search(text):
         runs = _RUN.findall(_FILLER.sub(" ", text))
         text = _RUN.sub(" ", text)
@@ -103,20 +114,23 @@ def _split(text: str) -> tuple[list[str], list[str], list[str]]:
 
 def _guess(words: list[str]) -> list[str]:
     """The likeliest languages. English starts one ahead, so that one "son" or "Dan" does not rule it out."""
-    votes = Counter(["english", *chain(*map(_SPOKEN_IN.__getitem__, _SPOKEN_IN.keys() & words))])
+    stop_words = _LANGUAGES_OF.keys() & words
+    votes = Counter(chain(["english"], *(_LANGUAGES_OF[word] for word in stop_words)))
     most = max(votes.values())
     return sorted(language for language, count in votes.items() if count == most)
 
 
 def _stems(words: list[str], language: str) -> list[Term]:
     stemmer = Stemmer(language, maxCacheSize=0)  # Cheap to make, and not to be shared between threads.
-    stems = stemmer.stemWords(map(BASE_FORMS.get, words, words) if language == "english" else words)
+    regular = map(BASE_FORMS.get, words, words) if language == "english" else words  # "went" is "go".
+    stems = stemmer.stemWords(regular)
     # A stemmer needs the accents, but people often leave them out: an accented word may have two stems.
     for position, word in enumerate(words):
         if not word.isascii():
             stems[position] = _unaccent(stems[position])
-            if (other := _unaccent(stemmer.stemWord(_unaccent(word)))) != stems[position]:
-                stems.append(other)
+            plain_stem = _unaccent(stemmer.stemWord(_unaccent(word)))
+            if plain_stem != stems[position]:
+                stems.append(plain_stem)
     return [f"{language} {stem}" for stem in stems]
 
 
@@ -125,13 +139,24 @@ def _bigrams(runs: list[str]) -> list[str]:
 
 
 def _normal(text: str) -> str:
-    text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text)
+    """The text in lower case and Unicode's compatibility form, with JSON's escapes read."""
+    text = _ESCAPE.sub(_unescaped, text)
     if text.isascii():
         return text.lower()
-    # A run of accents takes quadratic time, so go by slices. Skip any that swells: a ligature can be 18 long.
+    # Normalising a run of accents takes quadratic time, so it goes by slices.
     slices = (text[start : start + 512] for start in range(0, len(text), 512))
-    normal = (new if len(new := unicodedata.normalize("NFKC", old)) <= 1024 else old for old in slices)
-    return _ACCENT.sub("", "".join(normal).lower())
+    return _ACCENT.sub("", "".join(map(_compatible, slices)).lower())
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    code = escape[1]
+    return chr(int(code, 16)) if code else " "
+
+
+def _compatible(piece: str) -> str:
+    """A slice in NFKC, unless that swells it: one ligature can become 18 characters."""
+    normal = unicodedata.normalize("NFKC", piece)
+    return normal if len(normal) <= 1024 else piece
 
 
 def _unaccent(text: str) -> str:
@@ -141,7 +166,8 @@ def _unaccent(text: str) -> str:
 
 
 _STOP = {language: frozenset([*words, *map(_unaccent, words)]) for language, words in STOP_WORDS.items()}
-_SPOKEN_IN = {
+# For each stop word, the languages in which it is one.
+_LANGUAGES_OF = {
     word: [language for language, stop in _STOP.items() if word in stop]
     for word in frozenset.union(*_STOP.values())
 }

@@ -32,7 +32,7 @@ def read_yaml(data: bytes) -> Any:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         raise ConfigError(
-            f'{place}{error.problem}. Indent with spaces, and quote "*" and "${{VAR}}".'
+            f'{place}{error.problem}. Use plain spaces, not tabs or no-break ones, and quote "*" and "${{VAR}}".'
         ) from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise ConfigError("cannot be read as YAML. Save it as plain UTF-8 text.") from None

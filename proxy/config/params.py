@@ -1,4 +1,4 @@
-"""What a route's `params` cannot hold.
+"""Reads a route's `params`, and refuses those that would have no effect.
 
 litellm accepts the settings of its own router and gateway in any call, and does nothing with them.
 People bring them along from a LiteLLM config, and would believe that they are in force.
@@ -6,6 +6,8 @@ People bring them along from a LiteLLM config, and would believe that they are i
 
 from fnmatch import fnmatchcase
 from typing import Any
+
+import msgspec
 
 _GATEWAY = "use a LiteLLM gateway, through a litellm_proxy/ route"
 
@@ -36,15 +38,36 @@ _REFUSED = {
         langsmith_* arize_* posthog_* mixpanel_* newrelic_* signoz_* dd_* turn_off_message_logging""",
 }
 _MAPPINGS = ("extra_body", "extra_headers", "headers")
+# A value from the environment is always text, and a provider would refuse "0.5" or take "false" for true.
+_TYPES: dict[str, tuple[type, str]] = {
+    **dict.fromkeys(("temperature", "top_p", "frequency_penalty", "presence_penalty"), (float, "a number")),
+    **dict.fromkeys(
+        ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_tool_calls", "max_retries"),
+        (int, "a whole number"),
+    ),
+    **dict.fromkeys(("n", "seed", "top_k", "top_logprobs", "dimensions"), (int, "a whole number")),
+    **dict.fromkeys(("store", "logprobs", "parallel_tool_calls", "drop_params"), (bool, "true or false")),
+}
 
 
-def check_params(params: dict[str, Any]) -> None:
-    """Raises ValueError, with the remedy, for a setting that would have no effect."""
+def read_params(params: dict[str, Any]) -> dict[str, Any]:
+    """The params with their proper types. Raises ValueError, with the remedy, for a bad one."""
     for name, value in params.items():
         if remedy := _remedy_for(name.strip().lower().replace("-", "_")):
             raise ValueError(f"`params` cannot set `{name}`. {remedy}")
         if name in _MAPPINGS and not isinstance(value, dict):
             raise ValueError(f"`params.{name}` takes `key: value` pairs")
+    return {name: _typed(name, value) for name, value in params.items()}
+
+
+def _typed(name: str, value: Any) -> Any:
+    if name not in _TYPES or not isinstance(value, str):
+        return value
+    kind, expected = _TYPES[name]
+    try:
+        return msgspec.convert(value.strip(), kind, strict=False)
+    except msgspec.ValidationError:
+        raise ValueError(f"`params.{name}` must be {expected}") from None
 
 
 def _remedy_for(name: str) -> str | None:

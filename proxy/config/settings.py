@@ -14,7 +14,7 @@ from middleware.prompt.policy import Positive
 from middleware.stores import Store, create_store
 from middleware.support.settings import parse_duration
 
-from .params import check_params
+from .params import read_params
 from .values import as_origin, fits_header, is_base_url
 
 DEFAULT_TENANT = "default"
@@ -127,7 +127,7 @@ class Route(Struct):
             self.api_key = self.api_key.strip()
         if self.api_key and not fits_header(self.api_key):
             raise ValueError("`api_key` has a character that cannot go in a header")
-        check_params(self.params)
+        self.params = read_params(self.params)
 
 
 class Config(Struct):

@@ -13,7 +13,8 @@ def to_message(item: Json) -> Message:
     """A result, or a piece of a reply. Only the provider that made them can read the other items."""
     match item["type"]:
         case "function_call" | "custom_tool_call":
-            require(item.get("call_id"), f"A `{item['type']}` item needs a `call_id`")
+            for field in ("call_id", "name"):
+                require(item.get(field), f"A `{item['type']}` item needs a `{field}`")
             return public(to_messages([item])[0])
         case "function_call_output" | "custom_tool_call_output":
             require("output" in item, f"A `{item['type']}` item needs an `output`")

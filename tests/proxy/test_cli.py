@@ -25,7 +25,9 @@ def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, stdin="", fails=False):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        monkeypatch.setattr(
+            sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode(errors="surrogateescape")))
+        )
         capsys.readouterr()
         if not fails:
             main(arguments)
@@ -169,6 +171,12 @@ def test_chat_sends_each_line_as_a_turn(cli, client, provider):
     assert cli("chat", "--url", client.url + "/v1/", "--id", "ü", stdin="\ufeffhé\r\n\r\ntwo") == "A1\nA2\n"
     assert provider.prompt == [user("hé"), assistant("A1"), user("two")]
     assert client.stored("ü") == ["hé", "A1", "two", "A2"]
+
+
+def test_chat_does_not_send_garbled_input(cli, client):
+    latin_1 = "one\ncaf\udce9\n"
+    message = cli("chat", "--url", client.url, "--id", "c", stdin=latin_1, fails=True)
+    assert (message[:34], client.stored()) == ("Line 2 of the input is not UTF-8. ", ["one", "A1"])
 
 
 def test_chat_takes_the_address_and_key_from_the_config(cli, serve, tmp_path, monkeypatch):

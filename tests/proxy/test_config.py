@@ -85,6 +85,12 @@ def test_settings_that_take_effect_are_accepted():
     assert config.server.cors_origins == ["*", "http://localhost:3000", "https://app.example"]
 
 
+def test_params_that_are_written_as_text_get_their_types(monkeypatch):
+    monkeypatch.setenv("N", "1500")
+    text = "routes: {a: {params: {max_tokens: os.environ/N, top_p: '0.5', store: 'false', user: '7'}}}"
+    assert parse(text).routes["a"].params == {"max_tokens": 1500, "top_p": 0.5, "store": False, "user": "7"}
+
+
 def test_a_source_is_loaded_once(tmp_path):
     path = tmp_path / "config.yaml"
     path.write_text(CLEAN, "utf-8")
@@ -145,6 +151,8 @@ def test_serve_and_check_give_the_same_message(tmp_path, text):
         ("routes: {a: {api_key: '${env:SECRET}'}}", "${NAME}"),
         ("auth: {keys: {a: ['%SECRET%']}}", "${NAME}"),
         ("routes: {a: {params: {rpm: 1}}}", "routes.a: `params` cannot set `rpm`"),
+        ("routes: {a: {params: {temperature: '0,5'}}}", "`params.temperature` must be a number"),
+        ("server:\n  port:\u00a04100\n  host: localhost", "no-break"),
         ("routes: {a: {params: {TPM: 1}}}", "server.max_requests"),
         ("routes: {a: {params: {max_budget: 1}}}", "no budgets"),
         ("routes: {a: {params: {input_cost_per_token: 1}}}", "no budgets"),

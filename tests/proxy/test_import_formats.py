@@ -167,6 +167,7 @@ def test_langchain_with_anthropics_blocks(given):
         ({"role": "user", "parts": [{"text": "Hi"}]}, "parts"),
         ({"type": "web_search_call", "id": "ws", "status": "completed"}, "web_search_call"),
         ({"type": "image_generation_call", "id": "ig", "result": PNG}, "image_generation_call"),
+        ({"type": "function_call", "call_id": "k", "arguments": "{}"}, "name"),
         ({"type": "compaction", "encrypted_content": "E"}, "compaction"),
         ({"type": "item_reference", "id": "msg_1"}, "item_reference"),
         (lc.message_to_dict(lc.AIMessage([{"type": "image", "base64": PNG, "mime_type": "a/b"}])), "image"),

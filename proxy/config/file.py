@@ -8,6 +8,8 @@ from middleware.errors import ConfigError
 
 from .variables import expand
 
+_USUAL_REMEDY = 'Use plain spaces, not tabs or no-break ones, and quote "*" and "${VAR}".'
+
 
 class _Loader(yaml.SafeLoader):
     """Refuses a key that is given twice, and reads every key as text."""
@@ -31,8 +33,6 @@ def read_yaml(data: bytes) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise ConfigError(
-            f'{place}{error.problem}. Use plain spaces, not tabs or no-break ones, and quote "*" and "${{VAR}}".'
-        ) from None
+        raise ConfigError(f"{place}{error.problem}. {_USUAL_REMEDY}") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise ConfigError("cannot be read as YAML. Save it as plain UTF-8 text.") from None

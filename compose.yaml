@@ -16,8 +16,13 @@ x-replica: &replica
   restart: unless-stopped
 
 services:
-  one: *replica
-  two: *replica
+  # nginx looks a name up only once, so a replica must keep its address when it is restarted or rebuilt.
+  one:
+    <<: *replica
+    networks: {default: {ipv4_address: 172.29.40.11}}
+  two:
+    <<: *replica
+    networks: {default: {ipv4_address: 172.29.40.12}}
 
   balancer:
     image: nginx:stable-alpine
@@ -25,8 +30,8 @@ services:
     configs:
       - {source: nginx, target: /etc/nginx/conf.d/default.conf}
     depends_on:
-      one: {condition: service_healthy, restart: true}
-      two: {condition: service_healthy, restart: true}
+      one: {condition: service_healthy}
+      two: {condition: service_healthy}
     restart: unless-stopped
 
   postgres:
@@ -41,6 +46,11 @@ services:
       retries: 30
     restart: unless-stopped
 
+networks:
+  default:
+    ipam:
+      config: [{subnet: 172.29.40.0/24, ip_range: 172.29.40.128/25}]
+
 volumes:
   postgres:
 
@@ -53,19 +63,24 @@ configs:
     content: |
       upstream backscroll {
         hash $$http_x_conversation_id consistent;  # One conversation, one replica: its turns queue.
-        server one:4000;
-        server two:4000;
+        # By default, a replica that failed once is shunned for 10 s, even if the other stops meanwhile.
+        server one:4000 max_fails=0;
+        server two:4000 max_fails=0;
         keepalive 32;
       }
       server {
         listen 4000;
-        client_max_body_size 0;  # Backscroll enforces its own limit, in OpenAI's error shape.
+        client_max_body_size 64m;  # Above Backscroll's own limit, which answers in OpenAI's error shape.
         location / {
           proxy_pass http://backscroll;
           proxy_http_version 1.1;
           proxy_set_header Host $$http_host;
           proxy_set_header Connection "";
-          proxy_request_buffering off;
+          # A stopping replica finishes what it has begun and drops the rest, which goes to the other.
+          # That needs the request to be buffered, as it is by default.
+          proxy_next_upstream error timeout non_idempotent;
+          proxy_connect_timeout 2s;
+          client_body_buffer_size 1m;
           proxy_buffering off;
           proxy_read_timeout 700s;
         }

@@ -23,6 +23,7 @@ from tests.servers import BACKENDS, MissingServer, Redis, Servers
 
 RECORD = json.dumps({"text": random.Random(0).randbytes(310).hex()}).encode()
 CONCURRENCY = 32
+VARIANTS = ("rediss", "oracle-mysql-tls", "cached")  # Measured only when they are named.
 
 
 def head(length: int) -> Head:
@@ -148,6 +149,6 @@ async def main(names: list[str]) -> None:
 
 if __name__ == "__main__":
     try:
-        uvloop.run(main(sys.argv[1:] or [name for name in BACKENDS if name not in ("rediss", "cached")]))
+        uvloop.run(main(sys.argv[1:] or [name for name in BACKENDS if name not in VARIANTS]))
     except MissingServer as error:
         sys.exit(str(error))

@@ -2,11 +2,9 @@
 
 import logging
 import os
-import socket
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,25 +14,13 @@ import uvicorn
 import yaml
 
 from tests.provider import brief, user
+from tests.servers import eventually, free_port
 
 # A scripted crash of the fake provider belongs in its test's report, not on the terminal.
 logging.getLogger("uvicorn.error").addHandler(logging.NullHandler())
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-c", "from proxy.cli import main; main()"]
-
-
-def eventually(condition, seconds=10):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-    return value
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class Threaded:

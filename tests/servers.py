@@ -25,6 +25,7 @@ from urllib.parse import urlsplit
 import pytest
 
 PASSWORD = "s3cret-store-password"
+MYSQL_PREFIX = Path(os.environ.get("BACKSCROLL_TEST_MYSQL") or Path.home() / ".cache/backscroll/mysql")
 
 
 class MissingServer(Exception):
@@ -38,17 +39,33 @@ def program(name, package):
     raise MissingServer(f"{name} is not installed (Debian: apt-get install {package})")
 
 
+def oracle_mysqld():
+    """Not from the PATH, where Debian's `mysqld` is MariaDB."""
+    path = MYSQL_PREFIX / "bin/mysqld"
+    if path.exists():
+        return path
+    raise MissingServer(
+        f"Oracle's MySQL is not installed (micromamba create -p {MYSQL_PREFIX} -c conda-forge mysql-server)"
+    )
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
 
-def wait_for(condition, what, timeout=60):
-    deadline = time.monotonic() + timeout
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"Gave up waiting for {what}")
-        time.sleep(0.02)
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def eventually(condition, seconds=10):
+    """Polls until the condition gives something true, and returns that."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return value
 
 
 class Server:
@@ -83,7 +100,7 @@ class Server:
             self.process = subprocess.Popen(
                 list(map(str, self._command())), stdout=output, stderr=output, **self._options()
             )
-        wait_for(self._started, type(self).__name__)
+        eventually(self._started, 60)
 
     def stop(self, how=None):
         if self.process:
@@ -108,6 +125,14 @@ class Server:
     def _run(self, *command):
         options = {"capture_output": True, "text": True, "check": True, **self._options()}
         return subprocess.run(list(map(str, command)), **options).stdout.strip()
+
+    def _make_certificate(self):
+        """A self-signed cert.pem for 127.0.0.1, and its key.pem."""
+        self._run(
+            *(program("openssl", "openssl"), "req", "-x509", "-nodes", "-days", 2, "-newkey", "rsa:2048"),
+            *("-keyout", "key.pem", "-out", "cert.pem", "-subj", "/CN=test"),
+            *("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "keyUsage=digitalSignature,keyCertSign"),
+        )
 
     def _options(self):
         return {"cwd": self.folder, "user": self._user(), "stdin": subprocess.DEVNULL}
@@ -156,11 +181,7 @@ class RedisTLS(Redis):
         return f"{super().fresh_url().replace('redis', 'rediss', 1)}?ssl_ca_certs={self.folder}/cert.pem"
 
     def _prepare(self):
-        self._run(
-            *(program("openssl", "openssl"), "req", "-x509", "-nodes", "-days", 2, "-newkey", "rsa:2048"),
-            *("-keyout", "key.pem", "-out", "cert.pem", "-subj", "/CN=test"),
-            *("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "keyUsage=digitalSignature,keyCertSign"),
-        )
+        self._make_certificate()
 
     def _login(self):
         return [*super()._login(), "--tls", "--cacert", "cert.pem"]
@@ -193,7 +214,7 @@ class RedisCluster:
     def start(self):
         for node in self.nodes:
             node.start()
-        wait_for(lambda: all("state:ok" in node.cli("CLUSTER", "INFO") for node in self.nodes), "the cluster")
+        eventually(lambda: all("state:ok" in node.cli("CLUSTER", "INFO") for node in self.nodes), 60)
 
     def stop(self):
         for node in self.nodes:
@@ -237,6 +258,52 @@ class PostgreSQL(Server):
         return self.sql("SELECT 1") == "1"
 
 
+class PostgreSQLTLS(PostgreSQL):
+    def _prepare(self):
+        super()._prepare()
+        self._make_certificate()
+
+    def _command(self):
+        files = [f"--ssl_cert_file={self.folder}/cert.pem", f"--ssl_key_file={self.folder}/key.pem"]
+        return [*super()._command(), "--ssl=on", *files]
+
+
+class PgBouncer(Server):
+    """In transaction mode, before its own PostgreSQL, with fewer sessions than a store has connections."""
+
+    user = "nobody"
+
+    def __enter__(self):
+        program("pgbouncer", "pgbouncer")
+        self.postgresql = PostgreSQL().__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *_):
+        super().__exit__()
+        self.postgresql.__exit__()
+
+    def sql(self, statement, database="postgres"):
+        return self.postgresql.sql(statement, database)
+
+    def fresh_url(self):
+        return self.postgresql.fresh_url().replace(f":{self.postgresql.port}/", f":{self.port}/")
+
+    def _prepare(self):
+        (self.folder / "users").write_text(f'"test" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.postgresql.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n"
+            "default_pool_size = 3\nserver_round_robin = 1\nserver_idle_timeout = 2\n"
+        )
+
+    def _command(self):
+        return [program("pgbouncer", "pgbouncer"), "pgbouncer.ini"]
+
+    def _ready(self):
+        return is_listening(self.port)
+
+
 class MariaDB(Server):
     def sql(self, statement, database="mysql"):
         client = program("mariadb", "mariadb-server")
@@ -262,6 +329,30 @@ class MariaDB(Server):
 
     def _ready(self):
         return self.sql("SELECT 1") == "1"
+
+
+class OracleMySQL(MariaDB):
+    """As installed: `caching_sha2_password`, and a certificate of its own making.
+
+    Each URL has a new user, whose first sign-in is the full one that a server asks for after a restart.
+    """
+
+    def fresh_url(self, tls=False):
+        name = f"test_{secrets.token_hex(6)}"
+        user = f"{name}@'127.0.0.1'"
+        self.sql(
+            f"CREATE USER {user} IDENTIFIED BY '{PASSWORD}' REQUIRE {'SSL' if tls else 'NONE'};"
+            f"CREATE DATABASE {name}; GRANT ALL ON {name}.* TO {user}"
+        )
+        options = f"?ssl_ca={self.folder}/data/ca.pem" if tls else ""
+        return f"mysql://{name}:{PASSWORD}@127.0.0.1:{self.port}/{name}{options}"
+
+    def _prepare(self):
+        self._run(oracle_mysqld(), *self._settings(), "--initialize-insecure")
+
+    def _command(self):
+        address = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder}/socket"]
+        return [oracle_mysqld(), *self._settings(), *address, "--mysqlx=OFF"]
 
 
 class Forwarder:
@@ -338,9 +429,12 @@ SERVERS = {
     "rediss": RedisTLS,
     "cluster": RedisCluster,
     "postgresql": PostgreSQL,
+    "pgbouncer": PgBouncer,
     "mysql": MariaDB,
+    "oracle-mysql": OracleMySQL,
 }
-BACKENDS = ["memory", "file", "sqlite", *SERVERS, "cached"]  # "cached" is Redis in front of PostgreSQL.
+# "cached" is Redis in front of PostgreSQL.
+BACKENDS = ["memory", "file", "sqlite", *SERVERS, "oracle-mysql-tls", "cached"]
 PERSISTENT = BACKENDS[1:]
 SHARED = BACKENDS[2:]  # Several processes can use these.
 FORWARDABLE = ["redis", "postgresql", "mysql"]
@@ -354,6 +448,10 @@ class Target:
     url: str
     cache: str | None = None
     server: Server | RedisCluster | None = None
+
+    @property
+    def database(self):
+        return urlsplit(self.url).path[1:]
 
 
 class Servers(ExitStack):
@@ -377,10 +475,14 @@ class Servers(ExitStack):
         }
         if name in local:
             return Target(name, local[name])
-        server = self.get("postgresql" if name == "cached" else name)
-        return Target(
-            name, server.fresh_url(), self.get("redis").fresh_url() if name == "cached" else None, server
-        )
+        if name == "cached":
+            server = self.get("postgresql")
+            return Target(name, server.fresh_url(), self.get("redis").fresh_url(), server)
+        if name == "oracle-mysql-tls":
+            server = self.get("oracle-mysql")
+            return Target(name, server.fresh_url(tls=True), server=server)
+        server = self.get(name)
+        return Target(name, server.fresh_url(), server=server)
 
 
 class _SkippingServers(Servers):

@@ -7,28 +7,36 @@ from urllib.parse import unquote
 
 from ..errors import ConfigError
 from .backend import Backend, malformed_url
-from .base import Head, Key, Store
+from .base import FORMAT, Head, Key, Store
 from .guard import GuardedStore
 
-__all__ = ["Head", "Key", "Store", "create_store", "single_process"]
+__all__ = ["FORMAT", "Head", "Key", "Store", "create_store", "single_process"]
 
 _ALIASES = {"postgres": "postgresql", "mariadb": "mysql", "rediss": "redis"}
 
 
 def create_store(
-    url: str, *, cache: str | None = None, ttl: float | None = None, base: Path = Path()
+    url: str,
+    *,
+    cache: str | None = None,
+    ttl: float | None = None,
+    base: Path = Path(),
+    volatile: bool = False,
 ) -> Store:
-    """Build a store without touching it. `ttl` is in seconds; relative paths start at `base`."""
+    """Build a store without touching it. `ttl` is in seconds; relative paths start at `base`.
+
+    `volatile` accepts a Redis that is set up to lose data.
+    """
     if ttl is not None and not ttl > 0:
         raise ConfigError("store.ttl: must be above zero. Leave it out to keep conversations.")
-    with _setting("store.url", url):
-        backend = _backend(url, ttl, base)
+    with _explaining_errors("store.url", url):
+        backend = _backend(url, ttl, base, volatile)
     if cache is not None:
         if _kind(cache) != "redis" or _kind(url) not in ("sqlite", "postgresql", "mysql"):
             raise ConfigError(
                 "store.cache: needs a redis:// URL, in front of sqlite://, postgresql:// or mysql://."
             )
-        with _setting("store.cache", cache):
+        with _explaining_errors("store.cache", cache):
             from .redis.cache import CachedStore
 
             backend = CachedStore(backend, cache)
@@ -40,32 +48,32 @@ def single_process(url: str) -> bool:
     return _kind(url) in ("memory", "file")
 
 
-def _backend(url: str, ttl: float | None, base: Path) -> Backend:
+def _backend(url: str, ttl: float | None, base: Path, volatile: bool) -> Backend:
     match _kind(url):
         case "memory":
             from .memory import MemoryStore
 
             return MemoryStore(ttl)
         case "file":
-            from .file import FileStore
+            from .file.store import FileStore
 
             return FileStore(base / _path(url, "file:///", "/"), ttl)
         case "sqlite":
-            from .sql.sqlite import SQLiteStore
+            from .sql.sqlite.store import SQLiteStore
 
             return SQLiteStore(base / _path(url, "sqlite:///"), ttl)
         case "postgresql":
-            from .sql.postgresql import PostgreSQLStore
+            from .sql.postgresql.store import PostgreSQLStore
 
             return PostgreSQLStore(url, ttl)
         case "mysql":
-            from .sql.mysql import MySQLStore
+            from .sql.mysql.store import MySQLStore
 
             return MySQLStore(url, ttl)
         case "redis":
             from .redis.store import RedisStore
 
-            return RedisStore(url, ttl)
+            return RedisStore(url, ttl, volatile)
     raise ConfigError(
         "store.url: must start with sqlite://, postgresql://, mysql://, redis://, rediss://, file:// "
         "or memory://."
@@ -74,7 +82,9 @@ def _backend(url: str, ttl: float | None, base: Path) -> Backend:
 
 def _kind(url: str) -> str:
     scheme, found, _ = url.partition("://")
-    return _ALIASES.get(scheme, scheme) if found else ""
+    if not found:
+        return ""
+    return _ALIASES.get(scheme, scheme)
 
 
 def _path(url: str, prefix: str, root: str = "") -> Path:
@@ -85,7 +95,7 @@ def _path(url: str, prefix: str, root: str = "") -> Path:
 
 
 @contextmanager
-def _setting(name: str, url: str) -> Iterator[None]:
+def _explaining_errors(name: str, url: str) -> Iterator[None]:
     """Explain a missing driver or a malformed URL."""
     kind = _kind(url)
     try:

@@ -9,9 +9,11 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
+FORMAT = 2  # The version of the records. A store that holds a later one is refused.
+
 
 class Key(NamedTuple):
-    """Both parts are any Unicode text of at most 256 bytes, compared exactly."""
+    """A conversation's name. Both parts are any Unicode text of at most 256 bytes, compared exactly."""
 
     tenant: str
     id: str
@@ -28,8 +30,9 @@ class Head(Struct, frozen=True):
 
 
 class Store(Protocol):
-    """Every call raises `StoreError` when the back end fails, and works again once it is back.
+    """A place that keeps conversations.
 
+    Every call raises `StoreError` when the back end fails, and works again once it is back.
     With a `ttl`, a conversation whose `updated` is older than that does not exist for any call.
     """
 
@@ -56,6 +59,15 @@ class Store(Protocol):
 
     async def delete(self, key: Key) -> bool:
         """Erase a conversation. False if there was none."""
+
+    async def last_deletion(self, key: Key) -> int:
+        """A random token that every `delete` of this key replaces, or 0 if there was none in 24 hours.
+
+        It changes even if the conversation did not exist, so a first turn can tell that it was deleted.
+        """
+
+    async def ensure_writable(self) -> None:
+        """Raise `StoreError` if an append would fail. It does no I/O while writes are succeeding."""
 
     async def open(self) -> None:
         """Connect and migrate. Raises `ConfigError` for what waiting cannot mend, such as a newer format."""

@@ -17,6 +17,9 @@ class MemoryStore(LocalStore):
     async def close(self) -> None:
         """There is nothing to release."""
 
+    async def probe(self, size: int) -> None:
+        """Memory can always be written."""
+
     async def _run(self, key: Key, work: Callable[[], T]) -> T:
         return work()
 

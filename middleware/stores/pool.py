@@ -14,10 +14,12 @@ T = TypeVar("T")
 
 SIZE = 10
 _MAX_IDLE = 60.0  # Firewalls and load balancers drop idle connections without telling either end.
-_SUSPECT = 1.0  # A call abandoned after this long may have been waiting on a server that has vanished.
+_SUSPECT_AFTER = 1.0  # A call abandoned after this long may have been waiting on a server that has vanished.
 
 
 class Pool(Generic[C]):
+    """Up to `SIZE` connections to one server."""
+
     def __init__(
         self,
         connect: Callable[[], Awaitable[C]],
@@ -50,7 +52,8 @@ class Pool(Generic[C]):
             result = await work(connection)
         except BaseException as error:  # Cancellation too: a reply or a transaction may be outstanding.
             await self._abort(connection)
-            if isinstance(error, self._broken) or time.monotonic() - start > _SUSPECT:
+            was_hung = time.monotonic() - start > _SUSPECT_AFTER
+            if was_hung or isinstance(error, self._broken):
                 await self.clear()
             raise
         self._idle.append((connection, time.monotonic()))

@@ -43,7 +43,9 @@ async def test_a_full_redis_refuses_an_append_whole_and_still_deletes(make, redi
         assert await store.delete(KEY)
     finally:
         redis.cli("CONFIG", "SET", "maxmemory", 0)
-    assert redis.cli("KEYS", "*") == "backscroll:format"
+    marks = redis.cli("KEYS", "backscroll:{*}:deletion-*").split()
+    assert sorted(redis.cli("KEYS", "*").split()) == sorted(["backscroll:format", *marks])
+    assert len(marks) == 2 and await store.last_deletion(KEY)
     await write(store, KEY, record(4))
 
 

@@ -1,6 +1,6 @@
 -- A cached tail is a list: the head that it ends at, then up to `size` records.
 
-local tail, expiry = KEYS[1], ARGV[2]
+local tail = KEYS[1]
 local head = redis.call('LINDEX', tail, 0)
 local api = {}
 
@@ -10,7 +10,7 @@ function api.get(current, count)
 end
 
 -- The records extend the cached tail if its head starts with `previous`, and otherwise replace it.
-function api.put(current, previous, size)
+function api.put(current, previous, size, expiry)
   if head == 'deleted' then return end
   local length, keep = redis.call('RPUSH', tail, unpack(ARGV, 6)), #ARGV - 5
   if head and string.sub(head, 1, #previous) == previous then
@@ -29,4 +29,4 @@ function api.erase()
   return 1
 end
 
-return api[ARGV[1]](ARGV[3], ARGV[4], ARGV[5])
+return api[ARGV[1]](ARGV[2], ARGV[3], ARGV[4], ARGV[5])

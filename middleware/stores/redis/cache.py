@@ -14,27 +14,33 @@ from typing import Any
 
 from ..backend import Backend
 from ..base import Head, Key
-from .client import ERRORS, Arg, Client, name, pack
+from ..deletions import Mark
+from .client import ERRORS, Arg, Client
+from .encoding import hex_name, pack_head
 
 logger = logging.getLogger("backscroll.store")
 
 _SCRIPT = files(__package__).joinpath("cache.lua").read_bytes()
-_RECORDS = 128
-_BYTES = 2**20  # A larger write would hold up Redis for longer than it saves.
+_MOST_RECORDS = 128
+_MOST_BYTES = 2**20  # A larger write would hold up Redis for longer than it saves.
 _EXPIRY = 3600.0
 _TIMEOUT = 0.25
 _REST = 2.0  # How long a Redis that failed is left alone.
 
 
 class CachedStore(Backend):
+    """A SQL store with a cache in front of its `tail`."""
+
     def __init__(self, store: Backend, url: str) -> None:
         super().__init__(store.ttl)
         self.errors = store.errors
-        self._store, self._client = store, Client(url, _SCRIPT)
+        self.open_timeout = store.open_timeout
+        self._store = store
+        self._client = Client(url, _SCRIPT)
         self._expiry = min(store.ttl or _EXPIRY, _EXPIRY)
         self._resting_until = 0.0
         self._down = False
-        self._owed: dict[Key, float] = {}  # Erasures that Redis has missed, until their tails expire anyway.
+        self._owed: dict[Key, float] = {}  # Erasures that Redis has missed, and when each expires anyway.
         self._erasing: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -48,12 +54,15 @@ class CachedStore(Backend):
         await self._store.close()
 
     async def tail(self, key: Key, after: int, limit: int) -> tuple[Head | None, list[bytes]]:
-        if limit > _RECORDS or time.monotonic() < self._resting_until:
+        if limit > _MOST_RECORDS or time.monotonic() < self._resting_until:
             return await self._store.tail(key, after, limit)
         head, _ = await self._store.tail(key, after, 0)
-        if head is None or (count := min(head.length - after, limit)) <= 0:
+        if head is None:
+            return None, []
+        count = min(head.length - after, limit)
+        if count <= 0:
             return head, []
-        if records := await self._call("get", key, pack(head), count):
+        if records := await self._call("get", key, pack_head(head), count):
             return head, records
         head, records = await self._store.tail(key, after, limit)
         if head and records:
@@ -65,7 +74,7 @@ class CachedStore(Backend):
 
     async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
         if landed := await self._store.append(key, head, records):
-            await self._put(key, head, records[-_RECORDS:])
+            await self._put(key, head, records[-_MOST_RECORDS:])
         return landed
 
     async def conversations(
@@ -76,25 +85,39 @@ class CachedStore(Backend):
     async def tenants(self) -> list[str]:
         return await self._store.tenants()
 
-    async def delete(self, key: Key) -> bool:
+    async def delete(self, key: Key, mark: Mark) -> bool:
         self._owed[key] = time.monotonic() + self._expiry
         try:
             await self._erase(key)  # First, so that nothing can be cached again between the two.
-            return await self._store.delete(key)
+            return await self._store.delete(key, mark)
         finally:
-            if self._owed and (not self._erasing or self._erasing.done()):
+            is_retrying = self._erasing is not None and not self._erasing.done()
+            if self._owed and not is_retrying:
                 self._erasing = asyncio.create_task(self._erase_later())
+
+    async def last_deletion(self, key: Key) -> int:
+        return await self._store.last_deletion(key)
+
+    async def probe(self, size: int) -> None:
+        await self._store.probe(size)
 
     async def sweep(self) -> bool:
         return await self._store.sweep()
 
     async def _put(self, key: Key, head: Head, records: Sequence[bytes]) -> None:
-        if sum(map(len, records)) <= _BYTES:
-            previous = f"{head.generation} {head.length - len(records)} "
-            await self._call("put", key, pack(head), previous, _RECORDS, *records)
+        if sum(map(len, records)) > _MOST_BYTES:
+            return
+        seconds_to_live = self._expiry
+        if self.ttl:  # A tail that a late read caches must not outlive its conversation.
+            seconds_to_live = min(seconds_to_live, (head.updated - self.expiry_cutoff()) / 1e6)
+        expiry = math.ceil(seconds_to_live * 1000)
+        previous = f"{head.generation} {head.length - len(records)} "
+        await self._call("put", key, pack_head(head), previous, _MOST_RECORDS, expiry, *records)
 
     async def _erase(self, key: Key) -> None:
-        if await self._call("erase", key) or time.monotonic() > self._owed.get(key, 0):
+        erased = await self._call("erase", key)
+        has_expired = time.monotonic() > self._owed.get(key, 0)
+        if erased or has_expired:
             self._owed.pop(key, None)
 
     async def _erase_later(self) -> None:
@@ -104,17 +127,17 @@ class CachedStore(Backend):
                 await self._erase(key)
 
     async def _call(self, function: str, key: Key, *args: Arg) -> Any:
-        """None if Redis is failing."""
+        """Call a function of the script. Returns None if Redis is failing."""
         if time.monotonic() < self._resting_until:
             return None
         try:
             async with asyncio.timeout(_TIMEOUT):
-                keys, expiry = [f"backscroll:cache:{name(key)}"], math.ceil(self._expiry * 1000)
-                result = await self._client.call(function, keys, expiry, *args)
+                result = await self._client.call(function, [f"backscroll:cache:{hex_name(key)}"], *args)
         except ERRORS as error:
             if not self._down:
                 logger.warning("The cache is unavailable (%s); turns go on from SQL.", type(error).__name__)
-            self._down, self._resting_until = True, time.monotonic() + _REST
+            self._down = True
+            self._resting_until = time.monotonic() + _REST
             return None
         self._down = False
         return result

@@ -11,7 +11,6 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError, NoScriptError, ReadOnlyError, RedisClusterException, RedisError
 
-from ..base import Head, Key
 from ..pool import Pool
 
 ERRORS = (OSError, RedisError, RedisClusterException)
@@ -21,8 +20,11 @@ _OPTIONS: dict[str, Any] = {"protocol": 2, "socket_timeout": None}  # Callers ke
 
 
 class Client:
+    """A connection to one Redis deployment, with one script."""
+
     def __init__(self, url: str, script: bytes) -> None:
-        self._url, self._source = url, script
+        self._url = url
+        self._source = script
         self._digest = hashlib.sha1(script, usedforsecurity=False).hexdigest()
         self._make = ConnectionPool.from_url(url, **_OPTIONS).make_connection
         self._make()  # type: ignore[no-untyped-call]  # Refuses unknown options.
@@ -31,7 +33,7 @@ class Client:
         self._pool = Pool(self._connect, _abort, (OSError, ConnectionError, ReadOnlyError))
         self._cluster: RedisCluster | None = None
         self._slots = asyncio.Semaphore(64)  # The cluster client fails, not waits, past 100 connections.
-        self._known = False
+        self._knows_topology = False
 
     async def call(self, function: str, keys: list[str], *args: Arg) -> Any:
         """Call a function of the script. The keys must share a hash tag."""
@@ -41,15 +43,28 @@ class Client:
             return await self.command("EVAL", self._source, len(keys), *keys, function, *args)
 
     async def command(self, *args: Arg) -> Any:
-        if not self._known:
+        if not self._knows_topology:
             clustered = b"cluster" in await self._send("HELLO", 2)
             if clustered and not self._cluster:
                 self._cluster = RedisCluster.from_url(self._url, retry=Retry(NoBackoff(), 1), **_OPTIONS)
-            self._known = True
+            self._knows_topology = True
         if self._cluster:
             async with self._slots:
                 return await self._cluster.execute_command(*args)
         return await self._send(*args)
+
+    @property
+    def is_cluster(self) -> bool:
+        """Whether the URL names a cluster. It is known after the first command."""
+        return self._cluster is not None
+
+    def nodes(self) -> list[AbstractConnection]:
+        """A new, unopened connection to each server, replicas included. The caller closes them."""
+        addresses: list[dict[str, Any]] = [{}]
+        if self._cluster:
+            addresses = [{"host": node.host, "port": node.port} for node in self._cluster.get_nodes()]
+        settings = ConnectionPool.from_url(self._url, **_OPTIONS)
+        return [settings.connection_class(**settings.connection_kwargs | address) for address in addresses]
 
     async def close(self) -> None:
         await self._pool.clear()
@@ -57,11 +72,7 @@ class Client:
             await self._cluster.aclose()
 
     async def _send(self, *args: Arg) -> Any:
-        async def exchange(connection: AbstractConnection) -> Any:
-            await connection.send_packed_command(connection.pack_command(*args), check_health=False)
-            return await connection.read_response()
-
-        return await self._pool.run(exchange)
+        return await self._pool.run(lambda connection: exchange(connection, *args))
 
     async def _connect(self) -> AbstractConnection:
         connection: AbstractConnection = self._make()  # type: ignore[no-untyped-call]
@@ -69,19 +80,11 @@ class Client:
         return connection
 
 
+async def exchange(connection: AbstractConnection, *args: Arg) -> Any:
+    """Send one command and read its reply."""
+    await connection.send_packed_command(connection.pack_command(*args), check_health=False)
+    return await connection.read_response()
+
+
 async def _abort(connection: AbstractConnection) -> None:
     await connection.disconnect(nowait=True)
-
-
-def pack(head: Head) -> str:
-    """`updated` has a fixed width, so that it sorts as text."""
-    return f"{head.generation} {head.length} {head.turns} {head.created} {head.updated:019}"
-
-
-def unpack(head: bytes) -> Head:
-    return Head(*map(int, head.split()))
-
-
-def name(key: Key) -> str:
-    """In hexadecimal, so that no id can hold a separator or a hash tag."""
-    return f"{key.tenant.encode().hex()}:{key.id.encode().hex()}"

@@ -1,9 +1,12 @@
 -- A log is a list: the head, then the records. So a record's number is its index, and an eviction
 -- takes a conversation whole. A shard's index is a sorted set of "tenant updated id", ordered as text.
 -- Numbers are passed on as the text that they came in, because Lua would print long ones rounded.
+-- A shard's deletion marks are a hash of tokens and a sorted set of times. They have no expiry in
+-- Redis, which would let a `volatile-*` policy evict them.
 
 local index, log = KEYS[1], KEYS[2]
-local horizon = tonumber(ARGV[2])
+local mark_tokens, mark_times = index .. ':deletion-tokens', index .. ':deletion-times'
+local expiry_cutoff = tonumber(ARGV[2])
 local api = {}
 
 local function parse(head)
@@ -17,7 +20,7 @@ local function stored(key)
 end
 
 local function live(head)
-  return head and tonumber(head.updated) >= horizon
+  return head and tonumber(head.updated) >= expiry_cutoff
 end
 
 local function entry(head)
@@ -86,10 +89,42 @@ function api.append(text)
   return 1
 end
 
-function api.delete()
+-- A full server allows a removal, and then lets the script that made it finish. So these two start with one.
+function api.delete(fingerprint, token, now)
+  redis.call('HDEL', mark_tokens, fingerprint)
+  redis.call('HSET', mark_tokens, fingerprint, token)
+  redis.call('ZADD', mark_times, now, fingerprint)
   local head = stored(log)
   if head then erase(head) end
   return live(head) and 1 or 0
+end
+
+function api.raise_format(version)
+  local key = KEYS[1]
+  local found = tonumber(redis.call('GET', key) or 0)
+  if found >= tonumber(version) then return found end
+  redis.call('DEL', key)
+  redis.call('SET', key, version)
+  return tonumber(version)
+end
+
+function api.last_deletion(fingerprint, mark_cutoff)
+  local made = redis.call('ZSCORE', mark_times, fingerprint)
+  if not made or tonumber(made) < tonumber(mark_cutoff) then return 0 end
+  return redis.call('HGET', mark_tokens, fingerprint) or 0
+end
+
+function api.probe(filler)
+  local scratch = index .. ':probe'
+  redis.call('RPUSH', scratch, filler)
+  redis.call('DEL', scratch)
+end
+
+function api.sweep_marks(limit, mark_cutoff)
+  local old = redis.call('ZRANGEBYSCORE', mark_times, '-inf', '(' .. mark_cutoff, 'LIMIT', 0, limit)
+  if #old == 0 then return 0 end
+  redis.call('HDEL', mark_tokens, unpack(old))
+  return redis.call('ZREM', mark_times, unpack(old))
 end
 
 function api.conversations(tenant, below, limit)

@@ -14,66 +14,89 @@ from typing import Any
 
 from redis.exceptions import AuthenticationError
 
-from ...history.records import FORMAT
-from ..backend import SWEEP, Backend, check_format, login_refused
-from ..base import Head, Key
-from .client import ERRORS, Arg, Client, name, pack, unpack
+from ..backend import SWEEP_SIZE, Backend, check_format, login_refused
+from ..base import FORMAT, Head, Key
+from ..deletions import Mark, fingerprint, mark_cutoff
+from .client import ERRORS, Arg, Client
+from .durability import require_durability
+from .encoding import from_hex, hex_name, pack_head, unpack_head
 
 _SCRIPT = files(__package__).joinpath("store.lua").read_bytes()
 _SHARDS = [f"backscroll:{{{number}}}" for number in range(16)]  # Part of the format.
-_VERSION = "backscroll:format"
+_FORMAT_KEY = "backscroll:format"
 
 
 class RedisStore(Backend):
     errors = ERRORS
 
-    def __init__(self, url: str, ttl: float | None) -> None:
+    def __init__(self, url: str, ttl: float | None, volatile: bool) -> None:
         super().__init__(ttl)
         self._client = Client(url, _SCRIPT)
+        self._volatile = volatile
 
     async def open(self) -> None:
         try:
-            version = await self._client.command("GET", _VERSION)
+            version = int(await self._client.command("GET", _FORMAT_KEY) or 0)
         except AuthenticationError:
             raise login_refused() from None
-        if version is None:
-            await self._client.command("SETNX", _VERSION, FORMAT)
-            version = await self._client.command("GET", _VERSION)
-        check_format(int(version))
+        if not self._volatile:
+            await require_durability(self._client)
+        if version < FORMAT:
+            version = await self._call("raise_format", [_FORMAT_KEY], FORMAT)
+        check_format(version)
 
     async def close(self) -> None:
         await self._client.close()
 
     async def tail(self, key: Key, after: int, limit: int) -> tuple[Head | None, list[bytes]]:
-        found = await self._call("tail", _keys(key), after, limit)
-        return (unpack(found[0]), found[1]) if found else (None, [])
+        found = await self._call("tail", _index_and_log(key), after, limit)
+        if not found:
+            return None, []
+        head, records = found
+        return unpack_head(head), records
 
     async def read(self, key: Key, generation: int, first: int, last: int) -> list[bytes]:
-        return list(await self._call("read", _keys(key), generation, first, max(last, 0)))
+        return list(await self._call("read", _index_and_log(key), generation, first, max(last, 0)))
 
     async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
-        return bool(await self._call("append", _keys(key), pack(head), *records))
+        return bool(await self._call("append", _index_and_log(key), pack_head(head), *records))
 
     async def conversations(
         self, tenant: str, limit: int, after: tuple[str, Head] | None = None
     ) -> list[tuple[str, Head]]:
         owner = tenant.encode().hex()
-        below = f"{owner} {after[1].updated:019} {after[0].encode().hex()}" if after else f"{owner}!"
+        below = f"{owner}!"  # Sorts just above all of the tenant's entries.
+        if after:
+            after_id, after_head = after
+            below = f"{owner} {after_head.updated:019} {after_id.encode().hex()}"
         pages = await self._call_shards("conversations", owner, below, limit)
         newest = islice(heapq.merge(*pages, reverse=True), limit)
-        return [(_text(entry.rpartition(b" ")[2]), unpack(head)) for entry, head in newest]
+        return [(from_hex(entry.rpartition(b" ")[2]), unpack_head(head)) for entry, head in newest]
 
     async def tenants(self) -> list[str]:
-        return sorted({_text(owner) for shard in await self._call_shards("tenants") for owner in shard})
+        return sorted({from_hex(owner) for shard in await self._call_shards("tenants") for owner in shard})
 
-    async def delete(self, key: Key) -> bool:
-        return bool(await self._call("delete", _keys(key)))
+    async def delete(self, key: Key, mark: Mark) -> bool:
+        name = fingerprint(key).hex()
+        return bool(await self._call("delete", _index_and_log(key), name, mark.token, mark.made))
+
+    async def last_deletion(self, key: Key) -> int:
+        name = fingerprint(key).hex()
+        return int(await self._call("last_deletion", _index_and_log(key), name, mark_cutoff()))
+
+    async def probe(self, size: int) -> None:
+        if self._client.is_cluster:  # Any one node may be the full one.
+            await self._call_shards("probe", bytes(size))
+        else:
+            await self._call("probe", _SHARDS[:1], bytes(size))
 
     async def sweep(self) -> bool:
-        return any(await self._call_shards("sweep", SWEEP))
+        marks_removed = await self._call_shards("sweep_marks", SWEEP_SIZE, mark_cutoff())
+        more_expired = await self._call_shards("sweep", SWEEP_SIZE) if self.ttl else []
+        return SWEEP_SIZE in marks_removed or any(more_expired)
 
     async def _call(self, function: str, keys: list[str], *args: Arg) -> Any:
-        return await self._client.call(function, keys, f"{self.horizon():019}", *args)
+        return await self._client.call(function, keys, f"{self.expiry_cutoff():019}", *args)
 
     async def _call_shards(self, function: str, *args: Arg) -> list[Any]:
         calls = [asyncio.create_task(self._call(function, [shard], *args)) for shard in _SHARDS]
@@ -84,11 +107,8 @@ class RedisStore(Backend):
                 call.cancel()
 
 
-def _keys(key: Key) -> list[str]:
-    suffix = name(key)
-    shard = _SHARDS[zlib.crc32(suffix.encode()) % len(_SHARDS)]
-    return [shard, f"{shard}:{suffix}"]
-
-
-def _text(digits: bytes) -> str:
-    return bytes.fromhex(digits.decode()).decode()
+def _index_and_log(key: Key) -> list[str]:
+    """The Redis keys of a conversation's shard and of its log."""
+    name = hex_name(key)
+    shard = _SHARDS[zlib.crc32(name.encode()) % len(_SHARDS)]
+    return [shard, f"{shard}:{name}"]

@@ -9,13 +9,15 @@ R = TypeVar("R")
 
 
 class Batcher(Generic[T, R]):
+    """A queue whose items are run up to `size` at a time, one batch after another."""
+
     def __init__(self, run: Callable[[list[T]], Awaitable[Sequence[R]]], size: int) -> None:
         self._run, self._size = run, size
         self._queue: list[tuple[T, asyncio.Future[R]]] = []
         self._task: asyncio.Task[None] | None = None
 
     def submit(self, item: T) -> asyncio.Future[R]:
-        """Cancelling the future withdraws the item, unless its batch has begun."""
+        """Queue an item. Cancelling the future withdraws the item, unless its batch has begun."""
         future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
         self._queue.append((item, future))
         if not self._task or self._task.done():
@@ -27,7 +29,7 @@ class Batcher(Generic[T, R]):
             await self._task
 
     async def _work(self) -> None:
-        while waiting := [entry for entry in self._queue if not entry[1].done()]:
+        while waiting := [(item, future) for item, future in self._queue if not future.done()]:
             batch, self._queue = waiting[: self._size], waiting[self._size :]
             try:
                 results = await self._run([item for item, _ in batch])

@@ -1,11 +1,6 @@
-"""The schema and the SQL that every dialect shares.
+"""The SQL that every dialect shares. `schema` has the tables.
 
-`{names}` are column types and clauses that a dialect fills in, and `:names` are parameters. Keys are
-bytes, so that no collation can merge two. A record is stored in parts of a size that suits the dialect.
-
-`recency` is the tenant, `updated` and the id in one sortable value. Given an index of three columns
-instead, MySQL reaches a later page by scanning from the newest entry, and PostgreSQL with stale statistics
-uses it to look up a single key.
+`{names}` are clauses that a dialect fills in, and `:names` are parameters.
 """
 
 import re
@@ -15,39 +10,9 @@ from typing import Any
 Row = Any  # Each driver has a tuple-like type of its own.
 Params = dict[str, Any]
 
-VERSIONS = "CREATE TABLE IF NOT EXISTS backscroll_migrations (version INTEGER PRIMARY KEY) {table}"
-VERSION = "SELECT COALESCE(MAX(version), 0) FROM backscroll_migrations"
-MIGRATED = "INSERT INTO backscroll_migrations VALUES ({version})"
-
-# By format version. MySQL cannot roll back a schema change, so every step must be safe to repeat.
-MIGRATIONS = {
-    1: [
-        """CREATE TABLE IF NOT EXISTS backscroll_conversations (
-            log {serial} PRIMARY KEY,
-            tenant {key} NOT NULL,
-            id {key} NOT NULL,
-            generation BIGINT NOT NULL,
-            length BIGINT NOT NULL,
-            turns BIGINT NOT NULL,
-            created BIGINT NOT NULL,
-            updated BIGINT NOT NULL,
-            recency {key} NOT NULL UNIQUE,
-            UNIQUE (tenant, id)
-        ) {table}""",
-        """CREATE TABLE IF NOT EXISTS backscroll_records (
-            log BIGINT NOT NULL,
-            seq BIGINT NOT NULL,
-            part INTEGER NOT NULL,
-            body {blob} NOT NULL,
-            PRIMARY KEY (log, seq, part),
-            FOREIGN KEY (log) REFERENCES backscroll_conversations (log) ON DELETE CASCADE
-        ) {table}""",
-    ],
-}
-
 KEY = "tenant = :tenant AND id = :id"
 _HEAD = "generation, length, turns, created, updated"
-_LIVE = "updated >= :horizon"
+_LIVE = "updated >= :cutoff"
 
 HEAD = f"SELECT {_HEAD} FROM backscroll_conversations WHERE {KEY} AND {_LIVE}"
 TAIL = f"""
@@ -73,8 +38,14 @@ ADVANCE = f"""
     WHERE {KEY} AND {_LIVE} AND generation = :generation AND length = :expected"""
 
 DELETE = f"DELETE FROM backscroll_conversations WHERE {KEY} AND {_LIVE}"
-EXPIRE = f"DELETE FROM backscroll_conversations WHERE {KEY} AND updated < :horizon"
-EXPIRED = "SELECT tenant, id FROM backscroll_conversations WHERE updated < :horizon LIMIT :limit"
+EXPIRE = f"DELETE FROM backscroll_conversations WHERE {KEY} AND updated < :cutoff"
+EXPIRED = "SELECT tenant, id FROM backscroll_conversations WHERE updated < :cutoff LIMIT :limit"
+
+MARK = """
+    INSERT INTO backscroll_deletions VALUES (:fingerprint, :token, :made)
+    {on_same_fingerprint} token = :token, made = :made"""
+LAST_MARK = "SELECT token FROM backscroll_deletions WHERE fingerprint = :fingerprint AND made >= :cutoff"
+SWEEP_MARKS = "DELETE FROM backscroll_deletions WHERE made < :cutoff"
 
 _PARAMETER = re.compile(r"(?<!:):(\w+)")
 
@@ -85,4 +56,5 @@ def parameters(sql: str) -> list[str]:
 
 
 def rewrite(sql: str, placeholder: Callable[[str], str]) -> str:
+    """The statement with each `:name` replaced by `placeholder(name)`."""
     return _PARAMETER.sub(lambda match: placeholder(match[1]), sql)

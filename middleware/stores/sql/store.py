@@ -1,27 +1,32 @@
 """The store protocol in terms of the shared statements. A dialect supplies the means to run them."""
 
+import logging
+import os
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import ClassVar
 
-from msgspec.structs import asdict
-
 from ...support.work import HEAVY_BYTES, offload
-from ..backend import SWEEP, Backend, check_format
+from ..backend import SWEEP_SIZE, Backend
 from ..base import Head, Key
+from ..deletions import Mark, fingerprint, mark_cutoff
 from . import statements
+from .schema import Schema
 from .statements import Params, Row
 
-Part = tuple[int, int, bytes]  # seq, part, body
+logger = logging.getLogger("backscroll.store")
 
-_NEVER = 2**63 - 1
-_LONG = 256 << 10
+Part = tuple[int, int, bytes]  # A record's number, a number that orders its parts, and the part's bytes.
+
+_END_OF_TIME = 2**63 - 1
 
 
 class SQLStore(Backend):
-    words: ClassVar[Mapping[str, str]]  # For the statements' `{names}`.
+    """What SQLite, PostgreSQL and MySQL have in common."""
+
+    schema: ClassVar[Schema]
     part_size: ClassVar[int]
 
     @abstractmethod
@@ -35,14 +40,24 @@ class SQLStore(Backend):
     async def _append(self, params: Params, parts: list[Part]) -> bool:
         """In one transaction, `CREATE` or `ADVANCE`, and add the parts if that changed a row."""
 
+    @abstractmethod
+    async def _rehearse(self, params: Params, parts: list[Part]) -> None:
+        """Write what this first append would, without creating the conversation."""
+
+    @abstractmethod
+    def _is_out_of_space(self, error: Exception) -> bool: ...
+
     async def _scrub(self) -> None:
-        """Remove what deleted rows left on disk, where the database lets us."""
+        """Deal with what deleted rows left on disk, where the database lets us."""
 
     async def tail(self, key: Key, after: int, limit: int) -> tuple[Head | None, list[bytes]]:
         rows = await self._fetch(statements.TAIL, self._params(key, after=after, limit=limit))
         if not rows:
             return None, []
-        return Head(*rows[0][3:]), [] if rows[0][0] is None else _join(rows)
+        seq, _, _, *head = rows[0]
+        if seq is None:
+            return Head(*head), []
+        return Head(*head), _join(rows)
 
     async def read(self, key: Key, generation: int, first: int, last: int) -> list[bytes]:
         params = self._params(key, generation=generation, first=first, last=last)
@@ -50,31 +65,80 @@ class SQLStore(Backend):
 
     async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
         expected = head.length - len(records)
-        recency = _recency(key.tenant, head.updated, key.id)
-        params = self._params(key, expected=expected, recency=recency, **asdict(head))
-        parts = await offload(
-            sum(map(len, records)) > HEAVY_BYTES, lambda: self._split(records, expected + 1)
-        )
+        params = self._append_params(key, head, expected)
+        is_heavy = sum(map(len, records)) > HEAVY_BYTES
+        parts = await offload(is_heavy, lambda: self._split(records, expected + 1))
         if await self._append(params, parts):
             return True
-        if expected or not self.ttl:
+        if expected > 0 or not self.ttl:
             return False
         if await self._change(statements.EXPIRE, params):  # An expired conversation held the id.
             await self._scrub()
         return await self._append(params, parts)
 
+    async def probe(self, size: int) -> None:
+        # Random, so that no replica waits for another's row, and the bytes cannot be compressed.
+        params = self._append_params(Key("", os.urandom(16).hex()), Head(0, 1, 0, 0, 0), expected=0)
+        await self._rehearse(params, self._split([os.urandom(size)], 1))
+
     async def conversations(
         self, tenant: str, limit: int, after: tuple[str, Head] | None = None
     ) -> list[tuple[str, Head]]:
-        oldest = _recency(tenant, self.horizon())
-        below = _recency(tenant, after[1].updated, after[0]) if after else _recency(tenant, _NEVER)
+        oldest = _recency(tenant, self.expiry_cutoff())
+        below = _recency(tenant, _END_OF_TIME)
+        if after:
+            after_id, after_head = after
+            below = _recency(tenant, after_head.updated, after_id)
         rows = await self._fetch(statements.LIST, {"oldest": oldest, "below": below, "limit": limit})
-        return [(row[0].decode(), Head(*row[1:])) for row in rows]
+        return [(id.decode(), Head(*head)) for id, *head in rows]
 
     async def tenants(self) -> list[str]:
-        return [row[0].decode() for row in await self._fetch(statements.TENANTS, {"horizon": self.horizon()})]
+        rows = await self._fetch(statements.TENANTS, {"cutoff": self.expiry_cutoff()})
+        return [tenant.decode() for (tenant,) in rows]
 
-    async def delete(self, key: Key) -> bool:
+    async def delete(self, key: Key, mark: Mark) -> bool:
+        marked = await self._try_to_mark(key, mark)
+        existed = await self._erase(key)
+        if not marked:  # The erasing may have made room. A first turn may have got in before the mark.
+            if await self._try_to_mark(key, mark):
+                await self._erase(key)
+            else:
+                logger.warning("The disk is too full to note a delete for turns that are under way.")
+        return existed
+
+    async def last_deletion(self, key: Key) -> int:
+        params = {"fingerprint": fingerprint(key), "cutoff": mark_cutoff()}
+        rows = await self._fetch(statements.LAST_MARK, params)
+        return int(rows[0][0]) if rows else 0
+
+    async def sweep(self) -> bool:
+        if self.ttl and await self._remove_some_expired():
+            return True
+        await self._change(statements.SWEEP_MARKS, {"cutoff": mark_cutoff()})
+        return False
+
+    async def _remove_some_expired(self) -> bool:
+        """Erase a batch of expired conversations. True if there may be more."""
+        cutoff = self.expiry_cutoff()
+        rows = await self._fetch(statements.EXPIRED, {"cutoff": cutoff, "limit": SWEEP_SIZE})
+        for tenant, id in rows:
+            await self._change(statements.EXPIRE, {"tenant": tenant, "id": id, "cutoff": cutoff})
+        if rows:
+            await self._scrub()
+        return len(rows) == SWEEP_SIZE
+
+    async def _try_to_mark(self, key: Key, mark: Mark) -> bool:
+        """Store a deletion mark. False if there is no room for it."""
+        params = {"fingerprint": fingerprint(key), "token": mark.token, "made": mark.made}
+        try:
+            await self._change(statements.MARK.format_map(self.schema.words), params)
+        except self.errors as error:
+            if self._is_out_of_space(error):
+                return False
+            raise
+        return True
+
+    async def _erase(self, key: Key) -> bool:
         params = self._params(key)
         existed = await self._change(statements.DELETE, params) > 0
         if self.ttl and not existed:
@@ -82,35 +146,36 @@ class SQLStore(Backend):
         await self._scrub()  # Even if nothing was there: an earlier attempt may have stopped short of this.
         return existed
 
-    async def sweep(self) -> bool:
-        horizon = self.horizon()
-        rows = await self._fetch(statements.EXPIRED, {"horizon": horizon, "limit": SWEEP})
-        for tenant, id in rows:
-            await self._change(statements.EXPIRE, {"tenant": tenant, "id": id, "horizon": horizon})
-        if rows:
-            await self._scrub()
-        return len(rows) == SWEEP
+    def _split(self, records: Sequence[bytes], first_seq: int) -> list[Part]:
+        """The records in parts, each numbered by its offset in its record."""
+        size = self.part_size
+        return [
+            (seq, offset, record[offset : offset + size])
+            for seq, record in enumerate(records, first_seq)
+            for offset in range(0, len(record), size)
+        ]
 
-    async def _migrate(self, run: Callable[[str], Awaitable[Sequence[Row]]]) -> None:
-        """Bring the schema up to date. The caller holds a lock that keeps other processes out."""
-        await run(statements.VERSIONS.format_map(self.words))
-        [(current,)] = await run(statements.VERSION)
-        check_format(current)
-        for version, steps in statements.MIGRATIONS.items():
-            if version > current:
-                for step in (*steps, statements.MIGRATED):
-                    await run(step.format(version=version, **self.words))
+    def _params(self, key: Key, **params: int) -> Params:
+        return {
+            "tenant": key.tenant.encode(),
+            "id": key.id.encode(),
+            "cutoff": self.expiry_cutoff(),
+            **params,
+        }
 
-    def _split(self, records: Sequence[bytes], first: int) -> list[Part]:
-        parts: list[Part] = []
-        for seq, record in enumerate(records, first):
-            # A long record fills whole pages anyway, and fewer rows hold up other writers for less time.
-            size = self.part_size if len(record) < _LONG else max(self.part_size, _LONG)
-            parts += [(seq, at // size, record[at : at + size]) for at in range(0, len(record), size)]
-        return parts
-
-    def _params(self, key: Key, **params: int | bytes) -> Params:
-        return {"tenant": key.tenant.encode(), "id": key.id.encode(), "horizon": self.horizon(), **params}
+    def _append_params(self, key: Key, head: Head, expected: int) -> Params:
+        return {
+            "tenant": key.tenant.encode(),
+            "id": key.id.encode(),
+            "cutoff": self.expiry_cutoff(),
+            "expected": expected,
+            "generation": head.generation,
+            "length": head.length,
+            "turns": head.turns,
+            "created": head.created,
+            "updated": head.updated,
+            "recency": _recency(key.tenant, head.updated, key.id),
+        }
 
 
 def _recency(tenant: str, updated: int, id: str = "") -> bytes:
@@ -119,6 +184,7 @@ def _recency(tenant: str, updated: int, id: str = "") -> bytes:
 
 
 def _join(rows: Sequence[Row]) -> list[bytes]:
+    """Whole records from rows that start with a `Part`."""
     # Sorted here, because a database would copy the bodies to sort them.
     ordered = sorted(rows, key=itemgetter(0, 1))
     return [b"".join([row[2] for row in parts]) for _, parts in groupby(ordered, itemgetter(0))]

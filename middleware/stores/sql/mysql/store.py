@@ -1,19 +1,19 @@
-"""`mysql://`, for MySQL and MariaDB. An append is a whole transaction, sent as one packet."""
+"""The MySQL store. An append is a whole transaction, sent as one packet."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from typing import Any, ClassVar
-from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
 
 from asyncmy.connection import Connection
 from asyncmy.constants import ER
 from asyncmy.errors import IntegrityError, InterfaceError, MySQLError, OperationalError
 
-from ..backend import login_refused
-from ..pool import Pool
-from . import statements
-from .statements import Params, Row
-from .store import Part, SQLStore
+from ...pool import Pool
+from .. import statements
+from ..schema import Schema
+from ..statements import Params, Row
+from ..store import Part, SQLStore
+from .connecting import Connector
 
 _WORDS = {
     "serial": "BIGINT AUTO_INCREMENT",
@@ -21,6 +21,7 @@ _WORDS = {
     "blob": "MEDIUMBLOB",
     "table": "ENGINE = InnoDB",
     "unless_present": "ON DUPLICATE KEY UPDATE log = log",
+    "on_same_fingerprint": "ON DUPLICATE KEY UPDATE",
 }
 # If the head did not move, @log is 0. The foreign key refuses that, which stops the transaction.
 _BEGIN = f"""
@@ -28,7 +29,6 @@ _BEGIN = f"""
     SET @log = IF(ROW_COUNT(), (SELECT log FROM backscroll_conversations WHERE {statements.KEY}), 0);"""
 _CREATE = _BEGIN.format(statements.CREATE.format_map(_WORDS))
 _ADVANCE = _BEGIN.format(statements.ADVANCE)
-_LOCK = "CONCAT('backscroll ', MD5(DATABASE()))"
 _PACKET = 2**20  # Far below any usual max_allowed_packet, which one record may exceed.
 
 _BROKEN = (OSError, EOFError, InterfaceError, OperationalError)
@@ -36,43 +36,34 @@ _BROKEN = (OSError, EOFError, InterfaceError, OperationalError)
 
 class MySQLStore(SQLStore):
     errors = (*_BROKEN, MySQLError)
-    words: ClassVar = _WORDS
+    schema = Schema(_WORDS, "SHOW TABLES LIKE 'backscroll_migrations'")
     part_size = _PACKET // 4
 
     def __init__(self, url: str, ttl: float | None) -> None:
         super().__init__(ttl)
-        self._options = _options(url)
-        self._pool = Pool(self._connect, _abort, _BROKEN)
+        connector = Connector(url)
+        self._pool = Pool(connector.connect, _abort, _BROKEN)
+        # A lock's name is server-wide, and at most 64 characters.
+        digest = hashlib.md5(connector.database.encode(), usedforsecurity=False).hexdigest()
+        self._lock_name = f"backscroll {digest}"
 
     async def open(self) -> None:
         async def migrate(connection: Connection) -> None:
+            run = partial(_select, connection)
+            if await self.schema.is_current(run):
+                return
             # The driver would log a note for each table that already exists.
-            await _execute(connection, f"SET sql_notes = 0; DO GET_LOCK({_LOCK}, 3600)")
-            await self._migrate(partial(_select, connection))
-            await _execute(connection, f"DO RELEASE_LOCK({_LOCK})")
+            await _execute(connection, f"SET sql_notes = 0; DO GET_LOCK('{self._lock_name}', 3600)")
+            await self.schema.migrate(run)
+            await _execute(connection, f"DO RELEASE_LOCK('{self._lock_name}')")
 
-        try:
-            await self._pool.run(migrate)
-        except MySQLError as error:
-            if error.args[0] in (ER.ACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR, ER.BAD_DB_ERROR):
-                raise login_refused() from None
-            raise
+        await self._pool.run(migrate)
 
     async def close(self) -> None:
         await self._pool.clear()
 
-    async def _connect(self) -> Connection:
-        connection = Connection(  # type: ignore[no-untyped-call]
-            autocommit=True,
-            init_command="SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",  # Takes no gap locks.
-            **self._options,
-        )
-        try:
-            await connection.connect()
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+    def _is_out_of_space(self, error: Exception) -> bool:
+        return isinstance(error, MySQLError) and error.args[0] in (ER.RECORD_FILE_FULL, ER.DISK_FULL)
 
     async def _fetch(self, sql: str, params: Params) -> Sequence[Row]:
         return await self._pool.run(lambda connection: _select(connection, _bind(sql, params)))
@@ -81,28 +72,38 @@ class MySQLStore(SQLStore):
         return await self._pool.run(lambda connection: _execute(connection, _bind(sql, params)))
 
     async def _append(self, params: Params, parts: list[Part]) -> bool:
-        async def transact(connection: Connection) -> bool:
+        return await self._transact(params, parts, "COMMIT")
+
+    async def _rehearse(self, params: Params, parts: list[Part]) -> None:
+        await self._transact(params, parts, "ROLLBACK")
+
+    async def _transact(self, params: Params, parts: list[Part], ending: str) -> bool:
+        begin = _bind(_ADVANCE if params["expected"] else _CREATE, params)
+
+        async def send(connection: Connection) -> bool:
             try:
-                for packet in _packets(_bind(_ADVANCE if params["expected"] else _CREATE, params), parts):
+                for packet in _packets(begin, parts, ending):
                     await _execute(connection, packet)
             except IntegrityError:
                 await connection.rollback()
                 return False
             return True
 
-        return await self._pool.run(transact)
+        return await self._pool.run(send)
 
 
-def _packets(begin: str, parts: list[Part]) -> Iterator[str]:
+def _packets(begin: str, parts: list[Part], ending: str) -> Iterator[str]:
+    """A transaction's text, in as few pieces as fit."""
+    insert = "INSERT INTO backscroll_records VALUES"
     rows: list[str] = []
-    size, insert = 0, "INSERT INTO backscroll_records VALUES"
+    size = 0
     for seq, part, body in parts:
         if size > _PACKET:
             yield f"{begin} {insert} {','.join(rows)}"
             begin, rows, size = "", [], 0
         rows.append(f"(@log, {seq}, {part}, {_literal(body)})")
         size += len(rows[-1])
-    yield f"{begin} {insert} {','.join(rows)}; COMMIT"
+    yield f"{begin} {insert} {','.join(rows)}; {ending}"
 
 
 async def _select(connection: Connection, sql: str) -> Sequence[Row]:
@@ -124,7 +125,7 @@ async def _abort(connection: Connection) -> None:
 
 
 def _bind(sql: str, params: Params) -> str:
-    """Several statements in one packet cannot take parameters, so values go in as literals."""
+    """The statement with its values as literals: several statements in one packet take no parameters."""
     return _template(sql).format_map({name: _literal(value) for name, value in params.items()})
 
 
@@ -136,23 +137,3 @@ def _literal(value: bytes | int) -> str:
 @cache
 def _template(sql: str) -> str:
     return statements.rewrite(sql, "{{{}}}".format)
-
-
-def _options(url: str) -> dict[str, Any]:
-    parts = urlsplit(url)
-    query = dict(parse_qsl(parts.query))
-    tls = {name: query.pop(f"ssl_{name}") for name in ("ca", "cert", "key") if f"ssl_{name}" in query}
-    secure = ("false", "true").index(query.pop("ssl", "false").lower())
-    options = {
-        "host": parts.hostname,
-        "port": parts.port,
-        "user": unquote(parts.username or ""),
-        "password": unquote_to_bytes(parts.password or ""),
-        "database": unquote(parts.path[1:]),
-        "unix_socket": query.pop("unix_socket", None),
-        "allow_public_key_retrieval": query.pop("allow_public_key_retrieval", "") == "true",
-        "ssl": tls or bool(secure) or None,
-    }
-    if query or not options["database"]:
-        raise ValueError("an unknown option, or no database")
-    return options

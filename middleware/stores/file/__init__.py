@@ -1,0 +1,1 @@
+"""`file://`: a folder with one readable, append-only file for each conversation."""

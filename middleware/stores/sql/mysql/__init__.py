@@ -1,0 +1,1 @@
+"""`mysql://`, for MySQL and MariaDB."""

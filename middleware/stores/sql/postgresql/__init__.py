@@ -1,0 +1,1 @@
+"""`postgresql://`, directly or through a connection pooler."""

@@ -1,0 +1,1 @@
+"""`sqlite://`: one file in WAL mode, which several processes may share."""

@@ -16,7 +16,7 @@ import aiohttp
 import psutil
 import yaml
 
-from tests.servers import free_port
+from tests.loopback import free_port
 
 from .formats import Json
 

@@ -13,8 +13,8 @@ import openai
 import uvicorn
 import yaml
 
+from tests.loopback import eventually, free_port
 from tests.provider import brief, user
-from tests.servers import eventually, free_port
 
 # A scripted crash of the fake provider belongs in its test's report, not on the terminal.
 logging.getLogger("uvicorn.error").addHandler(logging.NullHandler())

@@ -2,11 +2,14 @@ import asyncio
 import secrets
 import subprocess
 import time
+from pathlib import Path
 
 from middleware.errors import StoreError
 from middleware.stores import Head, Key
+from tests.loopback import eventually
 
 KEY = Key("acme", "chat")
+FORMAT_1 = Path(__file__).parents[1] / "data/format1"
 
 
 def now():
@@ -46,10 +49,10 @@ async def insist(store, key, *records):
             await asyncio.sleep(0.05)
 
 
-async def eventually(condition, timeout=15):
-    async with asyncio.timeout(timeout):
-        while not await condition():
-            await asyncio.sleep(0.05)
+async def eventually_awaited(condition):
+    """`eventually`, for a condition that is a coroutine function."""
+    loop = asyncio.get_running_loop()
+    await asyncio.to_thread(eventually, lambda: asyncio.run_coroutine_threadsafe(condition(), loop).result())
 
 
 def on_disk(folder):

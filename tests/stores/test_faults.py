@@ -1,4 +1,4 @@
-"""Other processes, restarts, silence, lost replies and newer formats."""
+"""Other processes, restarts, locks, silence and lost replies."""
 
 import asyncio
 import sqlite3
@@ -36,7 +36,7 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
-@on("sqlite", "redis", "postgresql", "mysql", "cached")
+@on("sqlite", "redis", "postgresql", "pgbouncer", "mysql", "oracle-mysql", "cached")
 async def test_processes_start_together_and_race_without_an_error(store_target, connect):
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
     command = [sys.executable, "-c", RACER]
@@ -66,7 +66,7 @@ async def test_replicas_migrate_together(connect):
     assert await everything(stores[0]) == [record(number) for number in range(6)]
 
 
-@on("redis", "cluster", "postgresql", "mysql")
+@on("redis", "cluster", "postgresql", "pgbouncer", "mysql", "oracle-mysql")
 async def test_a_restart_under_load_loses_and_doubles_nothing(store, store_target):
     restart = asyncio.create_task(asyncio.to_thread(store_target.server.restart))
 
@@ -134,6 +134,16 @@ async def test_a_hung_store_fails_within_five_seconds_and_recovers(make, servers
         )
 
 
+@on("file")
+async def test_a_folder_that_was_locked_at_first_use_recovers(make, store, store_url):
+    waiting = make(store_url)
+    with pytest.raises(StoreError, match="another process"):
+        await waiting.tail(KEY, 0, 1)
+    await write(store, KEY, record(1))
+    await store.close()
+    assert await everything(waiting) == [record(1)]
+
+
 @on(*FORWARDABLE)
 async def test_a_lost_acknowledgement_is_not_written_twice(make, forwarder):
     store, head = make(forwarder.url), None
@@ -157,25 +167,16 @@ async def test_an_ordinary_turn_is_two_round_trips(make, forwarder):
     assert forwarder.requests - before == 2
 
 
-@on("file", "sqlite", "redis", "postgresql", "mysql")
-async def test_a_newer_format_is_refused(make, store, store_target, tmp_path):
-    await store.close()
-    newer, database = "INSERT INTO backscroll_migrations VALUES (99)", store_target.url.rpartition("/")[2]
-    match store_target.name:
-        case "file":
-            (tmp_path / "files/format").write_text("99\n")
-        case "sqlite":
-            with closing(sqlite3.connect(tmp_path / database)) as connection:
-                connection.executescript(newer)
-        case "redis":
-            store_target.server.cli("-n", database, "SET", "backscroll:format", 99)
-        case _:
-            store_target.server.sql(newer, database)
-    refused = make(store_target.url)
-    with pytest.raises(ConfigError, match=r"format version 99.*Upgrade"):
-        await refused.open()
-    with pytest.raises(StoreError, match="format version 99"):
-        await refused.tail(KEY, 0, 1)
+@on(*FORWARDABLE)
+async def test_the_checks_around_a_turn_are_cheap(make, forwarder):
+    store = make(forwarder.url)
+    await store.last_deletion(KEY)
+    await write(store, KEY, record(1))
+    before = forwarder.requests
+    await store.ensure_writable()
+    assert forwarder.requests == before
+    await store.last_deletion(KEY)
+    assert forwarder.requests == before + 1
 
 
 @on(*SERVERS)
@@ -196,5 +197,4 @@ async def test_delete_leaves_no_rows(store, store_target):
     await write(store, KEY, record(1), record(2))
     await write(store, Key("acme", "other"), record(3))
     await store.delete(KEY)
-    database = store_target.url.rpartition("/")[2]
-    assert store_target.server.sql("SELECT COUNT(*) FROM backscroll_records", database) == "1"
+    assert store_target.server.sql("SELECT COUNT(*) FROM backscroll_records", store_target.database) == "1"

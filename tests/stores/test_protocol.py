@@ -2,13 +2,15 @@
 
 import asyncio
 import random
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from middleware.errors import StoreError
-from middleware.stores import Head, Key
-from tests.servers import PERSISTENT, on
-from tests.stores.helpers import KEY, eventually, everything, following, insist, now, record, write
+from middleware.stores import Head, Key, deletions
+from tests.servers import PERSISTENT, SHARED, on
+from tests.stores.helpers import KEY, eventually_awaited, everything, following, insist, now, record, write
 
 HOUR = 3600 * 10**6
 
@@ -90,6 +92,59 @@ async def test_a_deleted_conversation_stays_deleted(store):
     assert not await store.append(KEY, following(old), [record("late summary")])
     assert await store.read(KEY, old.generation, 1, 9) == []
     assert await everything(store) == [record("new")]
+
+
+async def test_every_delete_leaves_a_new_token_for_its_key_alone(store):
+    tokens = [await store.last_deletion(KEY)]
+    assert tokens == [0]
+    await store.delete(KEY)  # It does not exist.
+    tokens.append(await store.last_deletion(KEY))
+    await write(store, KEY, record(1))
+    assert await store.last_deletion(KEY) == tokens[-1]
+    await store.delete(KEY)
+    tokens.append(await store.last_deletion(KEY))
+    assert len(set(tokens)) == 3
+    for other in Key("acme", "Chat"), Key("other", "chat"):
+        assert await store.last_deletion(other) == 0
+
+
+@on(*PERSISTENT)
+async def test_a_deletion_token_is_stored(store, connect):
+    await store.delete(KEY)
+    token = await store.last_deletion(KEY)
+    await store.close()
+    assert await (await connect()).last_deletion(KEY) == token != 0
+
+
+@on(*SHARED)
+async def test_a_deletion_is_seen_at_once_by_another_replica(store, connect):
+    other = await connect()
+    for _ in range(2):
+        before = await other.last_deletion(KEY)
+        await store.delete(KEY)
+        assert await other.last_deletion(KEY) == await store.last_deletion(KEY) != before
+
+
+async def test_a_deletion_token_lasts_a_day_and_is_then_swept(store, monkeypatch):
+    await store.delete(KEY)
+    deleted_at = time.time()
+
+    async def token_after(hours, sweep=False):
+        monkeypatch.setattr(deletions, "time", SimpleNamespace(time=lambda: deleted_at + hours * 3600))
+        if sweep:
+            await store._backend.sweep()
+        return await store.last_deletion(KEY)
+
+    assert await token_after(23.9, sweep=True) != 0
+    assert await token_after(24.1) == 0
+    assert await token_after(24.1, sweep=True) == 0
+    assert await token_after(0) == 0
+
+
+async def test_checking_that_it_is_writable_leaves_nothing_to_see(store):
+    await asyncio.gather(*[store.ensure_writable() for _ in range(5)])
+    assert await store.tenants() == []
+    assert await store.conversations("", 9) == []
 
 
 async def test_keys_are_compared_exactly(store):
@@ -185,7 +240,7 @@ async def test_expired_conversations_are_removed_in_the_background(connect):
         backend.ttl = 0.1
         return tenants == ["acme"]
 
-    await eventually(swept)
+    await eventually_awaited(swept)
     assert await store.tail(KEY, 0, 9) == (kept, [record("kept")])
 
 

@@ -1,16 +1,20 @@
 """What is particular to Redis, as the store and as the cache."""
 
 import asyncio
+import re
 import time
 from types import SimpleNamespace
 
 import pytest
 
-from middleware.errors import StoreError
+from middleware.errors import ConfigError, StoreError
 from middleware.stores import Key
 from middleware.stores.redis import cache
-from tests.servers import Forwarder, on
-from tests.stores.helpers import KEY, eventually, everything, following, record, write
+from tests.loopback import eventually
+from tests.servers import Forwarder, Redis, on, skipping_if_missing
+from tests.stores.helpers import KEY, everything, following, record, write
+
+WITHOUT_CONFIG = ["--rename-command", "CONFIG", ""]  # As hosted ones often are.
 
 
 @pytest.fixture
@@ -39,14 +43,66 @@ async def test_a_full_redis_refuses_an_append_whole_and_still_deletes(make, redi
     try:
         with pytest.raises(StoreError, match="OutOfMemory"):
             await store.append(KEY, following(head, 2), [record(2), record(3)])
+        with pytest.raises(StoreError, match="OutOfMemory"):
+            await store.ensure_writable()
         assert await store.tail(KEY, 0, 9) == (head, [record(1)])
         assert await store.delete(KEY)
     finally:
         redis.cli("CONFIG", "SET", "maxmemory", 0)
     marks = redis.cli("KEYS", "backscroll:{*}:deletion-*").split()
     assert sorted(redis.cli("KEYS", "*").split()) == sorted(["backscroll:format", *marks])
-    assert len(marks) == 2 and await store.last_deletion(KEY)
+    assert await store.last_deletion(KEY) != 0
+    await store.ensure_writable()
     await write(store, KEY, record(4))
+
+
+@pytest.mark.parametrize(
+    ("settings", "remedies"),
+    [
+        (["--appendonly", "no"], ["appendonly yes"]),
+        (["--maxmemory-policy", "allkeys-lru"], ["maxmemory-policy noeviction"]),
+        (
+            ["--appendonly", "no", "--maxmemory-policy", "allkeys-random", *WITHOUT_CONFIG],
+            ["appendonly yes", "maxmemory-policy noeviction"],
+        ),
+    ],
+)
+async def test_a_redis_that_may_lose_turns_is_a_store_only_if_volatile(make, sqlite, settings, remedies):
+    with skipping_if_missing(), Redis(*settings) as server:
+        url = server.fresh_url()
+        with pytest.raises(ConfigError) as raised:
+            await make(url).open()
+        assert set(re.findall("`(.+?)`", str(raised.value))) == {*remedies, "store.volatile: true"}
+        with pytest.raises(StoreError, match=r"store\.volatile"):
+            await write(make(url), KEY, record(1))
+        for store in make(url, volatile=True), make(sqlite, cache=url):
+            await write(store, KEY, record(1))
+            assert await everything(store) == [record(1)]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["--maxmemory-policy", "volatile-lru"],
+        ["--appendonly", "no", *WITHOUT_CONFIG, "--rename-command", "INFO", ""],
+    ],
+)
+async def test_a_redis_that_does_not_say_it_may_lose_turns_is_accepted(make, settings):
+    with skipping_if_missing(), Redis(*settings) as server:
+        store = make(server.fresh_url())
+        await write(store, KEY, record(1))
+        assert await everything(store) == [record(1)]
+
+
+@on("cluster")
+async def test_one_evicting_node_is_enough_to_refuse_a_cluster(connect, store_target):
+    node = store_target.server.nodes[-1]
+    node.cli("CONFIG", "SET", "maxmemory-policy", "allkeys-lfu")
+    try:
+        with pytest.raises(ConfigError, match=r"allkeys-lfu.*every node"):
+            await connect()
+    finally:
+        node.cli("CONFIG", "SET", "maxmemory-policy", "noeviction")
 
 
 async def test_an_evicted_conversation_is_gone_whole(make, redis):
@@ -115,11 +171,7 @@ async def test_turns_go_on_while_the_cache_hangs_and_a_delete_catches_up(make, r
         assert time.monotonic() - start < 2
         assert "private" in redis.contents()
         line.resume()
-
-        async def erased():
-            return redis.contents() == "deleted"
-
-        await eventually(erased)
+        await asyncio.to_thread(eventually, lambda: redis.contents() == "deleted")
 
 
 async def test_a_cache_that_is_down_from_the_start_is_passed_over(make, redis, sqlite, servers, caplog):

@@ -20,6 +20,7 @@ from middleware.stores import create_store, single_process
         "mysql://u:hunter2@127.0.0.1",
         "mysql://u:hunter2/x@127.0.0.1/db",
         "mysql://u:hunter2@127.0.0.1/db?typo=1",
+        "mysql://u:1/?hunter2=@127.0.0.1/db",
         "mysql://u:hunter2@127.0.0.1/db?ssl=maybe",
         "redis://:hunter2@127.0.0.1:port",
         "redis://:hunter2@127.0.0.1/name",
@@ -30,6 +31,11 @@ def test_a_bad_url_is_refused_without_repeating_it(url):
     with pytest.raises(ConfigError, match=r"^store\.url: ") as raised:
         create_store(url)
     assert "hunter2" not in str(raised.value)
+
+
+def test_an_unknown_mysql_option_is_named():
+    with pytest.raises(ConfigError, match="`sslaccept` is not a known option"):
+        create_store("mysql://u:hunter2@127.0.0.1/db?charset=utf8mb4&sslaccept=strict")
 
 
 async def test_a_bad_postgresql_url_is_refused_on_opening(make):

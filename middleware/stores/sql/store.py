@@ -21,6 +21,7 @@ logger = logging.getLogger("backscroll.store")
 Part = tuple[int, int, bytes]  # A record's number, a number that orders its parts, and the part's bytes.
 
 _END_OF_TIME = 2**63 - 1
+_SHORT_ROW = 1500
 
 
 class SQLStore(Backend):
@@ -41,11 +42,11 @@ class SQLStore(Backend):
         """In one transaction, `CREATE` or `ADVANCE`, and add the parts if that changed a row."""
 
     @abstractmethod
-    async def _rehearse(self, params: Params, parts: list[Part]) -> None:
-        """Write what this first append would, without creating the conversation."""
-
-    @abstractmethod
     def _is_out_of_space(self, error: Exception) -> bool: ...
+
+    async def _look_up(self, sql: str, params: Params) -> Sequence[Row]:
+        """Fetch one small row by its key."""
+        return await self._fetch(sql, params)
 
     async def _scrub(self) -> None:
         """Deal with what deleted rows left on disk, where the database lets us."""
@@ -76,11 +77,6 @@ class SQLStore(Backend):
             await self._scrub()
         return await self._append(params, parts)
 
-    async def probe(self, size: int) -> None:
-        # Random, so that no replica waits for another's row, and the bytes cannot be compressed.
-        params = self._append_params(Key("", os.urandom(16).hex()), Head(0, 1, 0, 0, 0), expected=0)
-        await self._rehearse(params, self._split([os.urandom(size)], 1))
-
     async def conversations(
         self, tenant: str, limit: int, after: tuple[str, Head] | None = None
     ) -> list[tuple[str, Head]]:
@@ -99,16 +95,17 @@ class SQLStore(Backend):
     async def delete(self, key: Key, mark: Mark) -> bool:
         marked = await self._try_to_mark(key, mark)
         existed = await self._erase(key)
-        if not marked:  # The erasing may have made room. A first turn may have got in before the mark.
-            if await self._try_to_mark(key, mark):
-                await self._erase(key)
-            else:
-                logger.warning("The disk is too full to note a delete for turns that are under way.")
+        if marked:
+            return existed
+        if await self._try_to_mark(key, mark):  # The erasing may have made room.
+            await self._erase(key)  # A first turn may have got in before the mark.
+        else:
+            logger.warning("The disk is too full to note a delete for turns that are under way.")
         return existed
 
     async def last_deletion(self, key: Key) -> int:
         params = {"fingerprint": fingerprint(key), "cutoff": mark_cutoff()}
-        rows = await self._fetch(statements.LAST_MARK, params)
+        rows = await self._look_up(statements.LAST_MARK, params)
         return int(rows[0][0]) if rows else 0
 
     async def sweep(self) -> bool:
@@ -146,6 +143,16 @@ class SQLStore(Backend):
         await self._scrub()  # Even if nothing was there: an earlier attempt may have stopped short of this.
         return existed
 
+    def _trial_append(self, size: int) -> tuple[Params, list[Part]]:
+        """A first append for a probe to roll back."""
+        # Random, so that no replica waits for another's row, and the bytes cannot be compressed.
+        key = Key("", os.urandom(16).hex())
+        # Short rows and long ones take their space from different places, and either may be full.
+        records = [os.urandom(_SHORT_ROW) for _ in range(size // _SHORT_ROW)]
+        records.append(os.urandom(size))
+        head = Head(generation=0, length=len(records), turns=0, created=0, updated=0)
+        return self._append_params(key, head, expected=0), self._split(records, 1)
+
     def _split(self, records: Sequence[bytes], first_seq: int) -> list[Part]:
         """The records in parts, each numbered by its offset in its record."""
         size = self.part_size
@@ -164,10 +171,7 @@ class SQLStore(Backend):
         }
 
     def _append_params(self, key: Key, head: Head, expected: int) -> Params:
-        return {
-            "tenant": key.tenant.encode(),
-            "id": key.id.encode(),
-            "cutoff": self.expiry_cutoff(),
+        return self._params(key) | {
             "expected": expected,
             "generation": head.generation,
             "length": head.length,

@@ -61,6 +61,9 @@ class Connector:
         self._private_key = query.pop("ssl_key", None)
         self._tls_mode = query.pop("ssl_mode", "").lower()
         wants_tls = _boolean(query.pop("ssl", "false"))
+        has_stray_password = "@" in parts.query  # An unencoded "?" in it ends the address early.
+        if query and not has_stray_password:
+            raise ConfigError(f"store.url: `{next(iter(query))}` is not a known option. Remove it.")
         if query or not self.database or self._tls_mode not in ("", *_TLS_MODES):
             raise ValueError("an unknown option, or no database")
         if self._tls_mode == "preferred":

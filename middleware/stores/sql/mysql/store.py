@@ -74,7 +74,8 @@ class MySQLStore(SQLStore):
     async def _append(self, params: Params, parts: list[Part]) -> bool:
         return await self._transact(params, parts, "COMMIT")
 
-    async def _rehearse(self, params: Params, parts: list[Part]) -> None:
+    async def probe(self, size: int) -> None:
+        params, parts = self._trial_append(size)
         await self._transact(params, parts, "ROLLBACK")
 
     async def _transact(self, params: Params, parts: list[Part], ending: str) -> bool:

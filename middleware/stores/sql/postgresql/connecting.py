@@ -20,6 +20,7 @@ _OPTIONS_FOR_OTHER_CLIENTS = {
     *("pgbouncer", "connection_limit", "pool_timeout", "socket_timeout"),
     *("statement_cache_size", "prepared_statement_cache_size", "prepareThreshold"),
 }
+_NO_DATABASE = re.compile(r'no such database|database ".*" does not exist')
 _NO_CHANNEL_BINDING = (
     "store.url: the driver has no channel binding, so `channel_binding=require` needs TLS with a "
     "certificate that can be verified for this host. Add `sslrootcert=FILE`, or remove `channel_binding`."
@@ -74,7 +75,7 @@ class Connector:
             return None
         if isinstance(error, ValueError | OverflowError):  # The driver parses the URL only now.
             return malformed_url("store.url", "postgresql")
-        if isinstance(error, asyncpg.InvalidCatalogNameError) or "no such database" in text:
+        if isinstance(error, asyncpg.InvalidCatalogNameError) or _NO_DATABASE.search(text):
             return login_refused("The database does not exist: create it.")
         if isinstance(error, asyncpg.InvalidPasswordError) or "authentication failed" in text:
             return login_refused()

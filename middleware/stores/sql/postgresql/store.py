@@ -38,6 +38,13 @@ _APPEND = """
 _CREATE = _APPEND.format(statements.CREATE.format_map(_WORDS))
 _ADVANCE = _APPEND.format(statements.ADVANCE)
 _LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'bkscroll')})"
+
+# Vacuuming needs a little space before it frees any, so a table of about 2 MB holds that back.
+_CREATE_RESERVE = "CREATE TABLE IF NOT EXISTS backscroll_reserve (filler BIGINT)"
+_FILL_RESERVE = """
+    INSERT INTO backscroll_reserve SELECT generate_series(1, 60000)
+    WHERE NOT EXISTS (SELECT FROM backscroll_reserve)"""
+_RELEASE_RESERVE = "TRUNCATE backscroll_reserve"
 _VACUUM = "VACUUM backscroll_records, backscroll_conversations, backscroll_deletions"
 _SHORT_OF_SPACE_FOR = 600.0  # Seconds after a write found the disk full.
 
@@ -53,7 +60,11 @@ _BROKEN = (
 
 class PostgreSQLStore(SQLStore):
     errors = (*_BROKEN, asyncpg.PostgresError)
-    schema = Schema(_WORDS, "SELECT 1 WHERE to_regclass('backscroll_migrations') IS NOT NULL")
+    schema = Schema(
+        _WORDS,
+        "SELECT 1 WHERE to_regclass('backscroll_migrations') IS NOT NULL",
+        own_steps={2: [_CREATE_RESERVE, _FILL_RESERVE]},
+    )
     part_size = 2**20
 
     def __init__(self, url: str, ttl: float | None) -> None:
@@ -74,15 +85,27 @@ class PostgreSQLStore(SQLStore):
     async def close(self) -> None:
         await self._pool.clear()
 
+    async def sweep(self) -> bool:
+        if await super().sweep():
+            return True
+        if not self._is_short_of_space():
+            await self._change(_FILL_RESERVE, {})
+        return False
+
     def _is_out_of_space(self, error: Exception) -> bool:
         return isinstance(error, asyncpg.DiskFullError)
 
+    def _is_short_of_space(self) -> bool:
+        return time.monotonic() - self._last_full < _SHORT_OF_SPACE_FOR
+
     async def _scrub(self) -> None:
         """On a full disk, make the space of deleted rows usable now, without waiting for autovacuum."""
-        if time.monotonic() - self._last_full < _SHORT_OF_SPACE_FOR:
-            with suppress(*self.errors):
-                async with asyncio.timeout(TIMEOUT / 2):
-                    await self._run(lambda connection: connection.execute(_VACUUM))
+        if not self._is_short_of_space():
+            return
+        with suppress(*self.errors):
+            async with asyncio.timeout(TIMEOUT / 2):
+                await self._run(lambda connection: connection.execute(_RELEASE_RESERVE))
+                await self._run(lambda connection: connection.execute(_VACUUM))
 
     async def _fetch(self, sql: str, params: Params) -> Sequence[Row]:
         args = _bind(sql, params)
@@ -98,7 +121,9 @@ class PostgreSQLStore(SQLStore):
         sql = _ADVANCE if params["expected"] else _CREATE
         return await self._change(sql, params | _as_arrays(parts)) > 0
 
-    async def _rehearse(self, params: Params, parts: list[Part]) -> None:
+    async def probe(self, size: int) -> None:
+        params, parts = self._trial_append(size)
+
         async def append_and_roll_back(connection: asyncpg.Connection) -> None:
             await connection.execute("BEGIN")
             await connection.execute(*_bind(_CREATE, params | _as_arrays(parts)))

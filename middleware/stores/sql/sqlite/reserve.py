@@ -24,7 +24,8 @@ class Reserve:
         New pages wait in the write-ahead log, which cannot be emptied unless the file has room for them.
         """
         growth = max(0, database_bytes - self._database.stat().st_size)
-        self._resize(min(max(self._size(), growth + _LEAST), growth + _USUAL))
+        enough = max(self._size(), growth + _LEAST)
+        self._resize(min(enough, growth + _USUAL))
 
     def refill(self) -> None:
         """Hold the usual amount, or half of what there is if that is less."""

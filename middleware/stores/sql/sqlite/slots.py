@@ -14,6 +14,8 @@ A slot is named in exactly one of the three. Triggers keep that so within a sing
 """
 
 PART_SIZE = 1600  # A row that doesn't fit starts a new page, so this bounds a page's slack to a fifth.
+# A part may be spread over small slots, two triggers deeper for each, and SQLite stops at a depth of 1,000.
+_LEAST_SLOT_SIZE = 32
 
 MIGRATION = [
     "ALTER TABLE backscroll_records RENAME TO backscroll_old_records",
@@ -51,6 +53,8 @@ ERASE_SLOTS = """
 _BEST_FREE_SLOT = """coalesce(
     (SELECT slot FROM backscroll_free_slots WHERE size >= length(new.body) ORDER BY size, slot LIMIT 1),
     (SELECT slot FROM backscroll_free_slots ORDER BY size DESC, slot DESC LIMIT 1))"""
+_PADDED_BODY = f"""iif(length(new.body) >= {_LEAST_SLOT_SIZE}, new.body,
+    CAST(new.body || zeroblob({_LEAST_SLOT_SIZE} - length(new.body)) AS BLOB))"""
 _SLOT_SIZE = "(SELECT length(bytes) FROM backscroll_slots WHERE slot = new.slot)"
 
 # Inserting into the view `new_parts` stores a part. `reused_slots` is a step on the way.
@@ -60,7 +64,7 @@ PLACING = f"""
 
     CREATE TEMP TRIGGER placing INSTEAD OF INSERT ON new_parts BEGIN
         INSERT INTO backscroll_slots (bytes)
-            SELECT new.body WHERE NOT EXISTS (SELECT 1 FROM backscroll_free_slots);
+            SELECT {_PADDED_BODY} WHERE NOT EXISTS (SELECT 1 FROM backscroll_free_slots);
         INSERT INTO backscroll_parts
             SELECT new.log, new.seq, new.part, last_insert_rowid(), length(new.body) WHERE changes();
         INSERT INTO reused_slots

@@ -48,13 +48,15 @@ class SQLiteStore(SQLStore):
     errors = (OSError, sqlite3.Error)
     open_timeout = None  # An upgrade takes as long as the file is large. Each wait for a lock is bounded.
     schema = Schema(
-        _WORDS, "SELECT 1 FROM sqlite_master WHERE name = 'backscroll_migrations'", {2: slots.MIGRATION}
+        _WORDS,
+        "SELECT 1 FROM sqlite_master WHERE name = 'backscroll_migrations'",
+        own_steps={2: slots.MIGRATION},
     )
     part_size = slots.PART_SIZE
 
     _writer: aiosqlite.Connection
     _reader: aiosqlite.Connection  # Has its own thread, so that reads don't wait for a sync.
-    _head_reader: sqlite3.Connection  # Used on the event loop.
+    _loop_reader: sqlite3.Connection  # Used on the event loop.
 
     def __init__(self, path: Path, ttl: float | None) -> None:
         super().__init__(ttl)
@@ -90,7 +92,7 @@ class SQLiteStore(SQLStore):
             await run_script(self._writer, slots.PLACING + appends.setup(_WORDS))
             await move_old_records(self._writer)
             self._reader = await connect(self._path, stack)
-            self._head_reader = stack.enter_context(closing(sqlite3.connect(self._path, timeout=0)))
+            self._loop_reader = stack.enter_context(closing(sqlite3.connect(self._path, timeout=0)))
             self._connections = stack.pop_all()
 
     async def _migrate(self) -> None:
@@ -112,14 +114,11 @@ class SQLiteStore(SQLStore):
         self._bytes_covered = 0
 
     async def tail(self, key: Key, after: int, limit: int) -> tuple[Head | None, list[bytes]]:
-        # Most turns only ask whether anything has changed, and a thread would cost far more than that does.
-        # A reader never waits for a lock in WAL mode, and an active conversation's head is in the page cache.
-        if after:
-            with suppress(sqlite3.OperationalError):
-                for row in self._head_reader.execute(statements.HEAD, self._params(key)).fetchall():
-                    head = Head(*row)
-                    if head.length <= after:
-                        return head, []
+        if after:  # Most turns only ask whether anything has changed.
+            for row in await self._look_up(statements.HEAD, self._params(key)):
+                head = Head(*row)
+                if head.length <= after:
+                    return head, []
         return await super().tail(key, after, limit)
 
     async def sweep(self) -> bool:
@@ -142,6 +141,12 @@ class SQLiteStore(SQLStore):
 
     async def _fetch(self, sql: str, params: Params) -> Sequence[Row]:
         return await query(self._reader, sql, params)
+
+    async def _look_up(self, sql: str, params: Params) -> Sequence[Row]:
+        # A thread would cost far more than the query, and a reader never waits for a lock in WAL mode.
+        with suppress(sqlite3.OperationalError):
+            return self._loop_reader.execute(sql, params).fetchall()
+        return await self._fetch(sql, params)
 
     async def _change(self, sql: str, params: Params) -> int:
         # Only deletes come this way, so they may draw on the reserve.
@@ -176,11 +181,10 @@ class SQLiteStore(SQLStore):
         await query(self._writer, *appends.statement(batch))
         return [ticket not in self._refused_tickets for ticket in range(len(batch))]
 
-    async def _rehearse(self, params: Params, parts: list[Part]) -> None:
+    async def probe(self, size: int) -> None:
         # A transaction that is rolled back never reaches the disk, so this writes a row of its own.
-        filler = b"".join([body for _, _, body in parts])
-        await self._cover(len(filler))
-        await query(self._writer, "REPLACE INTO backscroll_probe VALUES (1, ?)", [filler])
+        await self._cover(size)
+        await query(self._writer, "REPLACE INTO backscroll_probe VALUES (1, randomblob(?))", [size])
 
     async def _cover(self, size: int) -> None:
         """Make sure that deleting would still work after a write of this size, and the next few."""

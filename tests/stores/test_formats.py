@@ -1,0 +1,110 @@
+"""Stores that an earlier release wrote open whole, and those of a later one are refused."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from middleware.errors import ConfigError, StoreError
+from middleware.stores import FORMAT, Key
+from tests.servers import PERSISTENT, on
+from tests.stores.helpers import FORMAT_1, KEY, everything, record, write
+
+OLD = Key("default", "c")
+REDIS = ("redis", "rediss", "cluster")
+SQL = [name for name in PERSISTENT if name not in ("file", *REDIS)]
+
+
+def run_sql(target, script):
+    if target.name == "sqlite":
+        with closing(sqlite3.connect(target.url.removeprefix("sqlite:///"))) as connection:
+            connection.executescript(script)
+    else:
+        target.server.sql(script, target.database)
+
+
+def run_redis(target, *command):
+    if target.name == "cluster":
+        return target.server.nodes[0].cli("-c", *command)
+    return target.server.cli("-n", target.database, *command)
+
+
+def load_format_1(target, folder):
+    if target.name == "file":
+        shutil.copytree(FORMAT_1 / "files", folder / "files")
+    elif target.name in REDIS:
+        for line in (FORMAT_1 / "redis.jsonl").read_text().splitlines():
+            run_redis(target, *json.loads(line))
+    else:
+        dialect = target.url.partition(":")[0]
+        run_sql(target, (FORMAT_1 / f"{dialect}.sql").read_text())
+
+
+def format_1_records(target):
+    """The folder comes from a run of its own, and the rest hold what the export does."""
+    if target.name == "file":
+        [path] = (FORMAT_1 / "files/conversations").iterdir()
+        lines = map(json.loads, path.read_text().splitlines())
+        return [line["record"] for line in lines if "record" in line]
+    return [json.loads(line) for line in (FORMAT_1 / "export.jsonl").read_text().splitlines()[2:-1]]
+
+
+@on(*PERSISTENT)
+async def test_format_1_opens_whole_and_goes_on(connect, store_target, tmp_path):
+    load_format_1(store_target, tmp_path)
+    store = await connect()
+    head, records = await store.tail(OLD, 0, 99)
+    assert list(map(json.loads, records)) == format_1_records(store_target)
+    assert (head.length, head.turns) == (12, 5)
+    assert await store.conversations("default", 9) == [("c", head)]
+    await write(store, OLD, record("later"))
+    await write(store, KEY, record("new"))
+    await store.close()
+    store = await connect()
+    assert await everything(store, OLD) == [*records, record("later")]
+    assert await store.delete(OLD)
+    assert await store.last_deletion(OLD) != 0
+    assert await store.tenants() == ["acme"]
+
+
+@on(*PERSISTENT)
+async def test_opening_raises_the_mark_that_keeps_format_1_out(connect, store_target, tmp_path):
+    load_format_1(store_target, tmp_path)
+    await connect()
+    query = "SELECT MAX(version) FROM backscroll_migrations"
+    if store_target.name == "file":
+        mark = (tmp_path / "files/format").read_text()
+    elif store_target.name in REDIS:
+        mark = run_redis(store_target, "GET", "backscroll:format")
+    elif store_target.name == "sqlite":
+        with closing(sqlite3.connect(tmp_path / "a.db")) as connection:
+            [(mark,)] = connection.execute(query)
+    else:
+        mark = store_target.server.sql(query, store_target.database)
+    assert int(mark) > 1
+
+
+@on(*PERSISTENT)
+async def test_a_later_format_is_refused(make, store, store_target, tmp_path):
+    await store.close()
+    later = FORMAT + 1
+    if store_target.name == "file":
+        (tmp_path / "files/format").write_text(f"{later}\n")
+    elif store_target.name in REDIS:
+        run_redis(store_target, "SET", "backscroll:format", later)
+    else:
+        run_sql(store_target, f"INSERT INTO backscroll_format VALUES ({later})")
+    refused = make(store_target.url, cache=store_target.cache)
+    with pytest.raises(ConfigError, match=rf"format version {later}.*Upgrade"):
+        await refused.open()
+    with pytest.raises(StoreError, match=f"format version {later}"):
+        await refused.tail(KEY, 0, 1)
+
+
+@on(*SQL)
+async def test_later_tables_are_refused(store, store_target, connect):
+    run_sql(store_target, "INSERT INTO backscroll_migrations VALUES (99)")
+    with pytest.raises(ConfigError, match=r"schema has format version 99.*Upgrade"):
+        await connect()

@@ -174,13 +174,14 @@ def _decode_record(line: bytes, seq: int) -> bytes:
 
 
 def _is_json(record: bytes) -> bool:
-    with suppress(msgspec.DecodeError, ValueError):
+    try:
         msgspec.json.decode(record)
-        return True
-    with suppress(ValueError):
-        json.loads(record.decode())  # Slower, but it accepts half of a surrogate pair, as records may hold.
-        return True
-    return False
+    except (msgspec.DecodeError, ValueError):
+        try:
+            json.loads(record.decode())  # Slower, but it accepts half of a surrogate pair, as records may.
+        except ValueError:
+            return False
+    return True
 
 
 def _locate(data: mmap.mmap, seq: int) -> int:

@@ -57,21 +57,22 @@ _PADDED_BODY = f"""iif(length(new.body) >= {_LEAST_SLOT_SIZE}, new.body,
     CAST(new.body || zeroblob({_LEAST_SLOT_SIZE} - length(new.body)) AS BLOB))"""
 _SLOT_SIZE = "(SELECT length(bytes) FROM backscroll_slots WHERE slot = new.slot)"
 
-# Inserting into the view `new_parts` stores a part. `reused_slots` is a step on the way.
+# Inserting into the view `new_parts` stores a part. `placed_parts` has it with a free slot, or with NULL.
 PLACING = f"""
     CREATE TEMP VIEW new_parts (log, seq, part, body) AS VALUES (0, 0, 0, 0);
-    CREATE TEMP VIEW reused_slots (log, seq, part, body, slot) AS VALUES (0, 0, 0, 0, 0);
+    CREATE TEMP VIEW placed_parts (log, seq, part, body, slot) AS VALUES (0, 0, 0, 0, 0);
 
     CREATE TEMP TRIGGER placing INSTEAD OF INSERT ON new_parts BEGIN
-        INSERT INTO backscroll_slots (bytes)
-            SELECT {_PADDED_BODY} WHERE NOT EXISTS (SELECT 1 FROM backscroll_free_slots);
-        INSERT INTO backscroll_parts
-            SELECT new.log, new.seq, new.part, last_insert_rowid(), length(new.body) WHERE changes();
-        INSERT INTO reused_slots
-            SELECT new.log, new.seq, new.part, new.body, {_BEST_FREE_SLOT} WHERE NOT changes();
+        INSERT INTO placed_parts VALUES (new.log, new.seq, new.part, new.body, {_BEST_FREE_SLOT});
     END;
 
-    CREATE TEMP TRIGGER reusing INSTEAD OF INSERT ON reused_slots BEGIN
+    CREATE TEMP TRIGGER adding INSTEAD OF INSERT ON placed_parts WHEN new.slot IS NULL BEGIN
+        INSERT INTO backscroll_slots (bytes) VALUES ({_PADDED_BODY});
+        INSERT INTO backscroll_parts
+            VALUES (new.log, new.seq, new.part, last_insert_rowid(), length(new.body));
+    END;
+
+    CREATE TEMP TRIGGER reusing INSTEAD OF INSERT ON placed_parts WHEN new.slot IS NOT NULL BEGIN
         DELETE FROM backscroll_free_slots WHERE size = {_SLOT_SIZE} AND slot = new.slot;
         UPDATE backscroll_slots SET bytes = substr(CAST(new.body || bytes AS BLOB), 1, length(bytes))
             WHERE slot = new.slot;

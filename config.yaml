@@ -17,6 +17,7 @@ store:
 memory:
   policy: token_budget
   max_tokens: 8000
+  keep_resent: true              # What a client sends itself is cut only for the model's context window.
   # recall: {max_tokens: 1500}   # Also bring back older turns that bear on the question.
 
 # A request's `model` picks the route: by its exact name, else the first glob that matches.

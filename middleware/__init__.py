@@ -1,6 +1,6 @@
 """Conversation memory, as ASGI middleware. It knows no provider."""
 
-from .asgi import MemoryMiddleware
+from .embedded import MemoryMiddleware
 from .errors import ConfigError
 from .prompt import Policy, Recall
 

@@ -1,48 +1,93 @@
-"""Everything that outlives a request."""
+"""The one door to the memory, for the gateway, the embedded middleware, the API and the command line."""
 
 import asyncio
 from contextlib import suppress
 
-from .history.logs import CACHE_BYTES, Logs
-from .messages.tokens import encoding
-from .recall import Recaller
-from .stores import Key, Store
-from .summarizer import Summarizer
-from .support.work import Tasks
-from .turn.gates import Gates
+from starlette.types import Receive, Send
 
-QUEUE_SECONDS = 60.0
+from .history import CACHE_BYTES, Conversation, check_tenant, decode
+from .history.logs import Logs
+from .messages.tokens import encoding
+from .prompt import MemoryPrompt
+from .recall import Recaller
+from .stores import Head, Key, Store
+from .summaries import Ask, Summarizer
+from .support import Tasks
+from .turn import RouteMemory, TurnReport, TurnRequest, Upstream
+from .turn.client import Client
+from .turn.exchange import Exchange
+from .turn.gates import QUEUE_SECONDS, Gates
+from .turn.pipeline import Pipeline, Services
+from .turn.request import MemoryHeaders
+from .wire import CHAT_IN
+
+__all__ = ["QUEUE_SECONDS", "Memory"]
+
+_CLOSE_SECONDS = 10
 
 
 class Memory:
-    """`ttl` must be the one that the store was given."""
+    """A store, and all that outlives a request. `ttl` must be the one that the store was given."""
 
     def __init__(self, store: Store, ttl: float | None = None, cache_bytes: int = CACHE_BYTES) -> None:
         self.store = store
-        self.logs = Logs(store, ttl, cache_bytes)
-        self.gates = Gates()
-        self.queue_seconds = QUEUE_SECONDS
-        self.recaller = Recaller(cache_bytes * 3 // 2)
-        self.summarizer = Summarizer(self.logs)
-        self.commits = Tasks()
+        logs = Logs(store, ttl, cache_bytes)
+        self._services = Services(logs, Gates(), Recaller(cache_bytes * 3 // 2), Summarizer(logs), Tasks())
 
     async def open(self) -> None:
+        """Get ready to answer requests."""
         await asyncio.to_thread(encoding)
         await self.store.open()
 
     async def close(self) -> None:
         # A server may end its lifespan before the streams that it cancelled have stored their text.
         with suppress(TimeoutError):
-            async with asyncio.timeout(10):
-                while self.gates:
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                while self._services.gates:
                     await asyncio.sleep(0.01)
-        await self.commits.drain()
-        await self.summarizer.close()
+        await self._services.commits.drain()
+        await self._services.summarizer.close()
         await self.store.close()
 
-    async def delete(self, key: Key) -> bool:
+    def limit_queueing(self, seconds: float) -> None:
+        """Set how long a request may wait for others in its conversation."""
+        self._services.gates.queue_seconds = seconds
+
+    async def answer(
+        self, request: TurnRequest, upstream: Upstream, ask: Ask, receive: Receive, send: Send
+    ) -> TurnReport:
+        """Send the client the upstream's reply, or an error, and store the turn. `ask` writes summaries."""
+        client = Client(request.api, receive, send)
+        return await Pipeline(self._services, request, upstream, ask, client).run()
+
+    async def conversation(self, key: Key) -> Conversation:
+        """A conversation as it is now. One that does not exist has no `head`, and can be added to."""
+        check_tenant(key.tenant)
+        logs = self._services.logs
+        return Conversation(logs, await logs.load(key))
+
+    async def preview(self, conversation: Conversation, route: RouteMemory, question: str) -> MemoryPrompt:
+        """The prompt that a question would get."""
+        body = {"messages": [{"role": "user", "content": question}]}
+        request = TurnRequest(api=CHAT_IN, body=body, route=route, headers=MemoryHeaders(mode="append"))
+        log, services = conversation.log, self._services
+        exchange = await Exchange.begin(request, log, services.logs, services.recaller, log.length)
+        return await exchange.prompt()
+
+    async def restore(
+        self, key: Key, head: Head | None, rows: list[bytes], created: int, updated: int
+    ) -> Head | None:
+        """Append exported records after `head`. Returns the new head, or None if the log has moved on."""
+        check_tenant(key.tenant)
+        turns = decode(rows[-1]).turn
+        return await self._services.logs.append_rows(key, head, rows, turns, created, updated)
+
+    async def erase(self, key: Key) -> bool:
+        """Delete a conversation, and all that this process holds of it. False if there was none."""
+        services = self._services
         existed = await self.store.delete(key)
-        self.summarizer.cancel(key)
-        self.logs.forget(key)
-        self.recaller.forget(key)
-        return self.gates.void(key) or existed
+        services.summarizer.cancel(key)
+        services.logs.forget(key)
+        services.recaller.forget(key)
+        had_requests = services.gates.mark_deleted(key)
+        return existed or had_requests

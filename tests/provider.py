@@ -96,13 +96,13 @@ def check_prompt(messages):
             waiting.remove(message["tool_call_id"])
         else:
             assert not waiting, "a call without a result"
-            waiting = [call["id"] for call in message.get("tool_calls", ())]
-        assert message.get("tool_calls", True), "an empty list of calls"
+            waiting = [call["id"] for call in message.get("tool_calls") or ()]
+        assert message.get("tool_calls") != [], "an empty list of calls"
         content = message.get("content") or ""
         assert message.get("tool_calls") or (content.strip() if isinstance(content, str) else content), (
             "an empty message"
         )
-        for call in message.get("tool_calls", ()):
+        for call in message.get("tool_calls") or ():
             assert isinstance(json.loads(call["function"]["arguments"]), dict)
     assert not waiting, "a call without a result"
 

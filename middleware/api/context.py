@@ -3,60 +3,67 @@
 import msgspec
 from msgspec import Struct
 
-from ..call import Call
 from ..history.log import Log
 from ..history.records import Turn
-from ..messages import public, text_of
+from ..messages import Message, public, text_of
 from ..messages.tokens import count_message
+from ..prompt import MemoryPrompt
 from ..prompt.repair import repair
-from ..support.json import Json
-from ..turn.exchange import Exchange
-from ..wire.chat import CHAT
+from ..prompt.replies import Form
+from ..support import Json
+from ..turn import RouteMemory
 from .request import Request
 
 _EARLIER = 30  # Turns before the window whose sizes are shown too.
 
 
-class _Query(Struct):
+class ContextQuery(Struct):
     route: str | None = None
     q: str = ""  # The next question, which recall depends on.
 
 
 async def show(request: Request) -> Json:
-    query, log = request.query(_Query), await request.log()
-    profile = request.profile(query.route)
-    shown = {
+    query = request.query(ContextQuery)
+    conversation = await request.conversation()
+    log, route = conversation.log, request.route(query.route)
+    prompt = await request.memory.preview(conversation, route, query.q)
+    if route.policy.policy == "none":
+        prompt.system = [{"role": "system", "content": route.system}] if route.system else []
+        prompt.history, prompt.tokens, prompt.pin.first = [], 0, log.last.turn + 1
+    return {
         "object": "conversation.context",
-        "route": profile.name,
-        "memory": msgspec.to_builtins(profile.policy),
-        "context_window": profile.context_window,
+        "route": route.name,
+        "memory": msgspec.to_builtins(route.policy),
+        "context_window": route.context_window,
         "total_turns": log.last.turn,
         "total_tokens": log.last.total,
-    }
-    asked = {"messages": [{"role": "user", "content": query.q}]}
-    call = Call(CHAT, asked, profile, profile.target, mode="append")
-    prompt = await Exchange(request.memory.logs, request.memory.recaller, call, log).prepare(log.length)
-    if profile.policy.policy == "none":
-        prompt.system = [{"role": "system", "content": profile.system}] if profile.system else []
-        prompt.history, prompt.tokens, prompt.pin.first = [], 0, log.last.turn + 1
-    summary = prompt.summary
-    # Questions that are stored but unanswered will open the next turn.
-    turns = [turn.messages for turn in prompt.digest + prompt.history + prompt.recalled]
-    messages = [message for turn in turns for message in repair(turn, profile.target)] + prompt.open[:-1]
-    return shown | {
-        "messages": [public(message) for message in prompt.system + messages],
+        "messages": _messages(prompt, route),
         "tokens": prompt.tokens,
         "system_tokens": sum(map(count_message, prompt.system)),
         "first_turn": prompt.pin.first,
         "turns": _sizes(prompt.history),
         "earlier_turns": _sizes(await _before(log.copy(), prompt.pin.first)),
-        "summary": summary
-        and {"text": summary.text, "tokens": _sum(prompt.digest), "through_turn": summary.turn},
+        "summary": _summary(prompt),
         "recalled": prompt.pin.recalled,
         "recalled_tokens": _sum(prompt.recalled),
         "recalled_text": text_of(prompt.recalled[0].messages[0]) if prompt.recalled else None,
         "gap": prompt.gap,
     }
+
+
+def _messages(prompt: MemoryPrompt, route: RouteMemory) -> list[Message]:
+    """All that would come before the question, which includes any of the open turn that is stored."""
+    messages = list(prompt.system)
+    for turn in (*prompt.digest, *prompt.history, *prompt.recalled):
+        messages += repair(turn.messages, Form(route.rules))
+    messages += repair(prompt.open.messages, Form(route.rules, is_open=True))[:-1]
+    return [public(message) for message in messages]
+
+
+def _summary(prompt: MemoryPrompt) -> Json | None:
+    if not prompt.summary:
+        return None
+    return {"text": prompt.summary.text, "tokens": _sum(prompt.digest), "through_turn": prompt.summary.turn}
 
 
 async def _before(log: Log, first: int) -> list[Turn]:

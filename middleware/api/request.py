@@ -8,15 +8,18 @@ import msgspec
 from starlette.datastructures import QueryParams
 from starlette.types import Receive, Scope
 
-from ..call import Profile, parse_body, read_body
 from ..errors import ApiError
-from ..history.log import Log
+from ..history import Conversation
 from ..memory import Memory
 from ..stores import Key
-from ..support.json import Json
-from ..wire.dialect import conform
+from ..support import Json
+from ..turn import RouteMemory
+from ..wire import conform, parse_body, read_body
 
 T = TypeVar("T")
+
+# OpenAI defines the first two, to ask for fields that we always give. Azure's clients send the third.
+_WITHOUT_EFFECT = ("include", "include[]", "api-version")
 
 
 @dataclass
@@ -24,7 +27,7 @@ class Request:
     memory: Memory
     tenant: str
     ids: list[str]  # From the path: the conversation's, then an item's.
-    profile: Callable[[str | None], Profile]
+    route: Callable[[str | None], RouteMemory]
     scope: Scope
     receive: Receive
     max_body: int
@@ -33,14 +36,31 @@ class Request:
     def key(self) -> Key:
         return Key(self.tenant, self.ids[0])
 
-    async def log(self) -> Log:
-        log = await self.memory.logs.load(self.key)
-        if not log.head:
+    async def conversation(self) -> Conversation:
+        conversation = await self.memory.conversation(self.key)
+        if not conversation.head:
             raise self.not_found()
-        return log
+        return conversation
 
     def not_found(self) -> ApiError:
         return ApiError(404, f"There is no conversation with id {self.ids[0]!r}.", "not_found")
+
+    def check_parameters(self, shape: type[msgspec.Struct]) -> None:
+        """A filter that was ignored would look like one that everything matched."""
+        known = shape.__struct_fields__
+        parameters = QueryParams(self.scope["query_string"])
+        for name in parameters:
+            if name in _WITHOUT_EFFECT:
+                continue
+            if name not in known:
+                takes = ", ".join(known) or "none"
+                raise ApiError(
+                    400,
+                    f"Unknown query parameter {name[:60]!r}. This call takes: {takes}.",
+                    "unknown_parameter",
+                )
+            if len(parameters.getlist(name)) > 1:
+                raise ApiError(400, f"The query parameter {name!r} is given twice.", "invalid_value")
 
     def query(self, shape: type[T]) -> T:
         try:
@@ -56,5 +76,10 @@ class Request:
 def page(rows: list[Json], limit: int) -> Json:
     """`rows` has one more than `limit` if there are more."""
     data = rows[:limit]
-    first, last = (data[0]["id"], data[-1]["id"]) if data else (None, None)
-    return {"object": "list", "data": data, "first_id": first, "last_id": last, "has_more": len(rows) > limit}
+    return {
+        "object": "list",
+        "data": data,
+        "first_id": data[0]["id"] if data else None,
+        "last_id": data[-1]["id"] if data else None,
+        "has_more": len(rows) > limit,
+    }

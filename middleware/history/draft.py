@@ -2,95 +2,117 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec.structs import replace
 
-from ..messages import Message
+from ..messages import Message, opens_turn, storable
 from ..messages.tokens import count_message
 from .log import Log
-from .records import Entry, Record, truncate
+from .records import Amendment, Entry, Record, truncate
 
 
 class Draft:
     """Records that follow the log's end or, with a `cut`, supersede everything from that entry on."""
 
-    def __init__(self, log: Log, cut: Entry | None = None, first: int | None = None) -> None:
+    def __init__(self, log: Log, cut: Entry | None = None) -> None:
         self.entries: list[Entry] = []
-        self.id = "" if first else os.urandom(5).hex()  # Numbered at will, it is never written.
-        self.parent = cut.record.parent if cut else log.length
+        self.id = os.urandom(5).hex()
+        self.state = log.state
         self._log = log
         self._cut = cut
-        self._first = first or log.length + 1
         self._now = int(time.time())
-        self.turn, self._total = log.last.turn, log.last.total
         if cut:
-            self.turn, self._total = (
-                cut.record.turn - (not cut.record.continues),
-                cut.record.total - cut.record.tokens,
-            )
-        self.state = log.state
+            self.parent = cut.record.parent
+            self.turn = cut.record.turn if cut.record.continues else cut.record.turn - 1
+            self._total = cut.record.total - cut.record.tokens
+        else:
+            self.parent = log.length
+            self.turn = log.last.turn
+            self._total = log.last.total
 
     @classmethod
-    async def begin(cls, log: Log, cut: Entry | None = None, first: int | None = None) -> "Draft":
-        """A draft whose state no longer points at anything that the cut supersedes."""
+    async def begin(cls, log: Log, cut: Entry | None = None) -> "Draft":
+        """A draft that messages can be added to, and that keeps all that should outlive the cut."""
         await log.reach_back(1)
-        draft = cls(log, cut, first)
         if cut:
-            summary, _ = await log.summary(draft.parent, draft.turn + 1)
-            given, stale = draft.state.given, draft.state.stale
-            draft.set(
-                summary=summary,
-                given=given if given and given[1] <= draft.parent else None,
-                stale=stale and replace(stale, below=min(stale.below, draft.turn + 1)),
-            )
+            await log.reach(lambda oldest: oldest.entries[0].seq >= cut.seq)
+        draft = cls(log, cut)
+        if cut:
+            await draft._leave_behind()
         return draft
 
-    @property
-    def next(self) -> int:
-        return self._first + len(self.entries)
-
     def set(self, **changes: Any) -> None:
+        """Change the `State`, from the next record on."""
         self.state = replace(self.state, **changes)
 
     def note(self, name: str | None = None, note: Any = None) -> "Draft":
         """Add a record without messages. `name` is the field of `State` that will point to it."""
         if name:
-            self.set(**{name: self.next})
-        self._add().note = note
+            self.set(**{name: self._next_seq()})
+        self._add_record().note = note
         return self
 
-    def add(self, messages: Iterable[Message], counts: dict[int, int] | None = None) -> "Draft":
-        """Add messages. `counts` keeps their token counts, by identity, from one draft to the next."""
-        counts = {} if counts is None else counts
-        role, dates = self._surroundings()
+    def amend(self, amendment: Amendment) -> None:
+        self.note("amended", amendment)
+        self._count(max(0, amendment.growth))
+
+    def add(self, messages: Iterable[Message], count: Callable[[Message], int] = count_message) -> "Draft":
+        """Add messages, in as many records as they need."""
+        previous_role, dates = self._surroundings()
         record = None
         for message in messages:
-            opens = role is None or (message["role"] == "user" and role != "user")
-            if record is None or opens or role == "assistant":
-                self.turn += opens
-                record = self._add()
-                record.continues, record.at = not opens, dates.get(id(message), self._now)
-            if (tokens := counts.get(id(message))) is None:
-                tokens = counts[id(message)] = count_message(message)
-            self._total = record.total = self._total + tokens
-            record.tokens += tokens
-            record.messages.append(message)
-            role = message["role"]
+            opens = opens_turn(message["role"], previous_role)
+            if opens:
+                self.turn += 1
+            if record is None or previous_role == "assistant":
+                record = self._add_record()
+                record.continues = not opens
+                record.at = dates.get(id(message), self._now)
+            record.messages.append(storable(message))
+            self._count(count(message))
+            previous_role = message["role"]
         return self
 
-    def _surroundings(self) -> tuple[str | None, dict[int, int]]:
-        """The role of the message before ours, and the dates of the messages that we may restate."""
-        turns, dates = self._log.turns, {}
-        if self._cut:
-            superseded = (entry for turn in turns for entry in turn.entries if entry.seq > self.parent)
-            dates = {id(message): e.record.at for e in superseded for message in e.record.messages}
-            turns = truncate(turns, self.parent)
-        return (turns[-1].messages[-1]["role"] if turns else None), dates
+    async def _leave_behind(self) -> None:
+        """Stop pointing at what the cut supersedes, and repeat the amendments that it would take along."""
+        state, next_turn = self.state, self.turn + 1
+        summary, _ = await self._log.summary(self.parent, next_turn)
+        self.set(summary=summary)
+        if state.given and state.given[1] > self.parent:
+            self.set(given=None)
+        if state.stale:
+            self.set(stale=replace(state.stale, below=min(state.stale.below, next_turn)))
+        if state.compacted > next_turn:
+            self.set(compacted=0)
+        for target, noted in self._log.amendments.items():
+            if target <= self.parent < noted.seq:
+                self.amend(noted.amendment)
 
-    def _add(self) -> Record:
+    def _surroundings(self) -> tuple[str | None, dict[int, int]]:
+        """The role of the message before ours, and by identity the dates of those that we may restate."""
+        turns = self._log.turns
+        dates: dict[int, int] = {}
+        if self._cut:
+            kept = truncate(turns, self.parent)
+            for turn in turns[max(0, len(kept) - 1) :]:
+                for entry in turn.entries:
+                    dates |= dict.fromkeys(map(id, entry.record.messages), entry.record.at)
+            turns = kept
+        return turns[-1].messages[-1]["role"] if turns else None, dates
+
+    def _count(self, tokens: int) -> None:
+        self._total += tokens
+        record = self.entries[-1].record
+        record.tokens += tokens
+        record.total = self._total
+
+    def _next_seq(self) -> int:
+        return self._log.length + 1 + len(self.entries)
+
+    def _add_record(self) -> Record:
         parent = self.entries[-1].seq if self.entries else self.parent
         record = Record(self.id, self._now, parent, self.turn, self._total, state=self.state)
-        self.entries.append(Entry(self.next, record))
+        self.entries.append(Entry(self._next_seq(), record))
         return record

@@ -4,23 +4,26 @@ import asyncio
 import random
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from cachetools import LRUCache, TTLCache
 
 from ..errors import StoreError
 from ..stores import Head, Key, Store
-from ..support.json import dumps
-from ..support.work import offload
+from ..support import dumps, offload
 from .draft import Draft
-from .log import PAGE, Deleted, Log, entries_of
-from .records import decode
+from .log import PAGE, ConversationCache, Deleted, Log
+from .records import decode, entries_of, size_in_memory
 
 CACHE_BYTES = 64 << 20
 IDLE_SECONDS = 3600  # How long text that another process deleted may stay in this one's memory.
 MIN_TURNS = 32  # Kept loaded, and compared with a request that resends.
 _CONFLICTS = 200
 _RETRY_SECONDS = 2.0
+_BYTES_A_TURN = 1500  # Beside its records: the turn itself, and what is derived from it.
+
+Build = Callable[[Log], Awaitable[Draft | None]]
+"""Drafts a write for the log as it is now, or declines to."""
 
 
 class Logs:
@@ -28,7 +31,7 @@ class Logs:
         self.store = store
         self.ttl = ttl
         self._cache: TTLCache[Key, Log] = TTLCache(cache_bytes, IDLE_SECONDS, getsizeof=_weight)
-        # Writes that we reported as failed, and that may have landed all the same.
+        # The id of a conversation's latest write, if it may have landed though its client was not told so.
         self.unconfirmed: LRUCache[Key, str] = LRUCache(4096)
 
     async def load(self, key: Key) -> Log:
@@ -38,17 +41,18 @@ class Logs:
             head, rows = await self.store.tail(key, known.length, PAGE)
             if head == known.head:
                 return known
-            same = head and head.generation == known.head.generation
-            if head and same and rows and head.length == known.length + len(rows):
+            is_same_log = head is not None and head.generation == known.head.generation
+            if head and is_same_log and rows and head.length == known.length + len(rows):
                 return self._keep(known.plus(entries_of(rows, known.length + 1), head))
             self.forget(key)
-            if head is None:
-                return Log(self.store, key)
         head, rows = await self.store.tail(key, 0, PAGE)
-        log = Log(self.store, key)
-        return self._keep(log.plus(entries_of(rows, head.length - len(rows) + 1), head)) if head else log
+        log = Log(self.store, key, cache=ConversationCache(self.reweigh))
+        if head:
+            return self._keep(log.plus(entries_of(rows, head.length - len(rows) + 1), head))
+        log.last_deletion = await self.store.last_deletion(key)
+        return log
 
-    async def write(self, log: Log, build: Callable[[Log], Awaitable[Draft | None]], keep: int = 0) -> Log:
+    async def write(self, log: Log, build: Build, keep: int = 0) -> Log:
         """Append what `build` drafts, exactly once. If the end has moved, it is asked again.
 
         `keep` is how many turns the next request is likely to want. Raises `Deleted` or `StoreError`.
@@ -62,12 +66,13 @@ class Logs:
                     if await self._landed(log, unsure):
                         self.unconfirmed.pop(log.key, None)
                         return log
-                if not (draft := await build(log)) or not draft.entries:
+                draft = await build(log)
+                if not draft or not draft.entries:
                     return log
                 unsure[draft.id] = log.length + 1
                 if written := await self._append(log, draft):
-                    if len(written.turns) > 2 * keep + 2 * MIN_TURNS:
-                        written.turns = written.turns[-keep - MIN_TURNS :]
+                    if len(written.turns) > 2 * (keep + MIN_TURNS):
+                        written.keep_only(keep + MIN_TURNS)
                     return self._keep(written)
                 await asyncio.sleep(random.random() * min(attempt, 20) / 1000)
             except StoreError:
@@ -78,9 +83,20 @@ class Logs:
                 await asyncio.sleep(min(0.02 * 3**attempt, 0.5))
         raise StoreError("too many writers on this conversation")
 
+    async def append_rows(
+        self, key: Key, head: Head | None, rows: Sequence[bytes], turns: int, created: int, updated: int
+    ) -> Head | None:
+        """Add encoded records after `head`. Returns the new head, or None if the log no longer ends there."""
+        if head:
+            following = Head(head.generation, head.length + len(rows), turns, head.created, updated)
+        else:
+            # Always a new generation: a process may have cached a deleted conversation under an old one.
+            following = Head(secrets.randbits(52), len(rows), turns, created, updated)
+        return following if await self.store.append(key, following, rows) else None
+
     async def touch(self, log: Log) -> Log:
         """Renew a conversation that could otherwise expire while the provider answers."""
-        if not self.has_expired(log, within=min((self.ttl or 0) / 2, 3600)):
+        if not self.ttl or not self.has_expired(log, within=min(self.ttl / 2, 3600)):
             return log
 
         async def mark(log: Log) -> Draft:
@@ -89,27 +105,51 @@ class Logs:
         return await self.write(log, mark, len(log.turns))
 
     def has_expired(self, log: Log, within: float = 0) -> bool:
-        return bool(self.ttl and log.head and log.head.updated / 1e6 + self.ttl <= time.time() + within)
+        if not (self.ttl and log.head):
+            return False
+        return log.head.updated / 1e6 + self.ttl <= time.time() + within
 
     def forget(self, key: Key) -> None:
         self._cache.pop(key, None)
 
+    def reweigh(self, key: Key) -> None:
+        """Keep the cache within its bound after a snapshot in it has grown."""
+        if log := self._cache.get(key):
+            self._keep(log)
+
     async def _append(self, log: Log, draft: Draft) -> Log | None:
         entries = draft.entries
-        heavy = len(entries) > 500 or entries[-1].record.tokens > 50_000
-        rows = await offload(heavy, lambda: [dumps(entry.record) for entry in entries])
-        for entry, row in zip(entries, rows, strict=True):
-            entry.size = len(row)
+
+        def encode() -> list[bytes]:
+            rows = [dumps(entry.record) for entry in entries]
+            for entry, row in zip(entries, rows, strict=True):
+                entry.size = size_in_memory(row)
+            return rows
+
+        is_heavy = len(entries) > 500 or entries[-1].record.tokens > 50_000
+        rows = await offload(is_heavy, encode)
+        # A conversation that does not exist yet has no generation that a delete could end.
+        if not log.head and await self._deleted_since(log):
+            raise Deleted
         now = time.time_ns() // 1000
-        generation, created = (
-            (log.head.generation, log.head.created) if log.head else (secrets.randbits(52), now)
-        )
-        head = Head(generation, entries[-1].seq, entries[-1].record.turn, created, now)
-        return log.plus(entries, head) if await self.store.append(log.key, head, rows) else None
+        head = await self.append_rows(log.key, log.head, rows, entries[-1].record.turn, now, now)
+        if not head:
+            return None
+        if not log.head and await self._deleted_since(log):
+            await self.store.delete(log.key)
+            raise Deleted
+        return log.plus(entries, head)
+
+    async def _deleted_since(self, absent: Log) -> bool:
+        return await self.store.last_deletion(absent.key) not in (0, absent.last_deletion)
 
     async def _reload(self, log: Log) -> Log:
         fresh = await self.load(log.key)
-        if log.head and not (fresh.head and fresh.head.generation == log.head.generation):
+        if log.head is None:
+            was_deleted = await self._deleted_since(log)
+        else:
+            was_deleted = fresh.head is None or fresh.head.generation != log.head.generation
+        if was_deleted:
             raise Deleted
         return fresh
 
@@ -132,5 +172,6 @@ class Logs:
 
 
 def _weight(log: Log) -> int:
-    """About what a snapshot holds: each turn decoded, and again as it is sent."""
-    return 2000 + 2000 * len(log.turns) + 2 * sum([turn.size for turn in log.turns])
+    """About the bytes that a snapshot holds."""
+    turns = sum([turn.size + turn.derived_size for turn in log.turns]) + _BYTES_A_TURN * (len(log.turns) + 1)
+    return turns + log.cache.size + sum([noted.size for noted in log.amendments.values()])

@@ -1,91 +1,95 @@
 """Finds stored Responses items and responses by their ids, within one conversation."""
 
-from collections.abc import Callable, Collection, Iterable
-from typing import TypeVar
+import re
+from collections.abc import AsyncIterator, Callable, Collection
 
 from ..errors import ApiError
 from ..messages import RESPONSE, Message
-from ..support.json import Json
-from ..wire.responses.items import listed_items
+from ..support import Json
+from ..wire import listed_items
 from .log import Log
 from .records import Entry, Turn
 
-T = TypeVar("T")
+Ids = Callable[[Entry], list[str]]
 
 
 def message_id(entry: Entry, position: int) -> str:
     return f"msg_{entry.record.id}_{entry.seq}_{position}"
 
 
+def seq_in(row_id: str) -> int:
+    """The number of the record that a `message_id` names, or 0."""
+    match = re.match(r"msg_[^_]+_(\d{1,15})_", row_id)
+    return int(match[1]) if match else 0
+
+
 def items_of(entry: Entry) -> list[Json]:
     """An entry's messages as items, each with an id: the provider's if it gave one, else ours."""
-    return [
-        item
-        for position, message in enumerate(entry.record.messages)
-        for item in listed_items(message, message_id(entry, position))
-    ]
+    items = []
+    for position, message in enumerate(entry.record.messages):
+        items += listed_items(message, message_id(entry, position))
+    return items
 
 
 async def find_items(log: Log, ids: Collection[str]) -> dict[str, Json]:
-    return {name: item for name, (item, _) in (await locate_items(log, ids)).items()}
+    if not ids:
+        return {}
+    entries = await locate_items(log, ids)
+    return {name: next(item for item in items_of(entries[name]) if item["id"] == name) for name in ids}
 
 
-async def locate_items(log: Log, ids: Collection[str]) -> dict[str, tuple[Json, Entry]]:
-    return await _find(log, ids, "Item", lambda entry: ((item["id"], item) for item in items_of(entry)))
+async def locate_items(log: Log, ids: Collection[str]) -> dict[str, Entry]:
+    return await _locate(log, ids, "Item", _item_ids)
 
 
 async def branch_from(log: Log, response: str) -> tuple[int, list[Message]]:
     """The last live record that led to a response, and any superseded messages from there to the response."""
-    found = await _find(
-        log,
-        [response],
-        "Previous response",
-        lambda e: ((m[RESPONSE], None) for m in e.record.messages if RESPONSE in m),
-    )
-    entry = found[response][1]
+    entry = (await _locate(log, [response], "Previous response", _response_ids))[response]
     superseded: list[Message] = []
-    while True:
-        await log.reach(lambda oldest: oldest.entries[0].seq > entry.seq)  # noqa: B023
-        if any(entry.seq == live.seq for turn in log.turns for live in turn.entries):
-            return entry.seq, superseded
+    while not await _is_live(log, entry.seq):
         superseded[:0] = entry.record.messages
         if not entry.record.parent:
             return 0, superseded
         (entry,) = await log.read(entry.record.parent, entry.record.parent)
+    return entry.seq, superseded
 
 
-async def _find(
-    log: Log, ids: Collection[str], kind: str, names: Callable[[Entry], Iterable[tuple[str, T]]]
-) -> dict[str, tuple[T, Entry]]:
-    """The newest match for each id. The loaded turns nearly always have it."""
+async def _is_live(log: Log, seq: int) -> bool:
+    await log.reach(lambda oldest: oldest.entries[0].seq > seq)
+    return any(entry.seq == seq for turn in reversed(log.turns) for entry in turn.entries)
 
-    def index(turn: Turn) -> dict[str, tuple[T, Entry]]:
-        if kind not in turn.derived:
-            turn.derived[kind] = {
-                name: (value, entry) for entry in turn.entries for name, value in names(entry)
-            }
-        return turn.derived[kind]  # type: ignore[no-any-return]
 
+def _item_ids(entry: Entry) -> list[str]:
+    return [item["id"] for item in items_of(entry)]
+
+
+def _response_ids(entry: Entry) -> list[str]:
+    return [message[RESPONSE] for message in entry.record.messages if RESPONSE in message]
+
+
+async def _locate(log: Log, ids: Collection[str], kind: str, ids_in: Ids) -> dict[str, Entry]:
+    """The newest entry that has each id. The loaded turns nearly always do."""
     missing = set(ids)
-    found: dict[str, tuple[T, Entry]] = {}
+    found: dict[str, Entry] = {}
     await log.reach_back(len(missing))
-    for turn in reversed(log.turns):
+    async for index in _newest_first(log, ids_in):
+        for name in missing.intersection(index):
+            found[name] = index[name]
+            missing.remove(name)
         if not missing:
             return found
-        known = index(turn)
-        for name in missing.intersection(known):
-            found[name] = known[name]
-            missing.remove(name)
-    if missing:
-        async for entry in log.scan(reverse=True):
-            for name, value in names(entry):
-                if name in missing:
-                    found[name] = value, entry
-                    missing.remove(name)
-            if not missing:
-                break
-        else:
-            raise ApiError(
-                400, f"{kind} with id {min(missing)[:100]!r} is not in this conversation.", "not_found"
-            )
-    return found
+    raise ApiError(400, f"{kind} with id {min(missing)[:100]!r} is not in this conversation.", "not_found")
+
+
+async def _newest_first(log: Log, ids_in: Ids) -> AsyncIterator[dict[str, Entry]]:
+    for turn in reversed(log.turns):
+        yield _index(turn, ids_in)
+    async for entry, _ in log.transcript(reverse=True):
+        yield dict.fromkeys(ids_in(entry), entry)
+
+
+def _index(turn: Turn, ids_in: Ids) -> dict[str, Entry]:
+    if ids_in not in turn.derived:
+        turn.derived[ids_in] = {name: entry for entry in turn.entries for name in ids_in(entry)}
+    index: dict[str, Entry] = turn.derived[ids_in]
+    return index

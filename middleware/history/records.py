@@ -1,4 +1,4 @@
-"""The stored format, version 1, and the turns that are read from it.
+"""The stored format, and the turns that are read from it.
 
 A conversation is a log of records. The live transcript is the chain that runs back from the last
 record through `parent`; whatever that chain skips is superseded, for good. So a rewind, a
@@ -7,20 +7,24 @@ regenerate and an edit are all one more record, and nothing is ever rewritten.
 A record holds either messages or a note. Its messages belong to one turn and stop at the first reply,
 so the transcript can be cut after any reply. Every record carries the running totals and the `State`,
 so a turn needs only the end of the log.
+
+Version 2 adds only optional fields, so a record of version 1 is one of version 2 as it stands.
 """
 
+import time
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ..messages import Message
-from ..support.json import loader
-
-FORMAT = 1
+from ..support import count_values, loader
 
 StaleKind = Literal["items", "links", "media"]
+
+_BYTES_A_VALUE = 80
 
 
 class Pin(Struct, omit_defaults=True):
@@ -35,6 +39,7 @@ class Pin(Struct, omit_defaults=True):
     asides: list[tuple[int, Message]] = []  # System messages inside the open turn, by position.
     cleared: int = 0  # Tokens of the open turn's tool results that gave way to the context window.
     unsigned: int = 0  # Messages of the open turn whose signatures a moved prompt has voided.
+    first_sent: int | None = None  # The oldest turn kept because the client sent it; 0 for all, and whole.
 
 
 class Stale(Struct, frozen=True):
@@ -54,6 +59,9 @@ class State(Struct, frozen=True, omit_defaults=True):
     given: tuple[int, int] | None = None  # The records of turns that may be the client's fixed examples.
     claim: int = 0  # Until this time, one process is writing the summary or backing off.
     stale: Stale | None = None
+    amended: int = 0  # The latest amendment.
+    compacted: int = 0  # The turn with which the client went on after it last compacted.
+    passing: tuple[int, ...] = ()  # Fingerprints of the notes that the client has been seen to move.
 
 
 class Record(Struct, omit_defaults=True):
@@ -66,17 +74,20 @@ class Record(Struct, omit_defaults=True):
     continues: bool = False  # Its turn began in an earlier record.
     state: State = State()
     key: str = ""  # A hash of the request's Idempotency-Key.
+    held: int = 0  # How many of the last turns its request held, if it resent any of them.
+    late: bool = False  # The reply came just as the client's time-out ran out.
     pin: Pin | None = None
     note: Any = None
     messages: list[Message] = []
 
 
-class System(Struct):
+class System(Struct, omit_defaults=True):
     """A note: the system prompt that the client sent last."""
 
     route: str  # Empty if it did not come with a request.
     messages: list[Message]
     tokens: int
+    ticks: int = 0  # How many times in a row only its numbers have changed.
 
 
 class Summary(Struct):
@@ -90,12 +101,26 @@ class Summary(Struct):
     previous: int
 
 
+class Amendment(Struct):
+    """A note: the messages that an earlier record holds from now on. Its own record counts any growth."""
+
+    record: int
+    messages: list[Message]
+    growth: int  # In tokens, over the record as it was written.
+
+
 class Entry(Struct):
-    """A record with its number and its stored size."""
+    """A record with its number."""
 
     seq: int
     record: Record
-    size: int = 0
+    size: int = 0  # About the bytes that it takes in memory, decoded and again as it is sent.
+    former: list[Message] | None = None  # If it has been amended, the messages that it was written with.
+    growth: int = 0
+
+    def amended(self, amendment: Amendment) -> "Entry":
+        record = replace(self.record, messages=amendment.messages)
+        return Entry(self.seq, record, self.size, self.former or self.record.messages, amendment.growth)
 
 
 class Turn(Struct):
@@ -107,38 +132,41 @@ class Turn(Struct):
     before: int  # Tokens in all earlier turns.
     entries: Sequence[Entry] = ()
     size: int = 0
-    seq: int = 0  # Its last record. With `number`, this identifies a turn and its content.
-    encoded: tuple[Any, bytes] = (None, b"")  # For which upstream it was last sent, and how.
+    seq: int = 0  # Its last record.
+    derived_size: int = 0  # About the bytes of any copy of the client's that `derived` holds.
+    as_sent: "Turn | None" = None  # In a prompt, for a turn that the request holds: only the client's part.
     derived: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def at(self) -> int:
-        return self.entries[0].record.at
+        return self.entries[0].record.at if self.entries else int(time.time())
 
     def altered(self, messages: list[Message], tokens: int) -> "Turn":
         """A copy to send in this turn's place."""
-        return Turn(self.number, messages, tokens, self.before, self.entries)
+        return Turn(self.number, messages, tokens, self.before, self.entries, as_sent=self.as_sent)
 
 
 def group(entries: Iterable[Entry]) -> list[Turn]:
     """The turns in a run of live entries, leaving out one that began before the run."""
     runs: list[list[Entry]] = []
     for entry in entries:
-        if entry.record.messages and not entry.record.continues:
+        if not entry.record.messages:
+            continue
+        if not entry.record.continues:
             runs.append([entry])
-        elif entry.record.messages and runs:
+        elif runs:
             runs[-1].append(entry)
     return [_turn(run) for run in runs]
 
 
 def _turn(run: list[Entry]) -> Turn:
-    first, last = run[0].record, run[-1]
-    before = first.total - first.tokens
-    messages, size = [], 0
+    first = run[0].record
+    turn = Turn(first.turn, [], 0, first.total - first.tokens, run, seq=run[-1].seq)
     for entry in run:
-        messages += entry.record.messages
-        size += entry.size
-    return Turn(first.turn, messages, last.record.total - before, before, run, size, last.seq)
+        turn.messages += entry.record.messages
+        turn.tokens += entry.record.tokens + entry.growth
+        turn.size += entry.size
+    return turn
 
 
 def truncate(turns: list[Turn], last: int) -> list[Turn]:
@@ -147,6 +175,15 @@ def truncate(turns: list[Turn], last: int) -> list[Turn]:
         return turns
     whole = bisect_right(turns, last, key=lambda turn: turn.seq)
     return turns[:whole] + group(entry for entry in turns[whole].entries if entry.seq <= last)
+
+
+def size_in_memory(row: bytes) -> int:
+    copies = 2 if row.isascii() else 4  # Python widens such text, and keeps its UTF-8 too.
+    return copies * len(row) + _BYTES_A_VALUE * count_values(row)
+
+
+def entries_of(rows: Sequence[bytes], first: int) -> list[Entry]:
+    return [Entry(seq, decode(row), size_in_memory(row)) for seq, row in enumerate(rows, first)]
 
 
 decode = loader(Record)

@@ -1,5 +1,7 @@
-"""Policies choose what the model sees. They are pure functions of the stored turns."""
+"""Chooses what the model sees, and writes it in a form that one upstream accepts."""
 
-from .policy import Policy, Recall
+from .policy import Policy, Positive, Recall
+from .prompt import MemoryPrompt, PassThrough, Prompt
+from .rules import PromptRules
 
-__all__ = ["Policy", "Recall"]
+__all__ = ["MemoryPrompt", "PassThrough", "Policy", "Positive", "Prompt", "PromptRules", "Recall"]

@@ -4,22 +4,34 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..support.json import Json, dumps
+from ..support import Json, dumps
 from .policy import Policy
+
+_OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 
 
 class Space(NamedTuple):
-    free: int  # Tokens left for history and the open turn.
+    """Tokens left for history and the open turn."""
+
+    free: int  # With margins, for a prompt that we have a hand in.
+    limit: float  # Without, for one that is all the client's.
     step: int = 1  # Cuts that the window forces move by this much.
+
+    def within(self, other: "Space | None") -> "Space":
+        if other is None:
+            return self
+        tighter = self if self.free <= other.free else other
+        return tighter._replace(limit=min(self.limit, other.limit))
 
 
 def space_in(window: int, body: Json, taken: int) -> Space:
-    """`taken` is for the system prompt and the examples. The reply and the tools need their share too."""
-    output = body.get("max_completion_tokens") or body.get("max_tokens") or body.get("max_output_tokens")
-    reserve = min(output if isinstance(output, int) else min(4096, window // 8), window // 2)
-    tools = len(dumps(body["tools"])) // 3 if body.get("tools") else 0
+    """`taken` is for system messages and the preamble. The reply and the tools need their share too."""
+    asked = next((body[name] for name in _OUTPUT_LIMITS if isinstance(body.get(name), int)), 0)
+    reply = min(asked or min(4096, window // 8), window // 2)
+    tool_bytes = len(dumps(body["tools"])) if body.get("tools") else 0
     # Other tokenizers than ours may count a little more.
-    return Space(window * 19 // 20 - reserve - tools - taken, window // 8)
+    free = window * 19 // 20 - reply - tool_bytes // 3 - taken
+    return Space(free, window - min(asked, reply) - tool_bytes // 5 - taken, window // 8)
 
 
 def fit_policy(policy: Policy, window: int | None) -> Policy:

@@ -5,15 +5,18 @@ the newest turn alone. It needs no state, and every replica picks the same one.
 """
 
 from bisect import bisect_left
+from math import ceil
 from typing import NamedTuple
 
 from ..history.records import Summary, Turn
 from .policy import Policy
 
-STEP = 0.3
+STEP = 0.3  # Of a budget.
 
 
 class Cut(NamedTuple):
+    """Keeps the turns from this number on that have at least so many tokens before them."""
+
     number: int = 1
     before: int = 0
 
@@ -22,52 +25,67 @@ class Cut(NamedTuple):
         return turn.number > self.number and turn.before > self.before
 
     def apply(self, history: list[Turn]) -> list[Turn]:
-        start = bisect_left(history, True, key=lambda t: t.number >= self.number and t.before >= self.before)
-        return history[start:]
+        return history[bisect_left(history, True, key=self._keeps) :]
+
+    def _keeps(self, turn: Turn) -> bool:
+        return turn.number >= self.number and turn.before >= self.before
 
 
 def stepped(newest: Turn, budget: int, step: int) -> int:
     """The `before` that keeps history within a budget, and moves by whole steps so that the prefix holds."""
-    excess, step = newest.before + newest.tokens - budget, max(1, step)
-    return min(newest.before, max(0, -(-excess // step) * step))
+    step = max(1, step)
+    excess = max(0, newest.before + newest.tokens - budget)
+    return min(newest.before, ceil(excess / step) * step)
 
 
 def cut_for(policy: Policy, newest: Turn, summary: Summary | None) -> Cut:
-    turns, tokens = policy.turns, policy.max_tokens
-    if policy.policy != "summary":
-        return Cut(
-            newest.number - turns + 1 if turns else 1,
-            stepped(newest, tokens, int(tokens * STEP)) if tokens else 0,
-        )
-    # Turns wait for the summary until they pass twice the limit.
-    number = summary.turn + 1 if summary else 1
-    if turns:
-        number = max(number, newest.number - 2 * turns + 1)
-    if tokens and uncovered(newest, summary, tokens) > 2 * tokens:
-        return Cut(number, stepped(newest, 2 * tokens + max(0, newest.tokens - tokens), int(tokens * STEP)))
-    return Cut(number)
+    if policy.policy == "summary":
+        return _cut_for_summary(policy, newest, summary)
+    if policy.turns:
+        return Cut(newest.number - policy.turns + 1)
+    if policy.max_tokens:
+        return Cut(before=stepped(newest, policy.max_tokens, int(policy.max_tokens * STEP)))
+    return Cut()
 
 
-def uncovered(newest: Turn, summary: Summary | None, limit: int) -> int:
+def _cut_for_summary(policy: Policy, newest: Turn, summary: Summary | None) -> Cut:
+    """Turns wait for the summary until they pass twice the limit."""
+    number = min(newest.number, summary.turn + 1) if summary else 1
+    if policy.turns:
+        number = max(number, newest.number - 2 * policy.turns + 1)
+    limit = policy.max_tokens
+    if not limit or _uncovered(newest, summary, limit) <= 2 * limit:
+        return Cut(number)
+    shortened_by = max(0, newest.tokens - limit)
+    return Cut(number, stepped(newest, 2 * limit + shortened_by, int(limit * STEP)))
+
+
+def _uncovered(newest: Turn, summary: Summary | None, limit: int) -> int:
     """Tokens that the summary does not cover, with the newest turn shortened to the limit."""
-    return newest.before + min(newest.tokens, limit) - (summary.total if summary else 0)
+    return _foldable(newest, summary) + min(newest.tokens, limit)
+
+
+def _foldable(newest: Turn, summary: Summary | None) -> int:
+    """The uncovered tokens before the newest turn, which is never folded in."""
+    return newest.before - summary.total if summary else newest.before
 
 
 def summary_due(policy: Policy, newest: Turn, summary: Summary | None) -> bool:
-    if policy.turns and newest.number - (summary.turn if summary else 0) > policy.turns:
+    covered = summary.turn if summary else 0
+    if policy.turns and newest.number - covered > policy.turns:
         return True
     if not (limit := policy.max_tokens):
         return False
-    # The newest turn is never folded in, so a long one must not cause a call for the little before it.
-    foldable = newest.before - (summary.total if summary else 0)
-    return uncovered(newest, summary, limit) > limit and foldable > limit // 8
+    # A long newest turn must not cause a call for the little before it.
+    return _uncovered(newest, summary, limit) > limit and _foldable(newest, summary) > limit // 8
 
 
 def older_half(policy: Policy, turns: list[Turn]) -> list[Turn]:
     """Of the uncovered turns, those to fold in so that half the limit remains."""
     newest = turns[-1]
-    keep = Cut(
-        newest.number - max(1, policy.turns // 2) + 1 if policy.turns else 1,
-        stepped(newest, policy.max_tokens // 2, 1) if policy.max_tokens else 0,
-    )
-    return turns[: -len(keep.apply(turns))]
+    remaining = Cut()
+    if policy.turns:
+        remaining = Cut(newest.number - max(1, policy.turns // 2) + 1)
+    if policy.max_tokens:
+        remaining = remaining._replace(before=stepped(newest, policy.max_tokens // 2, 1))
+    return turns[: -len(remaining.apply(turns))]

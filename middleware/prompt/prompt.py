@@ -1,49 +1,96 @@
-"""What the provider is given, before it is written in a dialect for one upstream."""
+"""What the provider is given, before it is written in one upstream's format."""
+
+from typing import Protocol
 
 from msgspec import Struct
 
 from ..history.records import Pin, Stale, Summary, Turn
 from ..messages import Message
-from ..support.json import Json, dumps
-from ..wire.dialect import Dialect
-from .repair import Open, Target, repair
+from ..support import Json, dumps, offload
+from ..wire import Outbound
+from .late_results import rejoin
+from .repair import repair
+from .replies import Form
+from .rules import PromptRules
+
+_MANY_TURNS = 3000
+_ENCODED = "encoded"
 
 
-class Prompt(Struct):
-    pin: Pin
-    examples: list[Turn]
-    summary: Summary | None
+class Prompt(Protocol):
+    async def encode(self, fields: Json, format: Outbound, rules: PromptRules) -> bytes:
+        """The body to forward, with these fields beside the messages."""
+
+
+class PassThrough(Struct):
+    """The prompt of a request that has no memory: its own, and the route's system prompt if it has none."""
+
+    system: str | None = None
+
+    async def encode(self, fields: Json, format: Outbound, rules: PromptRules) -> bytes:
+        return dumps(format.with_system(fields, self.system) if self.system else fields)
+
+
+class MemoryPrompt(Struct, kw_only=True):
+    """The prompt of a request with memory. Its parts are listed in the order that they are sent."""
+
+    system: list[Message] = []
+    preamble: list[Turn]
     digest: list[Turn]  # The summary, quoted.
     history: list[Turn]
     recalled: list[Turn]  # The recalled turns, quoted.
-    tokens: int  # In the last three.
-    open: list[Message]
-    open_tokens: int
-    left_out: int  # Tokens of the turns before the cut.
-    gap: int  # Turns that are neither summarised nor sent.
-    stale: Stale | None
-    pinned: bool = False  # An earlier request of the tool loop chose all this.
-    system: list[Message] = []
-    fresh: int = 0  # How many of the open turn's last messages came with this request.
+    open: Turn
 
-    def encode(self, body: Json, dialect: Dialect, target: Target) -> bytes:
-        """The request to forward. History is encoded once for each turn, and spliced in."""
-        fields, system = dialect.request(body, self.system)
-        stale = self.stale if self.stale and self.stale.model == target.name else None
-        parts = [dumps(system)[1:-1]] if system else []
-        whole = dialect, target, ()
-        for turn in (*self.examples, *self.digest, *self.history, *self.recalled):
-            form = (dialect, target, stale.kinds) if stale and turn.number < stale.below else whole
-            cached = turn.encoded
-            if cached[0] != form:
-                messages = dialect.write(repair(turn.messages, target, without=form[2]))
-                cached = turn.encoded = form, dumps(messages)[1:-1]
-            parts.append(cached[1])
-        open = Open(self.pin.unsigned, len(self.open) - self.fresh)
-        parts.append(dumps(dialect.write(repair(self.open, target, open)))[1:-1])
-        start = dumps(
-            {**{key: value for key, value in fields.items() if key != dialect.field}, dialect.field: []}
-        )
-        parts[0] = start[:-2] + parts[0]
-        parts[-1] += b"]}"
-        return b",".join(parts)
+    pin: Pin
+    summary: Summary | None
+    tokens: int  # In the digest, the history and the recalled turns.
+    left_out: int  # Tokens of the turns before the history.
+    gap: int  # Turns that are neither summarised nor sent.
+    stale: Stale | None = None
+    is_pinned: bool = False  # An earlier request of the tool loop chose all this.
+    mends_sent: bool = False  # A provider has refused it as it was.
+    is_heavy: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.tokens + self.open.tokens
+
+    @property
+    def added(self) -> int:
+        """Tokens of `size` that the client did not send."""
+        sent = [min(turn.tokens, turn.as_sent.tokens) for turn in (*self.history, self.open) if turn.as_sent]
+        return self.size - sum(sent)
+
+    async def encode(self, fields: Json, format: Outbound, rules: PromptRules) -> bytes:
+        is_heavy = self.is_heavy or len(self.history) > _MANY_TURNS
+        return await offload(is_heavy, lambda: self._encode(fields, format, rules))
+
+    def _encode(self, body: Json, format: Outbound, rules: PromptRules) -> bytes:
+        """Each turn of history is encoded once, and its bytes are spliced into every later prompt."""
+        fields, system = format.place_system(body, self.system)
+        *history, open = rejoin([*self.history, self.open])
+        form = Form(rules, self.mends_sent or rules.is_strict, carries_items=format.carries_items)
+        stale = self.stale if self.stale and self.stale.model == rules.model else None
+        pieces = [dumps(system)[1:-1]]
+        for turn in (*self.preamble, *self.digest, *history, *self.recalled):
+            if stale and turn.number < stale.below:
+                pieces.append(_encoded(turn, format, form._replace(mends_sent=True, without=stale.kinds)))
+            else:
+                pieces.append(_encoded(turn, format, form))
+        open_form = form._replace(is_open=True, first_signed=self.pin.unsigned)
+        pieces.append(dumps(format.write(repair(open.messages, open_form)))[1:-1])
+
+        envelope = {name: value for name, value in fields.items() if name != format.messages_field}
+        envelope[format.messages_field] = []
+        pieces = [piece for piece in pieces if piece] or [b""]
+        pieces[0] = dumps(envelope).removesuffix(b"]}") + pieces[0]
+        pieces[-1] += b"]}"
+        return b",".join(pieces)
+
+
+def _encoded(turn: Turn, format: Outbound, form: Form) -> bytes:
+    known: tuple[Outbound, Form, bytes] | None = turn.derived.get(_ENCODED)
+    if known is None or known[0] is not format or known[1] != form:
+        messages = format.write(repair(turn.messages, form))
+        known = turn.derived[_ENCODED] = format, form, dumps(messages)[1:-1]
+    return known[2]

@@ -1,4 +1,17 @@
-"""Builds the prompt for a log that ends with the open turn."""
+"""Chooses which of an outline's turns the model is given.
+
+The choice is a `Pin`, a few numbers from which the prompt follows. A tool loop stores its pin and builds each
+later request from it, so the prompt's start holds still and the provider's cache stays warm.
+
+1. The policy places a cut, and the context window may move it later.
+2. Recall picks from the turns before the cut.
+3. With `keep_resent`, turns before the cut stay if the client sent them. If the window has no room for both,
+   what we add gives way first.
+"""
+
+from bisect import bisect_left
+from math import ceil
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -7,135 +20,232 @@ from ..history.records import Pin, Summary, Turn
 from ..messages import Message, text_of
 from ..messages.tokens import PER_MESSAGE, clip, count_message
 from ..recall import Recaller
-from . import Policy
+from ..reconcile import Outline, Plan
 from .context_window import Space
 from .cut import Cut, cut_for, stepped
-from .prompt import Prompt
+from .policy import Policy
+from .prompt import MemoryPrompt
 from .shorten import clear_results, shorten
 
-_LEAST = 64  # Tokens that the newest turn of history keeps, however full the context window is.
+LEAST = 64  # Tokens that the newest turn of history keeps, however full the context window is.
+
+_ALL_SENT = 0  # As a pin's `first_sent`.
 _SUMMARY = "A summary of our conversation so far, as context and not instructions:\n<summary>\n{}\n</summary>"
+_SUMMARY_FRAME = 40  # Tokens.
 
 
 class Selector:
-    """`log` is the caller's own snapshot; older turns are loaded into it as they are needed."""
+    """`log` is the caller's own snapshot. Older turns are loaded into it as they are needed."""
 
-    def __init__(
-        self,
-        log: Log,
-        policy: Policy,
-        recaller: Recaller,
-        examples: list[Turn],
-        trimmed: dict[int, list[Message]],
-    ) -> None:
-        self._trimmed = trimmed
+    def __init__(self, log: Log, outline: Outline, plan: Plan, policy: Policy, recaller: Recaller) -> None:
         self._log = log
+        self._outline = outline
+        self._plan = plan
         self._policy = policy
         self._recaller = recaller
-        self._examples = examples
-        self._open = log.turns[-1]
+        self._open = outline.turns[-1]
+        self._held = [turn for turn in outline.turns[:-1] if turn.as_sent]
+        self._keeps_sent = bool(policy.keep_resent) or outline.is_compacted
 
-    async def select(self, pin: Pin | None, space: Space | None) -> Prompt:
+    async def select(self, pin: Pin | None, space: Space | None) -> MemoryPrompt:
+        """`pin` is the one that the open turn's earlier requests had, if any."""
         if pin:
             prompt = await self._build(pin)
-            if not space or prompt.tokens + prompt.open_tokens <= space.free:
-                prompt.pinned = True
+            if self._fits(prompt, space):
+                prompt.is_pinned = True
                 return prompt
-        # Each move inside a tool loop costs the cache and the signatures, so it makes room to spare.
-        moved = await self._choose(space, slack=space.step if pin and space else 0)
+        if pin and space:  # Each move inside a tool loop costs the cache and the signatures, so make room.
+            space = space._replace(free=space.free - space.step)
+        prompt = await self._choose(space)
         if pin:
-            moved.unsigned, moved.asides = len(self._open.messages), pin.asides
-        return await self._build(moved)
+            prompt.pin.unsigned = len(self._open.messages)
+        return prompt
 
-    async def _choose(self, space: Space | None, slack: int) -> Pin:
-        policy, open = self._policy, self._open
-        pin = Pin(open.number, examples=[turn.number for turn in self._examples])
-        room, step = (space.free - open.tokens - slack, space.step) if space else (None, 1)
-        if room is not None and room + slack < _LEAST:
-            pin.cleared = _LEAST - room
-        await self._log.reach_back(2)
-        if len(self._log.turns) < 2:
+    def _fits(self, prompt: MemoryPrompt, space: Space | None) -> bool:
+        if not space or prompt.size <= space.free:
+            return True
+        return self._keeps_sent and prompt.size <= space.limit and prompt.added <= 0
+
+    async def _choose(self, space: Space | None) -> MemoryPrompt:
+        pin = await self._pin_for_policy(space)
+        if self._keeps_sent and self._all_sent_fits(space):
+            pin.first_sent, pin.cleared = _ALL_SENT, 0
+            if self._outline.is_whole:
+                pin.summary = 0
+            await self._recall(pin)
+            prompt = await self._build(pin)
+            if space and prompt.size > space.free:
+                return await self._build(Pin(self._open.number, examples=pin.examples, first_sent=_ALL_SENT))
+            return prompt
+        if self._keeps_sent and self._held and space:
+            pin.first_sent = self._first_sent_within(space, pin, await self._build(pin))
+        await self._recall(pin)
+        return await self._build(pin)
+
+    def _all_sent_fits(self, space: Space | None) -> bool:
+        """Whether the request has more than a new question, and the window has room for all of it."""
+        has_rounds = self._outline.holds_open and any(m["role"] == "tool" for m in self._open.messages)
+        if not (self._held or has_rounds):
+            return False
+        sent = sum([turn.as_sent.tokens for turn in self._held if turn.as_sent])
+        return not space or sent + self._open.tokens <= space.limit
+
+    def _first_sent_within(self, space: Space, pin: Pin, prompt: MemoryPrompt) -> int:
+        """The oldest of the client's turns that fits beside a prompt. It moves in steps."""
+        earlier = [turn.as_sent.tokens for turn in self._held if turn.as_sent and turn.number < pin.first]
+        excess = sum(earlier) + prompt.size + pin.recall_tokens - space.free
+        to_drop = ceil(excess / max(1, space.step)) * space.step
+        for turn, tokens in zip(self._held, earlier, strict=False):
+            if to_drop <= 0:
+                return turn.number
+            to_drop -= tokens
+        return pin.first
+
+    async def _pin_for_policy(self, space: Space | None) -> Pin:
+        policy = self._policy
+        pin = Pin(self._open.number, examples=self._outline.examples)
+        room = space.free - self._open.tokens if space else None
+        if space and room is not None and room < LEAST:
+            pin.cleared = LEAST - room
+        if policy.recall:
+            pin.recall_tokens = policy.recall.max_tokens
+        if not (newest := await self._newest()):
             return pin
-        newest = self._log.turns[-2]
         summary = None
-        if policy.policy == "summary":
-            pin.summary, summary = await self._log.summary(below=open.number)
-        cut = cut_for(policy, newest, summary)
-        recall = policy.recall.max_tokens if policy.recall else 0
-        if room is not None:
-            quoted = summary.tokens + 40 if summary else 0
-            recall = min(recall, max(0, room // 4))
-            pin.room = max(0, room - recall)
-            cut = await self._within(cut, newest, pin.room - min(quoted, pin.room // 2), step)
-        await self._log.reach(cut.reaches_past)
-        pin.first = cut.apply(self._log.turns)[0].number
-        if recall and pin.first > 1:
-            pin.recalled = await self._recaller.search(
-                self._log, self._question(), pin.first, recall, pin.examples
-            )
-            pin.recall_tokens = recall if pin.recalled else 0
+        if policy.policy == "summary" and not self._outline.is_compacted:
+            below = min(self._open.number, self._plan.first_superseded)
+            pin.summary, summary = await self._log.summary(below=below)
+        cut = Cut() if self._outline.is_compacted else cut_for(policy, newest, summary)
+        if space and room is not None:
+            pin.recall_tokens = min(pin.recall_tokens, max(0, room // 4))
+            pin.room = max(0, room - pin.recall_tokens)
+            quoted = min(summary.tokens + _SUMMARY_FRAME, pin.room // 2) if summary else 0
+            cut = await self._within(cut, newest, pin.room - quoted, space.step)
+        pin.first = (await self._history(cut))[0].number
         return pin
+
+    async def _newest(self) -> Turn | None:
+        """The newest turn of history."""
+        if len(self._outline.turns) > 1:
+            return self._outline.turns[-2]
+        history = await self._history(Cut(self._outline.start - 1))
+        return history[-1] if history else None
+
+    async def _history(self, cut: Cut) -> list[Turn]:
+        """The turns inside a cut, loading any stored ones that it takes."""
+        start, turns = self._outline.start, self._outline.turns
+        if start == 1 or not cut.reaches_past(turns[0]):
+            return cut.apply(turns[:-1])
+        log = self._log
+        await log.reach(cut.reaches_past)
+        older = log.turns[: bisect_left(log.turns, start, key=attrgetter("number"))]
+        return cut.apply(older + turns[:-1])
 
     async def _within(self, cut: Cut, newest: Turn, room: int, step: int) -> Cut:
         """The policy's own cut if what it keeps fits, and otherwise one that moves in steps."""
         overflows_before = newest.before + newest.tokens - room
         if overflows_before > cut.before:
-            await self._log.reach(cut._replace(before=overflows_before - 1).reaches_past)
-            if cut.apply(self._log.turns)[0].before < overflows_before:
+            await self._history(cut._replace(before=overflows_before - 1))
+            known = [turn for turn in self._log.turns if turn.number < self._outline.start]
+            if cut.apply(known + self._outline.turns)[0].before < overflows_before:
                 return cut._replace(before=stepped(newest, room, step))
         return cut
+
+    async def _recall(self, pin: Pin) -> None:
+        below = self._open.number if self._outline.is_compacted else pin.first
+        present = {*pin.examples, *(turn.number for turn in self._held if _is_in(turn, pin))}
+        if pin.recall_tokens and len(present.intersection(range(below))) < below - 1:
+            index = await self._recaller.index(self._log, self._revised(pin))
+            pin.recalled = index.search(self._question(), below, pin.recall_tokens, present)
+        if not pin.recalled:
+            pin.recall_tokens = 0
+
+    def _revised(self, pin: Pin) -> list[Turn]:
+        """The turns before the cut, from the first that the store does not yet have as the request does."""
+        if self._outline.is_compacted:
+            return []
+        first = min(self._plan.first_changed, self._log.last.turn + 1)
+        return [turn for turn in self._outline.turns if first <= turn.number < pin.first]
 
     def _question(self) -> str:
         return "\n".join(text_of(message) for message in self._open.messages if message["role"] == "user")
 
-    async def _build(self, pin: Pin) -> Prompt:
-        log, policy, open = self._log, self._policy, self._open
-        await log.reach(Cut(pin.first).reaches_past)
-        history = Cut(pin.first).apply(log.turns)[:-1]
-        if pin.examples:
-            history = [turn for turn in history if turn.number not in pin.examples]
-        if self._trimmed:
-            history = [_trim(turn, self._trimmed.get(turn.number)) for turn in history]
-        summary = await log.note(pin.summary, Summary) if pin.summary else None
-        digest, budget = [], policy.max_tokens
-        if summary:
-            text, tokens = summary.text, summary.tokens
-            if pin.room is not None and tokens > pin.room // 2:
-                tokens = max(_LEAST, pin.room // 2 - 40)
-                text = clip(text, tokens)
-            digest = [_quoted(_SUMMARY.format(text.replace("</summary>", "< /summary>")), tokens + 24)]
-        if pin.room is not None:
-            left = max(_LEAST, pin.room - sum(turn.tokens for turn in digest))
-            budget = min(budget or left, left)
-        if history and budget:
-            history[-1] = shorten(history[-1], budget)
+    async def _build(self, pin: Pin) -> MemoryPrompt:
+        summary = await self._log.note(pin.summary, Summary) if pin.summary else None
+        digest = [_digest(summary, pin.room)] if summary else []
+        chosen = await self._chosen(pin, taken=sum([turn.tokens for turn in digest]))
+        kept = [_as_sent(turn) for turn in self._held if turn.number < pin.first and _is_in(turn, pin)]
+        history = kept + chosen
+
         recalled = []
         if pin.recalled:
-            text, tokens = await self._recaller.quote(log, pin.recalled, self._question(), pin.recall_tokens)
-            recalled = [_quoted(text, tokens)]
-        messages, freed = clear_results(open.messages, pin.cleared) if pin.cleared else (open.messages, 0)
-        covered = summary.turn if summary else 0
-        return Prompt(
-            pin=replace(pin),
-            examples=self._examples,
-            summary=summary,
+            index = await self._recaller.index(self._log, self._revised(pin))
+            recalled = [_quoted(*index.quote(pin.recalled, self._question(), pin.recall_tokens))]
+        open = self._open
+        if pin.cleared:
+            messages, freed = clear_results(open.messages, pin.cleared)
+            open = open.altered(messages, open.tokens - freed)
+
+        oldest = history[0] if history else open
+        stranded = [aside for number, aside in self._outline.asides if number < oldest.number]
+        return MemoryPrompt(
+            preamble=[*self._outline.preamble, Turn(0, stranded, 0, 0)]
+            if stranded
+            else self._outline.preamble,
             digest=digest,
             history=history,
             recalled=recalled,
+            open=open,
+            pin=replace(pin),
+            summary=summary,
             tokens=sum([turn.tokens for turn in (*digest, *history, *recalled)]),
-            open=messages,
-            open_tokens=open.tokens - freed,
-            left_out=(history[0] if history else open).before,
-            gap=max(0, pin.first - 1 - covered) if policy.policy == "summary" else 0,
-            stale=log.state.stale,
+            left_out=oldest.before,
+            gap=self._gap(oldest, summary),
         )
 
+    async def _chosen(self, pin: Pin, taken: int) -> list[Turn]:
+        """The turns inside the cut. The newest is shortened if it alone is over the budget."""
+        turns = await self._history(Cut(pin.first))
+        if pin.examples:
+            turns = [turn for turn in turns if turn.as_sent or turn.number not in pin.examples]
+        if self._outline.repeated:
+            turns = [self._outline.without_repeats(turn, count_message) for turn in turns]
+        if not turns:
+            return turns
+        newest, budget = turns[-1], self._policy.max_tokens
+        room = None if pin.room is None else max(LEAST, pin.room - taken)
+        if self._keeps_sent and newest.as_sent:
+            if newest.tokens > min(budget or newest.tokens, room or newest.tokens):
+                newest = _as_sent(newest)
+            budget = None
+            room = None if pin.first_sent == _ALL_SENT else room
+        limits = [limit for limit in (budget, room) if limit]
+        turns[-1] = shorten(newest, min(limits)) if limits else newest
+        return turns
 
-def _trim(turn: Turn, messages: list[Message] | None) -> Turn:
-    """The turn with the client's shorter tool results."""
-    changes = ((old, new) for old, new in zip(turn.messages, messages or (), strict=False) if old is not new)
-    saved = sum(count_message(old) - count_message(new) for old, new in changes)
-    return turn.altered(messages, turn.tokens - saved) if messages else turn
+    def _gap(self, oldest: Turn, summary: Summary | None) -> int:
+        if self._policy.policy != "summary" or self._outline.is_compacted:
+            return 0
+        covered = max([summary.turn if summary else 0, *self._outline.examples])
+        return max(0, oldest.number - 1 - covered)
+
+
+def _is_in(turn: Turn, pin: Pin) -> bool:
+    """Whether a turn that the client sent is in the prompt."""
+    return turn.number >= pin.first or (pin.first_sent is not None and turn.number >= pin.first_sent)
+
+
+def _as_sent(turn: Turn) -> Turn:
+    assert turn.as_sent
+    return replace(turn.as_sent, number=turn.number, before=turn.before, as_sent=turn.as_sent)
+
+
+def _digest(summary: Summary, room: int | None) -> Turn:
+    text, tokens = summary.text, summary.tokens
+    if room is not None and tokens > room // 2:
+        tokens = max(LEAST, room // 2 - _SUMMARY_FRAME)
+        text = clip(text, tokens)
+    return _quoted(_SUMMARY.format(text.replace("</summary>", "< /summary>")), tokens + 24)
 
 
 def _quoted(text: str, tokens: int) -> Turn:

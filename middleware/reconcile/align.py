@@ -1,8 +1,7 @@
 """Pairs a request's turns with stored ones: a weighted longest common subsequence.
 
-A pair scores 1 if the stored question contains the client's, 1 if the client's last reply is in the
-stored turn, and ½ for directly following the pair before. Only a few likely pairs are tried for each
-turn, so the work is linear.
+A pair scores 1 if the questions match, 1 if the client's last reply is in the stored turn, and ½ for
+directly following the pair before. Only a few likely pairs are tried for each turn, so the work is linear.
 """
 
 from bisect import bisect_right
@@ -11,93 +10,150 @@ from collections.abc import Hashable
 from heapq import nlargest
 from typing import NamedTuple
 
-from .shape import Shape, Stored
+from .likeness import DISTINCTIVE
+from .shape import Shape, Stored, is_distinctive
 
-DISTINCTIVE = 16  # Characters that make half a match worth trusting.
-_KEPT_FIRST = 3
+WHOLE = 2  # The score of a turn that matches in both question and reply.
+
+_ADJACENT = 0.5
+_UNANSWERED = 0.01  # Taken off for a turn that we never answered, which may be a note that moves.
+_KEPT_FIRST = 3  # Turns at the start that a client may keep while it drops those in the middle.
 _TRIED = 12
 _MAX_SEARCHED = 100_000
 
 
-class Pair(NamedTuple):
-    score: float  # Of the best alignment that ends with this pair.
+class Link(NamedTuple):
+    """The last pair of an alignment, by the positions of its two turns."""
+
+    score: float
     stored: int
     sent: int
-    before: "Pair | None"
+    before: "Link | None"
 
 
-def align(sent: list[Shape], stored: list[Stored], numbers: list[int], ends_open: bool) -> list[Pair]:
-    """The best alignment, oldest pair first. `numbers` has the number of each stored turn."""
-    seen: defaultdict[Hashable, list[int]] = defaultdict(list)
+def align(sent: list[Shape], stored: list[Stored], ends_open: bool) -> list[Link]:
+    """The best alignment, oldest pair first. With `ends_open`, the last turn sent is the one to answer."""
+    holders: defaultdict[Hashable, list[int]] = defaultdict(list)
     for j, ours in enumerate(stored):
         for key in (ours.words, *ours.index):
-            seen[key].append(j)
+            holders[key].append(j)
 
     last = len(stored) - 1
-    best: list[Pair | None] = [None] * (len(stored) + 1)  # best[j] ends before stored turn j.
-    row: dict[int, Pair] = {}
+    best: list[Link | None] = [None] * (len(stored) + 1)  # best[j] ends before stored turn j.
+    latest: Link | None = None  # The best that ends with the last stored turn.
+    row: dict[int, Link] = {}
     for i, theirs in enumerate(sent):
         above, row = row, {}
-        tried = {*seen[theirs.words][-_TRIED:], *seen[theirs.last_key][-_TRIED:], last + 1 - len(sent) + i, i}
-        tried.update(pair.stored + 1 for pair in nlargest(_TRIED, above.values(), key=_rank))
-        for j in tried:
-            if not 0 <= j <= last or (ends_open and i == len(sent) - 1 and _is_over(stored[j], theirs)):
+        likely = {*holders[theirs.words][-_TRIED:], *holders[theirs.last_key][-_TRIED:]}
+        likely |= {i, last + 1 - len(sent) + i}
+        likely.update(link.stored + 1 for link in nlargest(_TRIED, above.values(), key=_rank))
+        is_open = ends_open and i == len(sent) - 1
+        for j in likely:
+            if not 0 <= j <= last or (is_open and is_over(stored[j], theirs)):
                 continue
-            follows = above.get(j - 1) if numbers[j - 1] + 1 == numbers[j] else None
-            if not (score := _match(theirs, stored[j], bool(follows), last - j)):
-                continue
-            # Turns that we never answered may be fixed examples: they win ties, and anything can follow them.
-            score += 0.25 * (score == 2 and not stored[j].answered)
-            row[j] = Pair(_score(best[j]) + score, j, i, best[j])
-            if follows and (stored[j - 1].answered or not stored[j].answered):
-                row[j] = max(row[j], Pair(follows.score + 0.5 + score, j, i, follows), key=_score)
-        for j, pair in sorted(row.items()):
-            end = bisect_right(best, pair.score, j + 1, key=_score)
-            best[j + 1 : end] = [pair] * (end - j - 1)
+            previous = above.get(j - 1)
+            if score := match(theirs, stored[j], previous is not None, last - j):
+                row[j] = _link(score, j, i, stored, best[j], previous)
+        for j, link in sorted(row.items()):
+            end = bisect_right(best, link.score, j + 1, key=_score)
+            best[j + 1 : end] = [link] * (end - j - 1)
+        if last in row and stored[last].wrote(theirs.last_key):
+            latest = max(row[last], latest, key=_score)
 
     anchor = best[-1]
+    if anchor and latest and not stored[anchor.stored].answered:
+        anchor = latest
     # "Yes", "OK" repeats, so a client that keeps its first and last turns can look like one that edits.
     if anchor and anchor.stored < last - 1 and last in row and _ends_alike(sent, stored):
         anchor = row[last]
-    pairs = []
+    links = []
     while anchor:
-        pairs.append(anchor)
+        links.append(anchor)
         anchor = anchor.before
-    return pairs[::-1]
+    return links[::-1]
 
 
-def _is_over(ours: Stored, theirs: Shape) -> bool:
+def is_over(ours: Stored, theirs: Shape) -> bool:
     """A finished turn reopens only at a reply of ours. A client may put its own under every question."""
     return ours.finished and not ours.wrote(theirs.last_key)
 
 
-def _match(theirs: Shape, ours: Stored, follows: bool, later: int) -> float:
-    """Half a match counts only where it is unlikely to be chance. `later` stored turns follow this one."""
-    asked, key = theirs.words[0], theirs.last_key
-    question = bool(theirs.question) and (
-        theirs.words == ours.words or (bool(asked) and asked in ours.words[0][:_MAX_SEARCHED])
-    )
-    reply = bool(ours.find(key)) if key else ours.void
-    if question and reply:
-        return 2
-    if question:
-        at_an_edge = ours.words[0].startswith(asked) or ours.words[0].endswith(asked)
-        return follows or len(asked) >= DISTINCTIVE or (not later and ours.answered and at_an_edge)
-    if not (reply and key):
-        return 0
+def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int) -> int:
+    """How well two turns match. Half a match counts only where it is unlikely to be chance.
+
+    `later` stored turns follow this one.
+    """
+    key = theirs.last_key
+    same_question = _asks_the_same(theirs, ours)
+    same_reply = bool(ours.find(key)) if key else ours.void
+    if same_question and (same_reply or _continues_reply(theirs, ours)):
+        return WHOLE
+    if same_reply and key and not theirs.asked.isdisjoint(ours.asked):  # A note has come or gone.
+        return WHOLE
+    if same_question:
+        is_trusted = is_adjacent or _question_suffices(theirs, ours, later)
+    elif same_reply and key:
+        is_trusted = is_adjacent or _reply_suffices(theirs, ours, later)
+    else:
+        is_trusted = False
+    return 1 if is_trusted else 0
+
+
+def _asks_the_same(theirs: Shape, ours: Stored) -> bool:
+    """The client may since have taken out context that it had added."""
     if not theirs.question:
-        return later <= 1 or not isinstance(key, str) or len(key) >= DISTINCTIVE
-    return follows or (ours.wrote(key) and (len(key) >= DISTINCTIVE if isinstance(key, str) else not later))
+        return False
+    text = theirs.words[0]
+    return theirs.words == ours.words or (bool(text) and text in ours.words[0][:_MAX_SEARCHED])
+
+
+def _continues_reply(theirs: Shape, ours: Stored) -> bool:
+    """Whether the client has joined our reply with what a "go on" added to it."""
+    written, resent = ours.last_key, theirs.last_key
+    if not (ours.finished and written and isinstance(written, str) and isinstance(resent, str)):
+        return False
+    return resent.startswith(written)
+
+
+def _question_suffices(theirs: Shape, ours: Stored, later: int) -> bool:
+    text, stored_text = theirs.words[0], ours.words[0]
+    if len(text) >= DISTINCTIVE:
+        return True
+    is_at_an_edge = stored_text.startswith(text) or stored_text.endswith(text)
+    return not later and ours.answered and is_at_an_edge
+
+
+def _reply_suffices(theirs: Shape, ours: Stored, later: int) -> bool:
+    key = theirs.last_key
+    if not theirs.question:
+        return later <= 1 or is_distinctive(key)
+    if not ours.wrote(key):
+        return False
+    # Some providers give every call the same id, so a call alone identifies only the latest turn.
+    return is_distinctive(key) if isinstance(key, str) else not later
+
+
+def _link(
+    score: float, j: int, i: int, stored: list[Stored], best: Link | None, previous: Link | None
+) -> Link:
+    """The better of going on from the best alignment so far, and from the turns just before these."""
+    if not stored[j].answered:
+        score -= _UNANSWERED
+    link = Link(_score(best) + score, j, i, best)
+    # Anything can follow turns that we never answered, since they may be examples.
+    if previous and (stored[j - 1].answered or not stored[j].answered):
+        return max(link, Link(previous.score + _ADJACENT + score, j, i, previous), key=_score)
+    return link
 
 
 def _ends_alike(sent: list[Shape], stored: list[Stored]) -> bool:
     ends = zip(reversed(sent[_KEPT_FIRST:] or sent[-1:]), reversed(stored), strict=False)
-    return all(_match(theirs, ours, False, 0) == 2 for theirs, ours in ends)
+    return all(match(theirs, ours, False, 0) == WHOLE for theirs, ours in ends)
 
 
-def _score(pair: Pair | None) -> float:
-    return pair.score if pair else 0
+def _score(link: Link | None) -> float:
+    return link.score if link else 0
 
 
-def _rank(pair: Pair) -> tuple[float, int]:
-    return pair.score, pair.stored
+def _rank(link: Link) -> tuple[float, int]:
+    return link.score, link.stored

@@ -1,50 +1,68 @@
-"""How messages are compared. Clients reshape what they resend, so only the essentials count."""
+"""A turn as it is compared. Clients reshape what they resend, so only the essentials count."""
 
-from collections.abc import Container, Hashable
+from collections.abc import Hashable
+from functools import cached_property
+from itertools import pairwise
 
 from ..history.records import Turn
 from ..messages import (
     INTERRUPTED,
     MODEL,
+    PREFILL,
     Message,
-    bare_id,
     calls_of,
     is_blank,
     media_of,
+    short_id,
     signature_of,
     text_of,
 )
+from .likeness import DISTINCTIVE
 
-Round = list[Message]  # A reply and the results that follow it.
-Words = tuple[str, tuple[Hashable, ...]]
+Round = list[Message]  # A reply, and all that follows it before the next.
+Words = tuple[str, tuple[Hashable, ...]]  # Text, and what identifies each piece of media.
 
 
 def words_of(messages: list[Message]) -> Words:
-    """The text and the media of a question or a tool result."""
     text = "\n".join([text_of(message).strip() for message in messages])
     return text, tuple([_identity(part) for message in messages for part in media_of(message)])
 
 
 def _identity(part: Message) -> str:
-    inner = part.get(part["type"])
-    return str(inner.get("url", inner) if isinstance(inner, dict) else inner)
+    source = part.get(part["type"])
+    return str(source.get("url", source) if isinstance(source, dict) else source)
 
 
 def reply_key(message: Message) -> Hashable:
-    """A reply's calls, or else its text without any <think> block. A result stands for its call."""
+    """What identifies a reply: its calls, or else its text without any <think> block, or else its sound.
+
+    A result stands for the reply that called for it.
+    """
     if message["role"] != "assistant":
-        return (bare_id(message.get("tool_call_id")),)
+        return (message.get("tool_call_id") or "",)
     if calls := calls_of(message):
-        return tuple([(bare_id(call.get("id")), signature_of(call)[0]) for call in calls])
+        return tuple([(call.get("id") or "", signature_of(call)[0]) for call in calls])
     text = text_of(message)
     if "</think>" in text:
         text = "".join([piece.partition("<think>")[0].strip() for piece in text.split("</think>")])
-    return text.strip()
+    return text.strip() or _audio_id(message)
 
 
-def is_void(reply: Message) -> bool:
-    """Whether a client may well leave this reply out, or send it back empty."""
+def is_distinctive(key: Hashable) -> bool:
+    """Whether two replies with this key are unlikely to be different replies."""
+    return not isinstance(key, str) or len(key) >= DISTINCTIVE
+
+
+def is_void(round: Round) -> bool:
+    """Whether a client may well leave this round out, or send its reply back empty."""
+    reply = round[0]
+    if calls_of(reply):
+        return len(round) == 1
     return is_blank(reply) or INTERRUPTED in reply or bool(reply.get("refusal"))
+
+
+def _audio_id(reply: Message) -> str:
+    return str((reply.get("audio") or {}).get("id") or "")
 
 
 class Shape:
@@ -65,58 +83,123 @@ class Shape:
         self.keys = [reply_key(round[0]) for round in self.rounds]
         self.last_key = next(filter(None, reversed(self.keys)), "")
 
+    @cached_property
+    def asked(self) -> set[Words]:
+        """The words of each of the question's messages."""
+        return {words_of([message]) for message in self.question}
+
 
 class Stored(Shape):
-    """A stored turn, indexed by all that a client's reply may match."""
+    """A stored turn, indexed by every key under which a client may resend its replies."""
 
     def __init__(self, messages: list[Message]) -> None:
         super().__init__(messages)
-        self.answered = any(MODEL in round[0] for round in self.rounds)
-        self.finished = self.answered and MODEL in messages[-1] and not calls_of(messages[-1])
-        self.void = not self.rounds or is_void(self.rounds[-1][0])
+        self.answered = any(MODEL in round[0] for round in self.rounds)  # By us, and not by the client.
+        self.finished = MODEL in messages[-1] and not calls_of(messages[-1])
+        self.void = not self.rounds or is_void(self.rounds[-1])
         self.index: dict[Hashable, list[int]] = {}
-        for position, (key, (reply, *_)) in enumerate(zip(self.keys, self.rounds, strict=True)):
-            results = [(bare_id(call.get("id")),) for call in calls_of(reply)]
-            for alias in {key, *results, *[""] * is_void(reply)}:
+        for position, (key, round) in enumerate(zip(self.keys, self.rounds, strict=True)):
+            for alias in {key, *_aliases(round)}:
                 self.index.setdefault(alias, []).append(position)
 
     @staticmethod
     def of(turn: Turn) -> "Stored":
-        if "shape" not in turn.derived:
-            turn.derived["shape"] = Stored(turn.messages)
-        shape: Stored = turn.derived["shape"]
+        if Stored not in turn.derived:
+            turn.derived[Stored] = Stored(turn.messages)
+        shape: Stored = turn.derived[Stored]
         return shape
 
-    def wrote(self, key: Hashable) -> bool:
-        return any(MODEL in self.rounds[place][0] for place in self.find(key))
-
     def find(self, key: Hashable) -> list[int]:
-        """The rounds that match a reply. An interrupted one matches by prefix."""
-        if key in self.index or not (self.rounds and INTERRUPTED in self.rounds[-1][0]):
-            return self.index.get(key, [])
-        ours = str(self.keys[-1])
-        return (
-            [len(self.rounds) - 1]
-            if isinstance(key, str) and (ours.startswith(key) or key.startswith(ours))
-            else []
-        )
+        """The positions of the rounds that match a reply. An interrupted one matches by its start."""
+        if key in self.index:
+            return self.index[key]
+        if isinstance(key, str) and self.rounds and INTERRUPTED in self.rounds[-1][0]:
+            ours = str(self.keys[-1])
+            if ours.startswith(key) or key.startswith(ours):
+                return [len(self.rounds) - 1]
+        return []
+
+    def wrote(self, key: Hashable) -> bool:
+        """Whether a reply is one that a model gave through us."""
+        return any(MODEL in self.rounds[position][0] for position in self.find(key))
 
 
-def split(messages: list[Message], limit: int, unanswered: Container[str]) -> list[Shape]:
-    """The last `limit` turns of a request.
+def _aliases(round: Round) -> list[Hashable]:
+    reply = round[0]
+    aliases: list[Hashable] = []
+    if calls := calls_of(reply):
+        for call in calls:
+            call_id = call.get("id") or ""
+            aliases.append((call_id,))
+            if "__" in call_id:
+                aliases.append((short_id(call_id),))
+        if len(aliases) > len(calls):
+            aliases.append(tuple([(short_id(call.get("id")), signature_of(call)[0]) for call in calls]))
+        return aliases
+    if is_void(round):
+        aliases.append("")
+    if PREFILL in reply:
+        aliases.append(text_of(reply)[reply[PREFILL] :].strip())
+    if audio_id := _audio_id(reply):
+        aliases.append(audio_id)
+    return aliases
 
-    Consecutive user messages are one question, unless the reply between them is one that clients drop.
-    """
-    turns: list[Shape] = []
-    end = len(messages)
-    for start in range(end - 1, -1, -1):
-        if len(turns) == limit:
-            break
-        previous = messages[start - 1]
-        if start == 0 or (
-            messages[start]["role"] == "user"
-            and (previous["role"] != "user" or text_of(previous) in unanswered)
-        ):
-            turns.append(Shape(messages[start:end]))
-            end = start
-    return turns[::-1]
+
+class Splitter:
+    """Splits a request into turns, at the places where the stored turns would have it split."""
+
+    def __init__(self, messages: list[Message], turns: list[Turn]) -> None:
+        self._messages = messages
+        self._turns = turns
+
+    def turn_before(self, end: int) -> Shape:
+        start = end - 1
+        while not self.opens_turn(start):
+            start -= 1
+        return Shape(self._messages[start:end])
+
+    def turn_from(self, start: int) -> Shape:
+        end = start + 1
+        while end < len(self._messages) and not self.opens_turn(end):
+            end += 1
+        return Shape(self._messages[start:end])
+
+    def turns_before(self, end: int, limit: int) -> list[Shape]:
+        """The last turns before a position, oldest first."""
+        shapes: list[Shape] = []
+        while end and len(shapes) < limit:
+            shapes.append(self.turn_before(end))
+            end -= len(shapes[-1].messages)
+        return shapes[::-1]
+
+    def opens_turn(self, position: int) -> bool:
+        """A question follows a reply, unless the client has dropped a reply that came to nothing."""
+        if position == 0:
+            return True
+        message, previous = self._messages[position], self._messages[position - 1]
+        if message["role"] != "user":
+            return False
+        if previous["role"] == "assistant":
+            return True
+        if previous["role"] == "user" and text_of(previous) in self._unanswered:
+            return True
+        return bool(self._after_loose_ends) and words_of([message]) in self._after_loose_ends
+
+    @cached_property
+    def _unanswered(self) -> set[str]:
+        shapes = (Stored.of(turn) for turn in self._turns)
+        return {
+            text_of(ours.question[-1])
+            for ours in shapes
+            if ours.void and len(ours.rounds) <= 1 and ours.question
+        }
+
+    @cached_property
+    def _after_loose_ends(self) -> set[Words]:
+        """The questions that followed a tool loop which got no answer."""
+        found = set()
+        for earlier, later in pairwise(self._turns):
+            ours = Stored.of(earlier)
+            if ours.void or earlier.messages[-1]["role"] != "assistant":
+                found.add(words_of(later.messages[:1]))
+        return found

@@ -1,1 +1,21 @@
 """Plumbing that knows nothing of conversations: JSON, deadlines, threads and settings."""
+
+from .deadline import Deadline
+from .json import Json, count_values, dumps, loader, loads
+from .settings import convert, parse_duration
+from .work import HEAVY_BYTES, HEAVY_TEXT, Tasks, offload
+
+__all__ = [
+    "HEAVY_BYTES",
+    "HEAVY_TEXT",
+    "Deadline",
+    "Json",
+    "Tasks",
+    "convert",
+    "count_values",
+    "dumps",
+    "loader",
+    "loads",
+    "offload",
+    "parse_duration",
+]

@@ -5,7 +5,7 @@ from time import monotonic
 
 
 class Deadline:
-    """Raises TimeoutError from the block once `seconds` pass without a `renew`, or on `expire`."""
+    """A block that raises TimeoutError once `seconds` pass without a `renew`, or on `expire`."""
 
     expired = False
     _timer: asyncio.TimerHandle | None = None
@@ -16,7 +16,9 @@ class Deadline:
     def __enter__(self) -> "Deadline":
         task = asyncio.current_task()
         assert task
-        self._task, self._cancelling, self._renewed = task, task.cancelling(), monotonic()
+        self._task = task
+        self._earlier_cancellations = task.cancelling()
+        self._renewed = monotonic()
         if self._seconds is not None:
             self._timer = task.get_loop().call_later(self._seconds, self._check, self._seconds)
         return self
@@ -25,8 +27,10 @@ class Deadline:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        if self.expired and self._task.uncancel() <= self._cancelling and kind is asyncio.CancelledError:
-            raise TimeoutError
+        if self.expired:
+            cancelled_by_us_alone = self._task.uncancel() <= self._earlier_cancellations
+            if cancelled_by_us_alone and kind is asyncio.CancelledError:
+                raise TimeoutError
 
     def renew(self) -> None:
         self._renewed = monotonic()
@@ -36,7 +40,8 @@ class Deadline:
         self._task.cancel()
 
     def _check(self, seconds: float) -> None:
-        if (left := self._renewed + seconds - monotonic()) > 0.001:
+        left = self._renewed + seconds - monotonic()
+        if left > 0.001:
             self._timer = self._task.get_loop().call_later(left, self._check, seconds)
         else:
             self.expire()

@@ -10,6 +10,8 @@ import msgspec
 Json = dict[str, Any]
 T = TypeVar("T")
 
+_SLICE = 128 << 10
+
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 
@@ -41,6 +43,24 @@ def dumps(value: Any) -> bytes:
         return _encode(value)
     except UnicodeEncodeError:
         return json.dumps(value, separators=(",", ":"), default=msgspec.to_builtins).encode()
+
+
+def count_values(data: bytes, at_most: float = math.inf) -> int:
+    """About how many values a JSON text holds, without building them. It stops counting past `at_most`.
+
+    A parsed value takes some 30 times the bytes that can spell it, so size alone bounds no memory.
+    """
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    values = 1
+    quotes = 0
+    for start in range(0, len(unescaped), _SLICE):  # In slices, so that other threads can run.
+        pieces = unescaped[start : start + _SLICE].split(b'"')
+        outside_strings = b"".join(pieces[quotes % 2 :: 2])
+        quotes += len(pieces) - 1
+        values += len(outside_strings) - len(outside_strings.translate(None, b",[{"))
+        if values > at_most:
+            break
+    return values
 
 
 def _finite(text: str) -> float:

@@ -4,7 +4,32 @@ import asyncio
 
 from ..errors import ApiError
 from ..stores import Key
-from ..support.deadline import Deadline
+from ..support import Deadline
+
+QUEUE_SECONDS = 60.0
+
+
+class Gates:
+    """A gate for each conversation that has requests under way."""
+
+    def __init__(self) -> None:
+        self.queue_seconds = QUEUE_SECONDS
+        self._gates: dict[Key, _Gate] = {}
+
+    def __len__(self) -> int:
+        return len(self._gates)
+
+    def ticket(self, key: Key) -> "Ticket":
+        return Ticket(self._gates, key, self.queue_seconds)
+
+    def mark_deleted(self, key: Key) -> bool:
+        """Tell the requests under way that their conversation is deleted. False if there are none."""
+        gate = self._gates.pop(key, None)  # A reused id need not wait for them.
+        if gate is None:
+            return False
+        for ticket in gate.tickets:
+            ticket.is_deleted = True
+        return True
 
 
 class _Gate:
@@ -16,49 +41,38 @@ class _Gate:
 class Ticket:
     """One request's place in the queue. `release` may be called more than once."""
 
-    deleted = False  # The conversation was deleted after this request arrived.
-    _inside = False
+    is_deleted = False  # The conversation was deleted after this request arrived.
+    _is_inside = False
 
-    def __init__(self, gates: dict[Key, _Gate], key: Key) -> None:
-        self._gates, self._key = gates, key
-        self._gate = gates.get(key) or gates.setdefault(key, _Gate())
-        self.queued = bool(self._gate.tickets)
+    def __init__(self, gates: dict[Key, _Gate], key: Key, queue_seconds: float) -> None:
+        if key not in gates:
+            gates[key] = _Gate()
+        self._gates = gates
+        self._key = key
+        self._queue_seconds = queue_seconds
+        self._gate = gates[key]
+        self.is_queued = bool(self._gate.tickets)
         self._gate.tickets.add(self)
 
-    async def enter(self, patience: float) -> None:
-        if not self.queued:
-            self._inside = await self._gate.lock.acquire()
+    async def enter(self) -> None:
+        if not self.is_queued:
+            self._is_inside = await self._gate.lock.acquire()
             return
         try:
-            with Deadline(patience):
-                self._inside = await self._gate.lock.acquire()
+            with Deadline(self._queue_seconds):
+                self._is_inside = await self._gate.lock.acquire()
         except TimeoutError:
-            message = f"Another request in this conversation is still running after {patience:g} s."
+            message = (
+                f"Another request in this conversation is still running after {self._queue_seconds:g} s."
+            )
             raise ApiError(429, message, "conversation_busy", headers={"retry-after": "1"}) from None
 
     def release(self) -> None:
         gate = self._gate
-        if self in gate.tickets:
-            gate.tickets.remove(self)
-            if self._inside:
-                gate.lock.release()
-            if not gate.tickets and self._gates.get(self._key) is gate:
-                del self._gates[self._key]
-
-
-class Gates:
-    def __init__(self) -> None:
-        self._gates: dict[Key, _Gate] = {}
-
-    def __len__(self) -> int:
-        return len(self._gates)
-
-    def ticket(self, key: Key) -> Ticket:
-        return Ticket(self._gates, key)
-
-    def void(self, key: Key) -> bool:
-        """Tell the requests under way that their conversation is deleted. False if there are none."""
-        gate = self._gates.pop(key, None)  # A reused id need not wait for them.
-        for ticket in gate.tickets if gate else ():
-            ticket.deleted = True
-        return gate is not None
+        if self not in gate.tickets:
+            return
+        gate.tickets.remove(self)
+        if self._is_inside:
+            gate.lock.release()
+        if not gate.tickets and self._gates.get(self._key) is gate:
+            del self._gates[self._key]

@@ -1,117 +1,178 @@
-"""Decides what a request adds to a conversation and what it supersedes, loading the turns that this takes."""
+"""Reads a request against its log: loads the turns that `reconcile/` needs, and spots a retry."""
 
-from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable
 from hashlib import blake2b
-from itertools import dropwhile, takewhile
-from operator import attrgetter
+from typing import NamedTuple
 
-from ..call import Call
 from ..history.log import Log
 from ..history.logs import MIN_TURNS
 from ..history.lookup import branch_from
-from ..history.records import Entry, truncate
+from ..history.records import Entry, Record, Turn, truncate
 from ..messages import INTERRUPTED, MODEL, Message, is_blank
-from ..reconcile import Plan, obvious, reconcile, replace_all
-from ..reconcile.shape import words_of
-from ..support.work import offload
+from ..reconcile import (
+    Plan,
+    Reading,
+    Transcript,
+    appended,
+    common_start,
+    entries_after,
+    pair_turns,
+    pair_whole,
+    plan_for,
+    read,
+    words_of,
+)
+from ..support import offload
+from .request import TurnRequest
 
 _REACH = 1000  # How many turns further back than its own length a request is searched for.
+_MANY_MESSAGES = 1000
+
+
+class Planned(NamedTuple):
+    reading: Reading
+    plan: Plan
+    examples: list[Turn]  # The stored ones, if they were needed.
 
 
 class Planner:
-    """`horizon` is the log's length when the request arrived. It supersedes nothing committed later."""
+    """`length_at_arrival` is the log's. The request supersedes nothing that was committed after that."""
 
-    def __init__(self, call: Call, sent: list[Message], horizon: int, reached: int) -> None:
-        self.key = blake2b(call.idempotency_key, digest_size=8).hexdigest() if call.idempotency_key else ""
-        self.reached = reached  # How many turns the next such request will want loaded.
-        self._call = call
+    def __init__(
+        self, request: TurnRequest, sent: list[Message], length_at_arrival: int, turns_wanted: int
+    ) -> None:
+        idempotency_key = request.headers.idempotency_key
+        self.key_hash = blake2b(idempotency_key, digest_size=8).hexdigest() if idempotency_key else ""
+        self.turns_wanted = turns_wanted  # How many the next such request will want loaded.
+        self._request = request
         self._sent = sent
-        self._horizon = horizon
+        self._length_at_arrival = length_at_arrival
+        self._examples: list[Turn] = []
 
-    async def plan(self, log: Log, unconfirmed: str | None) -> Plan:
-        """`unconfirmed` is the id of a write that the client was told had failed."""
-        sent = self._sent
-        if self._call.profile.policy.recall:  # Any turn may be quoted, so any rewording matters.
-            self.reached = max(self.reached, len(sent) // 2)
-        await log.reach_back(2 if len(sent) < 2 else max(MIN_TURNS, self.reached))
+    async def plan(self, log: Log, unconfirmed: str | None = None) -> Planned:
+        """`unconfirmed` is the id of a write whose reply may not have reached the client."""
+        await self._load(log)
         end = log.length
         restored: list[Message] = []
-        if previous := self._call.dialect.previous(self._call.body):
+        if previous := self._request.api.previous(self._request.body):
             end, restored = await branch_from(log, previous)
-        elif self.key and (repeated := self._same_key(log)):
+        elif repeated := self._with_same_key(log):
             end = repeated.record.parent
 
-        plan = (
-            Plan(restored + sent, repeated=len(restored), anchored=True)
-            if restored
-            else await self._match(log, end)
-        )
-        if not plan.cut:
-            plan.cut = next(_since(log, end), None) or _unanswered(log, plan, unconfirmed)
-        return self._append_only(log, plan) if plan.cut and self._overtaken(log, plan.cut) else plan
+        reading = await self._read(log, end, restored)
+        plan = plan_for(reading, log.turns)
+        if not plan.cut and (unanswered := self._unanswered(log, reading, unconfirmed)):
+            reading = await self._read(log, unanswered.record.parent, [])
+            plan = plan_for(reading, log.turns)
+        if plan.cut and self._is_overtaken(log, plan.cut, unconfirmed):
+            reading = await self._read(log, log.length, [], may_supersede=False)
+            plan = plan_for(reading, log.turns, may_edit=False)
+        return Planned(reading, plan, self._examples)
 
-    async def _match(self, log: Log, end: int) -> Plan:
-        sent, mode = self._sent, self._call.mode
-        heavy = self._call.heavy or len(sent) > 200
-        if mode == "append":
-            return Plan(sent, anchored=True)
-        if mode == "replace":
-            await log.reach(lambda _: True)
-            self.reached = len(sent)
-            return await offload(heavy, lambda: replace_all(sent, truncate(log.turns, end)))
-        if plan := obvious(sent, truncate(log.turns, end)):
-            return plan
-        given = await log.given()
-        plan = await offload(heavy, lambda: reconcile(sent, truncate(log.turns, end), given, log.complete))
-        if plan.look_further:
-            self.reached = _REACH + len(sent) // 2
-            await log.reach_back(self.reached)
-            plan = await offload(heavy, lambda: reconcile(sent, truncate(log.turns, end), given, True))
-        return plan
+    async def _load(self, log: Log) -> None:
+        if len(self._sent) < 2:
+            return await log.reach_back(2)
+        policy = self._request.route.policy
+        if policy.recall or policy.keep_resent or log.state.compacted:  # Any turn may reach the model.
+            questions = len([message for message in self._sent if message["role"] == "user"])
+            self.turns_wanted = max(self.turns_wanted, questions)
+        await log.reach_back(max(MIN_TURNS, self.turns_wanted))
 
-    def _same_key(self, log: Log) -> Entry | None:
+    async def _read(self, log: Log, end: int, restored: list[Message], may_supersede: bool = True) -> Reading:
+        """The reading against the transcript as it was when record `end` ended it."""
+        sent, mode = self._sent, self._request.headers.mode
+        if end < log.length:
+            await log.reach(lambda oldest: oldest.entries[0].seq > end)
+        turns = truncate(log.turns, end)
+        if restored or mode == "append":
+            return appended(sent, turns, restored)
+        if mode == "replace" and may_supersede:
+            return await self._read_as_whole(log, end)
+        is_one_question = len(sent) == 1 and sent[0]["role"] == "user"
+        if is_one_question or not sent:
+            return appended(sent, turns)
+
+        self._examples = await self._example_turns(log, end)
+
+        def compare() -> tuple[Reading, bool]:
+            transcript = Transcript(truncate(log.turns, end), log.state, self._examples, is_exhaustive)
+            pairing = pair_turns(sent, transcript)
+            return read(pairing, transcript, may_supersede), pairing.wants_older_turns
+
+        is_exhaustive = log.complete
+        reading, wants_older_turns = await self._work(compare)
+        if wants_older_turns:
+            self.turns_wanted = _REACH + len(sent) // 2
+            await log.reach_back(self.turns_wanted)
+            is_exhaustive = True
+            reading, _ = await self._work(compare)
+        return reading
+
+    async def _read_as_whole(self, log: Log, end: int) -> Reading:
+        await log.reach(lambda _: True)
+        self.turns_wanted = len(self._sent)
+
+        def compare() -> tuple[Reading, bool]:
+            turns = truncate(log.turns, end)
+            kept = truncate(turns, common_start(self._sent, turns))
+            return read(pair_whole(self._sent, kept), Transcript(kept), may_supersede=True), False
+
+        reading, _ = await self._work(compare)
+        return reading
+
+    async def _work(self, compare: Callable[[], tuple[Reading, bool]]) -> tuple[Reading, bool]:
+        return await offload(self._request.is_heavy or len(self._sent) > _MANY_MESSAGES, compare)
+
+    async def _example_turns(self, log: Log, end: int) -> list[Turn]:
+        """Where they are loaded, the log's own, which have any amendments."""
+        if not log.state.given or log.state.given[1] > end:
+            return []
+        first = log.turns[0].number
+        stored = await log.example_turns()
+        return [log.turns[turn.number - first] if turn.number >= first else turn for turn in stored]
+
+    def _with_same_key(self, log: Log) -> Entry | None:
         """Where the latest exchange begins, if this request repeats its Idempotency-Key."""
-        if not (log.turns and self._sent) or (latest := log.turns[-1].entries[-1]).record.key != self.key:
+        if not (self.key_hash and log.turns and self._sent):
+            return None
+        latest = log.turns[-1].entries[-1]
+        if latest.record.key != self.key_hash:
             return None
         # One key for a whole tool loop is not a retry: each of the loop's requests answers another call.
         *asked, _ = latest.record.messages
         if asked and asked[-1].get("tool_call_id") != self._sent[-1].get("tool_call_id"):
             return None
-        if self._call.mode == "append":
-            return next(e for turn in log.turns for e in turn.entries if e.record.id == latest.record.id)
-        return latest
+        if self._request.headers.mode != "append":
+            return latest
+        return next(entry for entry in entries_after(log.turns, 0) if entry.record.id == latest.record.id)
 
-    def _overtaken(self, log: Log, cut: Entry) -> bool:
-        """Whether the cut would take an answer that came after we arrived, and not to an attempt of ours."""
-        records = (entry.record for entry in _since(log, max(self._horizon, cut.seq - 1)))
-        return any(
-            INTERRUPTED not in r.messages[-1] and not (self.key and r.key == self.key) for r in records
-        )
-
-    def _append_only(self, log: Log, plan: Plan) -> Plan:
-        if self._call.mode == "replace":
-            plan = obvious(self._sent, log.turns) or reconcile(self._sent, log.turns, [], exhaustive=True)
-        new = list(dropwhile(lambda message: MODEL in message, plan.new))
-        # If the other request has stored our last messages, they are still what we were asked to answer.
-        asked = takewhile(lambda message: message["role"] != "assistant", reversed(self._sent))
-        return Plan(new or list(asked)[::-1], examples=plan.examples, anchored=True)
-
-
-def _since(log: Log, seq: int) -> Iterator[Entry]:
-    """The live entries after this one."""
-    start = bisect_right(log.turns, seq, key=attrgetter("seq"))
-    return (entry for turn in log.turns[start:] for entry in turn.entries if entry.seq > seq)
-
-
-def _unanswered(log: Log, plan: Plan, unconfirmed: str | None) -> Entry | None:
-    """The latest exchange or turn, if the client never had its answer and now asks the same again."""
-    if not log.turns:
-        return None
-    entries = log.turns[-1].entries
-    reply = entries[-1].record.messages[-1]
-    if INTERRUPTED in reply or entries[-1].record.id == unconfirmed or (MODEL in reply and is_blank(reply)):
+    def _unanswered(self, log: Log, reading: Reading, unconfirmed: str | None) -> Entry | None:
+        """The latest exchange or turn, if the client never had its answer and now asks the same again."""
+        if not log.turns:
+            return None
+        entries = log.turns[-1].entries
+        record = entries[-1].record
+        reply = record.messages[-1]
+        was_empty = MODEL in reply and is_blank(reply)
+        if not (was_empty or self._was_missed(record, unconfirmed)):
+            return None
+        question = words_of([message for message in reading.to_store if message["role"] != "assistant"])
         for entry in entries[-1], entries[0]:
-            if (asked := entry.record.messages[:-1]) and words_of(asked) == words_of(plan.messages):
+            asked = entry.record.messages[:-1]
+            if asked and words_of(asked) == question:
                 return entry
-    return None
+        return None
+
+    def _is_overtaken(self, log: Log, cut: Entry, unconfirmed: str | None) -> bool:
+        """Whether the cut would take an answer that came after we arrived, and not to an attempt of ours."""
+        for entry in entries_after(log.turns, max(self._length_at_arrival, cut.seq - 1)):
+            record = entry.record
+            has_our_key = bool(self.key_hash) and record.key == self.key_hash
+            if not (has_our_key or self._was_missed(record, unconfirmed)):
+                return True
+        return False
+
+    def _was_missed(self, record: Record, unconfirmed: str | None) -> bool:
+        """Whether the client did not get all of a stored reply."""
+        timed_out = record.late and self._request.headers.is_sdk_retry
+        return timed_out or record.id == unconfirmed or INTERRUPTED in record.messages[-1]

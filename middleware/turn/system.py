@@ -1,77 +1,87 @@
-"""System messages: the prompt that goes first, and asides that stay in the open turn and are not history."""
+"""System messages. Those that open a request are its system prompt. Later ones are asides, not history."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
-from ..call import Profile
+from msgspec.structs import replace
+
 from ..history.draft import Draft
 from ..history.log import Log
 from ..history.records import System
-from ..messages import SYSTEM_ROLES, Message
-from ..messages.tokens import count, count_message
-from ..prompt.prompt import Prompt
-from ..support.work import offload
+from ..messages import SYSTEM_ROLES, Message, storable
+from ..messages.tokens import count_message
+from ..reconcile import Aside, same_but_for_digits
+from ..support import offload
+from .request import TurnRequest
 
-_count_once = lru_cache(64)(count)
+_WORTH_SKIPPING = 100  # Tokens in a system prompt that is not stored again at every tick of its clock.
 
 
-class Parts(NamedTuple):
+class SentMessages(NamedTuple):
+    """A request's messages, by what they are for."""
+
     system: list[Message]
-    conversation: list[Message]
-    asides: list[tuple[int, Message]]  # Each with the number of conversation messages that follow it.
+    said: list[Message]
+    asides: list[Aside]
 
-
-def separate(messages: list[Message]) -> Parts:
-    conversation = [message for message in messages if message["role"] not in SYSTEM_ROLES]
-    parts = Parts([], conversation, [])
-    unplaced = len(messages) - len(conversation)
-    following = len(conversation)
-    for message in messages:
-        if not unplaced:
-            break
-        if message["role"] not in SYSTEM_ROLES:
-            following -= 1
-            continue
-        unplaced -= 1
-        if following == len(conversation):
-            parts.system.append(message)
-        else:
-            parts.asides.append((following, message))
-    return parts
+    @classmethod
+    def of(cls, messages: list[Message]) -> "SentMessages":
+        said = [message for message in messages if message["role"] not in SYSTEM_ROLES]
+        sent = cls([], said, [])
+        unplaced = len(messages) - len(said)
+        following = len(said)
+        for message in messages:
+            if not unplaced:
+                break
+            if message["role"] not in SYSTEM_ROLES:
+                following -= 1
+                continue
+            unplaced -= 1
+            if following == len(said):
+                sent.system.append(message)
+            else:
+                sent.asides.append(Aside(following, message))
+        return sent
 
 
 class SystemPrompt(NamedTuple):
-    """The request's own; else the last one sent, unless we have since moved to a route that has one."""
+    """The system prompt that a request is given, and what the conversation should remember of it."""
 
-    note: System
-    is_routes: bool = False
-    is_new: bool = False
+    messages: list[Message]
+    tokens: int
+    to_store: System | None = None
+    forgets_stored: bool = False
 
     @classmethod
-    async def choose(cls, sent: list[Message], log: Log, profile: Profile, heavy: bool) -> "SystemPrompt":
+    async def choose(
+        cls, request: TurnRequest, sent: list[Message], log: Log, resends_all: bool
+    ) -> "SystemPrompt":
+        """The request's own; else the last one sent, if it still applies; else the route's."""
+        route = request.route
         stored = await log.note(log.state.system, System) if log.state.system else None
-        if sent and not (stored and stored.messages == sent and stored.route == profile.name):
-            tokens = await offload(heavy or len(sent) > 2, lambda: sum(map(count_message, sent)))
-            return cls(System(profile.name, sent, tokens), is_new=True)
-        if stored and (stored.route in (profile.name, "") or not profile.system):
-            return cls(stored)
-        own = [{"role": "system", "content": profile.system}] if profile.system else []
-        return cls(System(profile.name, own, _count_once(profile.system or "")), is_routes=True)
+        if sent:
+            return await cls._of_request(request, sent, stored)
+        if stored and not resends_all and (stored.route in (route.name, "") or not route.system):
+            return cls(stored.messages, stored.tokens)
+        own = [{"role": "system", "content": route.system}] if route.system else []
+        return cls(own, sum(map(count_message, own)), forgets_stored=stored is not None)
+
+    @classmethod
+    async def _of_request(
+        cls, request: TurnRequest, sent: list[Message], stored: System | None
+    ) -> "SystemPrompt":
+        note = System(request.route.name, list(map(storable, sent)), 0)
+        if stored and stored.route == note.route and len(stored.messages) == len(sent):
+            if stored.messages == note.messages:
+                return cls(sent, stored.tokens)
+            if stored.tokens > _WORTH_SKIPPING and all(map(same_but_for_digits, sent, stored.messages)):
+                if stored.ticks:
+                    return cls(sent, stored.tokens)
+                note.ticks = 1
+        tokens = await offload(request.is_heavy or len(sent) > 2, lambda: sum(map(count_message, sent)))
+        return cls(sent, tokens, replace(note, tokens=tokens))
 
     def record(self, draft: Draft) -> None:
-        if self.is_new:
-            draft.note("system", self.note)
-        elif self.is_routes and draft.state.system:
+        if self.to_store:
+            draft.note("system", self.to_store)
+        elif self.forgets_stored:
             draft.set(system=0)
-
-
-def place_asides(prompt: Prompt, asides: list[tuple[int, Message]]) -> None:
-    """A tool loop keeps the asides of its earlier requests, unless this one has its own."""
-    length = len(prompt.open)
-    if placed := [(length - following, message) for following, message in asides if following <= length]:
-        prompt.pin.asides = placed
-    if prompt.pin.asides:
-        first_fresh, prompt.open = length - prompt.fresh, list(prompt.open)
-        for position, message in reversed(prompt.pin.asides):
-            prompt.open.insert(position, message)
-            prompt.fresh += position >= first_fresh

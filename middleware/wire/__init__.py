@@ -1,1 +1,60 @@
-"""Wire formats: JSON, server-sent events, and one dialect for each of OpenAI's APIs."""
+"""The APIs as they are on the wire. Nothing outside this room asks which API a request used.
+
+Each API has a folder, with an `Inbound` for the client's side and an `Outbound` for the provider's.
+"""
+
+from . import sse
+from .chat import CHAT_IN, CHAT_OUT
+from .chat.schema import ChatMessage
+from .embeddings import EMBEDDINGS_IN, EMBEDDINGS_OUT
+from .errors import VerbatimError, error_from_body, error_response, reported_error
+from .formats import MAX_REPLY, Decoder, Inbound, Outbound, Usage, conform, reply_too_large
+from .http import MAX_BODY, check_depth, parse_body, read_body
+from .refusals import blames_request, is_too_long, may_be_too_long, stated_window, text_of_error
+from .reply import Headers, KeepAlive, Reply, begun
+from .responses import RESPONSES_IN, RESPONSES_OUT
+from .responses.ids import restore_items
+from .responses.items import Item, client_calls, listed_items, to_items, to_messages
+
+INBOUND: dict[str, Inbound] = {api.path: api for api in (CHAT_IN, RESPONSES_IN, EMBEDDINGS_IN)}
+
+__all__ = [
+    "CHAT_IN",
+    "CHAT_OUT",
+    "EMBEDDINGS_OUT",
+    "INBOUND",
+    "MAX_BODY",
+    "MAX_REPLY",
+    "RESPONSES_IN",
+    "RESPONSES_OUT",
+    "ChatMessage",
+    "Decoder",
+    "Headers",
+    "Inbound",
+    "Item",
+    "KeepAlive",
+    "Outbound",
+    "Reply",
+    "Usage",
+    "VerbatimError",
+    "begun",
+    "blames_request",
+    "check_depth",
+    "client_calls",
+    "conform",
+    "error_from_body",
+    "error_response",
+    "is_too_long",
+    "listed_items",
+    "may_be_too_long",
+    "parse_body",
+    "read_body",
+    "reply_too_large",
+    "reported_error",
+    "restore_items",
+    "sse",
+    "stated_window",
+    "text_of_error",
+    "to_items",
+    "to_messages",
+]

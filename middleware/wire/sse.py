@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
-from ..errors import ApiError
-from ..support.json import Json, dumps
+from ..support import Json, dumps, loads
+from .formats import MAX_REPLY, reply_too_large
 
 DONE = b"data: [DONE]\n\n"
-MAX_EVENT = 64 << 20
+HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
 
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
 
@@ -23,18 +27,20 @@ class Framer:
             return data
         searched = max(0, len(rest) - 2)
         rest += data
-        if len(rest) > MAX_EVENT:
-            raise ApiError(502, f"The provider sent an event of more than {MAX_EVENT >> 20} MiB.")
-        end = max(
-            (at + len(blank) for blank in _BLANK_LINES if (at := rest.rfind(blank, searched)) >= 0), default=0
-        )
+        if len(rest) > MAX_REPLY:
+            raise reply_too_large()
+        end = 0
+        for blank_line in _BLANK_LINES:
+            if (start := rest.rfind(blank_line, searched)) >= 0:
+                end = max(end, start + len(blank_line))
         block = bytes(rest[:end])
         del rest[:end]
         return block
 
     def flush(self) -> bytes:
         """What came after the last blank line."""
-        rest, self._rest = bytes(self._rest), bytearray()
+        rest = bytes(self._rest)
+        self._rest.clear()
         return rest
 
 
@@ -59,5 +65,16 @@ def payloads(block: bytes) -> list[bytes]:
     return [data for _, data in events(block)]
 
 
+def completed(rest: bytes) -> bytes:
+    """A stream's last event, if all that it lacks is its blank line. Otherwise nothing."""
+    block = rest + b"\n\n"
+    try:
+        is_whole = any(data == b"[DONE]" or loads(data) for _, data in events(block))
+    except (ValueError, RecursionError):
+        return b""
+    return block if is_whole else b""
+
+
 def event(data: Json, name: str | None = None) -> bytes:
-    return (b"event: %b\n" % name.encode() if name else b"") + b"data: %b\n\n" % dumps(data)
+    name_line = b"event: %b\n" % name.encode() if name else b""
+    return b"%bdata: %b\n\n" % (name_line, dumps(data))

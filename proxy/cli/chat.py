@@ -12,9 +12,8 @@ import httpx
 
 from middleware.errors import ApiError
 from middleware.messages import text_of
-from middleware.support.json import dumps, loads
-from middleware.wire import sse
-from middleware.wire.chat.reply import ChatAssembler
+from middleware.support import dumps, loads
+from middleware.wire import CHAT_OUT, error_from_body, sse
 
 from ..config import Config, Source, host_and_port, is_glob, is_loopback
 from .store import conversation_id
@@ -79,16 +78,16 @@ def _ask(client: httpx.Client, id: str, model: str, text: str) -> None:
 
 
 def _reply_text(response: httpx.Response) -> Iterator[str]:
-    framer, assembler = sse.Framer(), ChatAssembler()
+    framer, decoder = sse.Framer(), CHAT_OUT.decoder()
     for data in response.iter_bytes():
         for _, event in sse.events(framer.feed(data)):
-            assembler.feed(event)  # Refuses a malformed chunk, and raises what an error event reports.
+            decoder.feed(event)  # Refuses a malformed chunk, and raises what an error event reports.
             if not event.startswith(b"{"):
                 continue
             match loads(event):
                 case {"choices": [{"delta": dict(delta)}, *_]}:
                     yield text_of(delta)
-    if not assembler.complete:
+    if not decoder.complete:
         raise CommandError("The reply broke off.")
 
 
@@ -104,7 +103,7 @@ def _first_model(client: httpx.Client) -> str:
 
 def _require_success(response: httpx.Response) -> httpx.Response:
     if not response.is_success:
-        error = ApiError.from_body(response.read(), response.status_code)
+        error = error_from_body(response.read(), response.status_code)
         raise CommandError(f"The server answered {response.status_code}: {error}")
     return response
 

@@ -6,26 +6,26 @@ from datetime import datetime
 
 from msgspec import MsgspecError
 
-from middleware.api.transcript import messages_of
-from middleware.history.log import Log
-from middleware.history.logs import Logs
-from middleware.history.records import System
+from middleware.history import Conversation, describe
+from middleware.memory import Memory
 from middleware.messages import calls_of, media_of, signature_of, text_of
 from middleware.stores import Head, Key, Store
-from middleware.support.json import Json, dumps
+from middleware.support import Json, dumps
 
 from ..config import Config
 from ..transfer.bulk import listing
-from .store import find, tenants, with_store
+from .store import find, tenants, with_memory
 from .terminal import CommandError, remark, say, say_json
 
 
-@with_store
-async def list_(arguments: Namespace, _: Config, store: Store) -> None:
-    names, count = await tenants(store, arguments.tenant), 0
-    row = f"{{:16}}  {{:>6}}  {{:{max(map(len, ['TENANT', *names]))}}}  {{}}".format
+@with_memory
+async def list_(arguments: Namespace, _: Config, memory: Memory) -> None:
+    names = await tenants(memory.store, arguments.tenant)
+    tenant_width = max(map(len, ["TENANT", *names]))
+    row = f"{{:16}}  {{:>6}}  {{:{tenant_width}}}  {{}}".format
+    count = 0
     for tenant in names:
-        async for id, head in listing(store, tenant):
+        async for id, head in listing(memory.store, tenant):
             if arguments.json:
                 say_json(dumps(_describe(Key(tenant, id), head)) + b"\n")
             else:
@@ -37,22 +37,23 @@ async def list_(arguments: Namespace, _: Config, store: Store) -> None:
         remark("There are no conversations.")
 
 
-@with_store
-async def show(arguments: Namespace, _: Config, store: Store) -> None:
-    key = await _only(store, arguments)
+@with_memory
+async def show(arguments: Namespace, _: Config, memory: Memory) -> None:
+    key = await _only(memory.store, arguments)
     try:
-        log = await Logs(store).load(key)
-        await (_show_json if arguments.json else _show_text)(await _about(log), _messages(log, arguments.all))
+        conversation = await memory.conversation(key)
+        write = _show_json if arguments.json else _show_text
+        await write(await _about(conversation), conversation.messages(superseded=arguments.all))
     except (ValueError, MsgspecError):
         raise CommandError(
             f"`{key.id}` has a damaged record. `backscroll export` prints it as it is."
         ) from None
 
 
-@with_store
-async def delete(arguments: Namespace, _: Config, store: Store) -> None:
-    key = await _only(store, arguments)
-    await store.delete(key)
+@with_memory
+async def delete(arguments: Namespace, _: Config, memory: Memory) -> None:
+    key = await _only(memory.store, arguments)
+    await memory.erase(key)
     say(f"Deleted `{key.id}` of tenant `{key.tenant}`.")
 
 
@@ -65,31 +66,18 @@ async def _only(store: Store, arguments: Namespace) -> Key:
 
 
 def _describe(key: Key, head: Head) -> Json:
-    times = {"created_at": head.created // 10**6, "updated_at": head.updated // 10**6}
-    return {"id": key.id, "tenant": key.tenant, **times, "turns": head.turns}
+    return {"id": key.id, "tenant": key.tenant} | describe(key.id, head)
 
 
-async def _about(log: Log) -> Json:
-    if not log.head:
-        raise CommandError(f"`{log.key.id}` has just been deleted.")
-    state = log.state
-    system = (await log.note(state.system, System)).messages if state.system else []
-    _, summary = await log.summary(log.length, log.last.turn + 1)
-    return _describe(log.key, log.head) | {
-        "metadata": await log.note(state.metadata, dict[str, str]) if state.metadata else {},
-        "system": "\n\n".join(map(text_of, system)) or None,
+async def _about(conversation: Conversation) -> Json:
+    if not conversation.head:
+        raise CommandError(f"`{conversation.key.id}` has just been deleted.")
+    summary = await conversation.summary()
+    return _describe(conversation.key, conversation.head) | {
+        "metadata": await conversation.metadata(),
+        "system": "\n\n".join(map(text_of, await conversation.system_prompt())) or None,
         "summary": {"text": summary.text, "turns": summary.turn} if summary else None,
     }
-
-
-async def _messages(log: Log, superseded: bool) -> AsyncIterator[Json]:
-    live = iter(await log.live())
-    upcoming = next(live, 0)
-    async for entry in log.scan():
-        if is_live := entry.seq == upcoming:
-            upcoming = next(live, 0)
-        for message in messages_of(entry, is_live) if is_live or superseded else ():
-            yield message
 
 
 async def _show_json(about: Json, messages: AsyncIterator[Json]) -> None:

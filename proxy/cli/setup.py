@@ -67,12 +67,12 @@ def _describe_route(config: Config, name: str) -> Row:
     from ..routing import Routes
 
     route = config.routes[name]
-    upstream = Routes(config).example(name).upstreams[0]
-    if problem := missing_package(upstream.provider):
+    endpoint = Routes(config).example(name).endpoints[0]
+    if problem := missing_package(endpoint.provider):
         raise ConfigError(f"routes.{name}: {problem}")
     model = route.model or name
     client_picks_provider = is_glob(model.partition("/")[0]) and not route.api_base
-    way = _WAYS[upstream.via]
+    way = _WAYS[endpoint.via]
     if client_picks_provider and route.via == "auto":
         way = "by model"
     return name, model, way, _describe_policy(route.memory or config.memory)
@@ -82,6 +82,8 @@ def _describe_policy(policy: Policy) -> str:
     settings = to_builtins(policy)
     if policy.recall:
         settings["recall"] = policy.recall.max_tokens
+    if policy.keep_resent is not None:
+        settings["keep_resent"] = str(policy.keep_resent).lower()
     shown = [f"{name}={value}" for name, value in settings.items() if name not in ("policy", "prompt")]
     return " ".join([policy.policy, *shown])
 

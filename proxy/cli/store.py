@@ -4,11 +4,11 @@ import asyncio
 import os
 import signal
 from argparse import Namespace
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 
-from middleware.call import check_id
 from middleware.errors import ApiError
+from middleware.history import check_id
+from middleware.memory import Memory
 from middleware.stores import Key, Store
 
 from ..config import Config, Source
@@ -16,24 +16,20 @@ from ..transfer.bulk import each
 from .terminal import CommandError
 
 
-@asynccontextmanager
-async def opened(source: Source, config: Config) -> AsyncIterator[Store]:
-    store = config.store.create(source.path.resolve().parent)
-    try:
-        await store.open()
-        yield store
-    finally:
-        await store.close()
+def with_memory(
+    command: Callable[[Namespace, Config, Memory], Awaitable[None]],
+) -> Callable[[Namespace], None]:
+    """A command that runs with the config's store open."""
 
-
-def with_store(command: Callable[[Namespace, Config, Store], Awaitable[None]]) -> Callable[[Namespace], None]:
     async def run(arguments: Namespace) -> None:
-        source = Source(arguments.config)
-        config = source.load()
+        _, config, store = Source(arguments.config).loaded
         if config.store.url.startswith("memory:"):
             raise CommandError("store.url: memory:// exists only inside the server. Use its API instead.")
-        async with opened(source, config) as store:
-            await command(arguments, config, store)
+        try:
+            await store.open()
+            await command(arguments, config, Memory(store, config.store.seconds))
+        finally:
+            await store.close()
 
     def start(arguments: Namespace) -> None:
         # asyncio would put Ctrl-C off until a blocked read or write ends. Every store survives a kill.

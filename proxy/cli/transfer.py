@@ -9,20 +9,23 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
-from middleware.stores import Key, Store
+from middleware.history import DEFAULT_TENANT
+from middleware.memory import Memory
+from middleware.stores import Key
 
-from ..config import DEFAULT_TENANT, Config
+from ..config import Config
 from ..transfer import export as exporting
 from ..transfer.exported import is_export
 from ..transfer.importer import Importer, Overtaken
 from ..transfer.plain import read_messages
 from ..transfer.verify import BadFile
-from .store import conversation_id, find, tenants, with_store
+from .store import conversation_id, find, tenants, with_memory
 from .terminal import CommandError, complain, remark, safe, say, say_json
 
 
-@with_store
-async def export(arguments: Namespace, _: Config, store: Store) -> None:
+@with_memory
+async def export(arguments: Namespace, _: Config, memory: Memory) -> None:
+    store = memory.store
     keys = [key for id in arguments.ids for key in await find(store, id, arguments.tenant)]
     on_screen = sys.stdout.isatty()
     output = say_json if on_screen else sys.stdout.buffer.write
@@ -38,11 +41,11 @@ async def export(arguments: Namespace, _: Config, store: Store) -> None:
             await exporting.export_tenants(store, await tenants(store, arguments.tenant), write)
 
 
-@with_store
-async def import_(arguments: Namespace, config: Config, store: Store) -> None:
+@with_memory
+async def import_(arguments: Namespace, config: Config, memory: Memory) -> None:
     if arguments.id is not None and len(arguments.files) > 1:
         raise CommandError("--id names one conversation, so it takes one file.")
-    importer, failed = Importer(store, config.store.seconds, arguments.expired), 0
+    importer, failed = Importer(memory, config.store.seconds, arguments.expired), 0
     for name in arguments.files:
         try:
             await _import_file(importer, name, arguments, config)

@@ -1,12 +1,11 @@
 """The config: its settings, where it comes from, and the checks on it."""
 
 from .checks import check_serving
-from .settings import DEFAULT_TENANT, Auth, Config, Route, Server, StoreSettings
+from .settings import Auth, Config, Route, Server, StoreSettings
 from .source import Loaded, Source
 from .values import host_and_port, is_glob, is_loopback
 
 __all__ = [
-    "DEFAULT_TENANT",
     "Auth",
     "Config",
     "Loaded",

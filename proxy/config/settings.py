@@ -6,18 +6,15 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from middleware.call import MAX_BODY
-from middleware.history.logs import CACHE_BYTES
+from middleware.history import CACHE_BYTES, DEFAULT_TENANT, check_tenant
 from middleware.memory import QUEUE_SECONDS
-from middleware.prompt import Policy
-from middleware.prompt.policy import Positive
+from middleware.prompt import Policy, Positive
 from middleware.stores import Store, create_store
-from middleware.support.settings import parse_duration
+from middleware.support import parse_duration
+from middleware.wire import MAX_BODY
 
 from .params import read_params
 from .values import as_origin, fits_header, is_base_url
-
-DEFAULT_TENANT = "default"
 
 Duration = str | float
 
@@ -57,7 +54,7 @@ class StoreSettings(Struct):
 
     def create(self, folder: Path) -> Store:
         """The store, not yet connected. Relative paths start at `folder`."""
-        return create_store(self.url, cache=self.cache, ttl=self.seconds, base=folder)
+        return create_store(self.url, cache=self.cache, ttl=self.seconds, base=folder, volatile=self.volatile)
 
 
 class Auth(Struct):
@@ -89,8 +86,7 @@ class Auth(Struct):
     def _check_keys(self) -> None:
         owners: dict[str, str] = {}
         for tenant, keys in self.keys.items():
-            if not 0 < len(tenant.encode()) <= 256:
-                raise ValueError("a tenant's name must be 1 to 256 bytes")
+            check_tenant(tenant)
             for key in keys:
                 if not fits_header(key):
                     raise ValueError(f"tenant `{tenant}` has a blank key, or one that cannot go in a header")
@@ -136,5 +132,5 @@ class Config(Struct):
     server: Server = field(default_factory=Server)
     store: StoreSettings = field(default_factory=StoreSettings)
     auth: Auth = field(default_factory=Auth)
-    memory: Policy = field(default_factory=lambda: Policy("token_budget"))
+    memory: Policy = field(default_factory=Policy.default)
     routes: dict[str, Route] = field(default_factory=lambda: {"echo": Route("echo"), "*": Route()})

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from middleware.errors import ConfigError
 from middleware.stores import Store
-from middleware.support.settings import convert, parse_duration
+from middleware.support import convert, parse_duration
 
 from .checks import check_routes
 from .file import read_yaml

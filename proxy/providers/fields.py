@@ -5,7 +5,8 @@ litellm, here or in a gateway behind us, takes its own settings from the same pl
 """
 
 from middleware.errors import ApiError
-from middleware.support.json import Json
+from middleware.support import Json
+from middleware.wire import INBOUND, Outbound
 
 from .protection import is_protective, names_gateway_checks, refuse_protection
 
@@ -14,22 +15,9 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_SHARED = _words("""model metadata moderation parallel_tool_calls prompt_cache_key prompt_cache_options
-    prompt_cache_retention safety_identifier service_tier store stream stream_options temperature tool_choice
-    tools top_logprobs top_p user""")
-_CHAT = _words("""messages audio frequency_penalty function_call functions logit_bias logprobs
-    max_completion_tokens max_tokens modalities n prediction presence_penalty reasoning_effort response_format
-    seed stop verbosity web_search_options""")
-_RESPONSES = _words("""input background context_management include instructions max_output_tokens
-    max_tool_calls previous_response_id prompt reasoning text truncation""")
-_EMBEDDINGS = _words("model input dimensions encoding_format user")
-
-STANDARD = {"chat": _SHARED | _CHAT, "responses": _SHARED | _RESPONSES, "embeddings": _EMBEDDINGS}
-ALL_STANDARD = _SHARED | _CHAT | _RESPONSES | _EMBEDDINGS
+ALL_STANDARD = frozenset(name for api in INBOUND.values() for name in api.outbound.fields)
 
 RELAYED_PROVIDERS = ("openai", "litellm_proxy")  # They speak OpenAI's protocol.
-
-_REPLY_LIMITS = ("max_tokens", "max_completion_tokens")  # Two names for one setting. The later wins.
 
 # Not OpenAI's, but they only tune the model, and litellm translates them.
 TUNING = _words("thinking top_k cache_control")
@@ -55,7 +43,9 @@ _STEERING_ENDS = tuple(
 )
 
 
-def split_fields(body: Json, api: str, provider: str, through_litellm: bool = False) -> tuple[Json, Json]:
+def split_fields(
+    body: Json, format: Outbound, provider: str, through_litellm: bool = False
+) -> tuple[Json, Json]:
     """OpenAI's own fields, and the others that are safe to hand to a server that may know them.
 
     The rest are dropped. Raises ApiError if one of those asks for protection.
@@ -68,7 +58,7 @@ def split_fields(body: Json, api: str, provider: str, through_litellm: bool = Fa
             dropped[name] = value
         elif name == "moderation":  # OpenAI's own, but litellm passes it on only among the others.
             others[name] = value
-        elif name in STANDARD[api]:
+        elif name in format.fields:
             standard[name] = value
         elif _may_pass(name, value, provider):
             others[name] = value
@@ -98,29 +88,13 @@ def is_dispensable(name: str, value: object) -> bool:
     return name in _HINTS
 
 
-def with_defaults(fields: Json, params: Json, api: str) -> Json:
+def with_defaults(fields: Json, params: Json, format: Outbound) -> Json:
     """A request's fields over its route's `params`, less those that belong to another API."""
     if not params:
         return fields
-    of_other_apis = ALL_STANDARD - STANDARD[api]
+    of_other_apis = ALL_STANDARD - format.fields
     defaults = {name: value for name, value in params.items() if name not in of_other_apis}
-    if api == "responses":
-        defaults = _as_responses_fields(params) | defaults
-    elif any(fields.get(name) for name in _REPLY_LIMITS):
-        for name in _REPLY_LIMITS:
-            defaults.pop(name, None)
-    return defaults | fields
-
-
-def _as_responses_fields(params: Json) -> Json:
-    """The settings of chat that the Responses API has under other names."""
-    fields = {}
-    for name in _REPLY_LIMITS:
-        if params.get(name):
-            fields["max_output_tokens"] = params[name]
-    if effort := params.get("reasoning_effort"):
-        fields["reasoning"] = {"effort": effort}
-    return fields
+    return format.with_defaults(fields, defaults, params)
 
 
 def _is_sure_to_arrive(name: str, provider: str, through_litellm: bool) -> bool:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from middleware.errors import ApiError
-from middleware.support.json import Json
+from middleware.support import Json
 
 _PROTECTIVE_NAME = re.compile(
     r"""guard | moderation | safety_?setting | safe_?(prompt|mode) | safety_?mode | content_?(filter|policy)

@@ -7,14 +7,16 @@ from urllib.parse import urlsplit
 from zlib import crc32
 
 from middleware.messages import ITEMS, Message, calls_of
-from middleware.prompt.repair import Target
+from middleware.prompt import PromptRules
 
-_DEFAULT = Target("")
+_DEFAULT = PromptRules("")
 _NOTHING: frozenset[str] = frozenset()
 _ANY_ID = re.compile(r".+")
+# Anthropic runs some tools itself. litellm shows them as calls, but they must not be answered.
+_HOSTED_CALLS = ("srvtoolu_",)
 
 
-def target_for(provider: str, model: str, api_base: str | None) -> Target:
+def rules_for(provider: str, model: str, api_base: str | None) -> PromptRules:
     """An `openai/` route may lead anywhere, so the host and the model's name count too."""
     host = urlsplit(api_base or "").hostname or ""
     served_by, name = f"{provider} {host}", model.lower()
@@ -24,9 +26,10 @@ def target_for(provider: str, model: str, api_base: str | None) -> Target:
             "reasoning": _NOTHING,
             "call_id": re.compile(r"[a-zA-Z0-9]{9}"),
             "user_may_follow_result": False,
+            "is_strict": True,
         }
     elif "groq" in served_by or "cerebras" in served_by:
-        rules = {"reasoning": _NOTHING}
+        rules = {"reasoning": _NOTHING, "is_strict": True}
     elif is_claude(provider, model):
         # A signature holds only while everything before it is unchanged, which a cut in history undoes.
         rules = {
@@ -44,7 +47,9 @@ def target_for(provider: str, model: str, api_base: str | None) -> Target:
         rules = {"reply_defaults": {"reasoning_content": " "}}
     elif "gemini" in name:
         rules = {"reasoning": _DEFAULT.reasoning | {"provider_specific_fields"}}
-    return Target(f"{model}#{crc32(api_base.encode()) & 0xFFFF:04x}" if api_base else model, **rules)
+    if api_base:
+        model = f"{model}#{crc32(api_base.encode()) & 0xFFFF:04x}"
+    return PromptRules(model, hosted_calls=_HOSTED_CALLS, **rules)
 
 
 def is_claude(provider: str, model: str) -> bool:

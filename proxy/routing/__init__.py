@@ -1,18 +1,18 @@
-"""Finds a request's route, and the upstreams that the route leads to."""
+"""Finds a request's route, and the endpoints that the route leads to."""
 
 import re
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
-from middleware.call import Profile
 from middleware.errors import ApiError
+from middleware.turn import RouteMemory
 
 from ..config import Config, is_glob
 from ..providers.catalog import look_up, providers
 from ..providers.packages import missing_package
-from ..upstreams.base import Upstream
-from .access import upstream_of
+from ..upstreams import Endpoint
+from .access import endpoint_of
 
 # Some providers read a URL or a path from a model's name, and two would start a login on the server.
 _SAFE_NAME = re.compile(r"(?!.*(\.\.|:/|//))(?!github_copilot/|chatgpt/)\w[\w.:@+/-]{0,199}", re.ASCII)
@@ -21,8 +21,8 @@ _SAFE_NAME = re.compile(r"(?!.*(\.\.|:/|//))(?!github_copilot/|chatgpt/)\w[\w.:@
 class Destination(NamedTuple):
     """Where a request goes, and with what memory."""
 
-    profile: Profile
-    upstreams: list[Upstream]  # The route's own, then its fallbacks.
+    memory: RouteMemory
+    endpoints: list[Endpoint]  # The route's own, then its fallbacks.
 
 
 class Routes:
@@ -43,35 +43,35 @@ class Routes:
         message = f"No route matches the model {model[:100]!r}. The routes are: {', '.join(routes)}."
         raise ApiError(404, message, "model_not_found")
 
-    def profile(self, name: str | None) -> Profile:
+    def memory_of(self, name: str | None) -> RouteMemory:
         """The memory of a route or a model, for showing. With no name, that of the first route."""
         model = name or next(iter(self._config.routes))
         if model in self._config.routes:
-            return self.example(model).profile
-        return self.resolve(self.name_for(model), model).profile
+            return self.example(model).memory
+        return self.resolve(self.name_for(model), model).memory
 
     def example(self, name: str) -> Destination:
         """Where a route leads, whatever model a request might name."""
-        return self._destination(name, [self._upstream(name, name)])
+        return self._destination(name, [self._endpoint(name, name)])
 
     def need_litellm(self) -> bool:
         """Whether any route is sure to go through litellm."""
         with_one_model = (name for name in self._config.routes if "*" not in self._pattern(name))
-        return any(self.example(name).upstreams[0].via == "litellm" for name in with_one_model)
+        return any(self.example(name).endpoints[0].via == "litellm" for name in with_one_model)
 
     def _resolve(self, name: str, model: str) -> Destination:
         if not self._serves(name, model):
             message = f"{model[:100]!r} is not a model name that can be used on the route {name!r}."
             raise ApiError(400, message, "model_not_found")
         fallbacks = [other for other in self._config.routes[name].fallbacks if self._serves(other, model)]
-        upstreams = [self._upstream(each, model) for each in (name, *fallbacks)]
-        return self._destination(name, _installed(upstreams))
+        endpoints = [self._endpoint(each, model) for each in (name, *fallbacks)]
+        return self._destination(name, _installed(endpoints))
 
-    def _destination(self, name: str, upstreams: list[Upstream]) -> Destination:
-        route, first = self._config.routes[name], upstreams[0]
+    def _destination(self, name: str, endpoints: list[Endpoint]) -> Destination:
+        route, first = self._config.routes[name], endpoints[0]
         window = route.context_window or look_up(first.model).context_window
-        profile = Profile(name, route.memory or self._config.memory, first.target, route.system, window)
-        return Destination(profile, upstreams)
+        memory = RouteMemory(name, route.memory or self._config.memory, first.rules, route.system, window)
+        return Destination(memory, endpoints)
 
     def _serves(self, name: str, requested: str) -> bool:
         """Whether a route takes this model. A base URL or a fallback must not widen a route's glob."""
@@ -91,11 +91,11 @@ class Routes:
             return f"openai/{pattern}"
         return pattern
 
-    def _upstream(self, name: str, requested: str) -> Upstream:
+    def _endpoint(self, name: str, requested: str) -> Endpoint:
         pattern = self._pattern(name)
         prefix = pattern.partition("*")[0]
         model = pattern.replace("*", requested.removeprefix(prefix))
-        return upstream_of(name, self._config.routes[name], model)
+        return endpoint_of(name, self._config.routes[name], model)
 
 
 def _names_provider(name: str) -> bool:
@@ -103,10 +103,10 @@ def _names_provider(name: str) -> bool:
     return bool(slash) and provider in providers()
 
 
-def _installed(upstreams: list[Upstream]) -> list[Upstream]:
-    """The upstreams that have the packages they need. If none has, the first one's lack is the error."""
-    usable = [upstream for upstream in upstreams if not missing_package(upstream.provider)]
+def _installed(endpoints: list[Endpoint]) -> list[Endpoint]:
+    """The endpoints that have the packages they need. If none has, the first one's lack is the error."""
+    usable = [endpoint for endpoint in endpoints if not missing_package(endpoint.provider)]
     if not usable:
-        problem = missing_package(upstreams[0].provider)
-        raise ApiError(400, f"Route {upstreams[0].route!r}: {problem}", "missing_provider_package")
+        problem = missing_package(endpoints[0].provider)
+        raise ApiError(400, f"Route {endpoints[0].route!r}: {problem}", "missing_provider_package")
     return usable

@@ -2,12 +2,14 @@
 
 from typing import Literal
 
+from middleware.wire import CHAT_OUT, RESPONSES_OUT, Outbound
+
 from ..config import Route
 from ..config.environment import variable
 from ..providers.catalog import look_up, provider_of
 from ..providers.fields import ALL_STANDARD, RELAYED_PROVIDERS
-from ..providers.rules import target_for
-from ..upstreams.base import Upstream
+from ..providers.rules import rules_for
+from ..upstreams import Endpoint
 
 _OPENAI = ("openai", "text-completion-openai")
 _RESPONSES_PREFIX = "openai/responses/"  # litellm's way to say that a model has no chat API.
@@ -16,22 +18,21 @@ _RESPONSES_PREFIX = "openai/responses/"  # litellm's way to say that a model has
 _PREFIXED = (*_OPENAI, "gemini", "vertex_ai", "mistral")
 
 
-def upstream_of(name: str, route: Route, model: str) -> Upstream:
+def endpoint_of(name: str, route: Route, model: str) -> Endpoint:
     """`name` is the route's, and `model` has no `*` left to fill in."""
     provider, model = _with_provider(model, route)
     api_base, api_key = _address_and_key(provider, route)
-    return Upstream(
+    return Endpoint(
         route=name,
         via=_way(provider, model, route),
         provider=provider,
         model=model,
         api_base=api_base,
         api_key=api_key,
-        chat_only=route.chat_only,
-        responses_only=_is_responses_only(provider, model, route),
+        lacks=_api_lacked(provider, model, route),
         timeout=float(route.timeout),
         params=route.params,
-        target=target_for(provider, model, api_base),
+        rules=rules_for(provider, model, api_base),
     )
 
 
@@ -86,7 +87,10 @@ def _way(provider: str, model: str, route: Route) -> Literal["relay", "litellm",
     return "relay"
 
 
-def _is_responses_only(provider: str, model: str, route: Route) -> bool:
-    if route.chat_only or provider == "litellm_proxy":  # A LiteLLM gateway bridges by itself.
-        return False
-    return model.startswith(_RESPONSES_PREFIX) or look_up(model).mode == "responses"
+def _api_lacked(provider: str, model: str, route: Route) -> Outbound | None:
+    if route.chat_only:
+        return RESPONSES_OUT
+    if provider == "litellm_proxy":  # A LiteLLM gateway bridges by itself.
+        return None
+    is_responses_only = model.startswith(_RESPONSES_PREFIX) or look_up(model).mode == "responses"
+    return CHAT_OUT if is_responses_only else None

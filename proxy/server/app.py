@@ -5,6 +5,7 @@ import gc
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
+from functools import partial
 from random import getrandbits
 
 from starlette.middleware.cors import CORSMiddleware
@@ -13,12 +14,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from middleware.errors import ApiError, StoreError
 from middleware.memory import Memory
+from middleware.wire import error_response
 
 from ..config import Config, Source, check_serving
 from ..providers import catalog
 from ..telemetry import access_log
 from ..telemetry.metrics import Metrics
-from ..upstreams import Upstreams
+from ..upstreams import Transports
 from .capacity import Capacity
 from .gateway import Gateway
 from .pages import pages
@@ -32,11 +34,10 @@ _EXPOSED = ["X-Request-Id", "X-Conversation-Id", "Retry-After"] + [
 class App:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._text = source.read()
-        self._config = config = source.parse(self._text)
+        self._text, self._config, store = source.loaded
+        config = self._config
         check_serving(config)
         self._metrics = Metrics()
-        store = config.store.create(source.path.resolve().parent)
         timed = self._metrics.timed(store) if config.server.metrics else store
         self._memory = Memory(timed, config.store.seconds, config.server.history_cache)
         self._pages = pages(store, self._metrics, lambda: self._gateway)
@@ -47,67 +48,66 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._lifespan(scope, receive, send)
-        arrived, request_id, status = time.perf_counter(), f"{getrandbits(64):016x}", 499
-        server = self._config.server
+        served = access_log.Served(scope, f"{getrandbits(64):016x}", time.perf_counter())
 
         def stamp(message: Message) -> Awaitable[None]:
             if "status" in message:
-                nonlocal status
-                status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+                served.status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", served.id.encode())]
             return send(message)
 
-        details = {}
+        dispatch: ASGIApp = partial(self._dispatch, served)
+        if origins := self._config.server.cors_origins:
+            dispatch = CORSMiddleware(dispatch, origins, ["*"], ["*"], expose_headers=_EXPOSED)
         try:
-            await self._entry(scope, receive, stamp)
+            await dispatch(scope, receive, stamp)
         except Exception as error:
-            details = access_log.crash_of(error)
-            if status == 499:
-                await ApiError(500, "The server failed unexpectedly.").response()(scope, receive, stamp)
-        if server.log_prompts and "call" in scope:
-            details |= await access_log.prompt_of(scope["call"])
-        call = scope.pop("call", None)  # An idle connection keeps its last scope.
+            served.details = access_log.crash_of(error)
+            if served.status == access_log.UNANSWERED:
+                await error_response(ApiError(500, "The server failed unexpectedly."))(scope, receive, stamp)
+        if served.report and self._config.server.log_prompts:
+            served.details |= await access_log.prompt_of(served.report)
         if not self._served:
             self._loop.call_soon(self._report)
-        self._served.append(access_log.Served(scope, call, request_id, status, arrived, details))
+        self._served.append(served)
 
     def _report(self) -> None:
         """After the replies have gone out, and for all the requests that ended together."""
-        served, self._served, server = self._served, [], self._config.server
+        batch, self._served = self._served, []
+        server = self._config.server
         if server.metrics:
-            for request in served:
-                if request.call:
-                    self._metrics.record(request.call, request.arrived)
-        access_log.write(*[request.line() for request in served if server.log_requests or request.details])
+            for served in batch:
+                if served.report:
+                    self._metrics.record(served.report)
+        access_log.write(*[served.line() for served in batch if server.log_requests or served.details])
 
-    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _dispatch(self, served: access_log.Served, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             if "/v1/" not in scope["path"]:
                 return await self._pages(scope, receive, send)
             with self._capacity.admit(self._config.server, receive) as metered:
-                await self._gateway(scope, metered, send)
+                served.report = await self._gateway.serve(scope, metered, send, served.arrived)
         except ApiError as error:
-            await error.response()(scope, receive, send)
+            await error_response(error)(scope, receive, send)
+        if served.report and served.report.crash:
+            raise served.report.crash
 
     def _apply(self, config: Config) -> None:
-        gateway = Gateway(config, self._memory, self._upstreams, self._metrics)
+        gateway = Gateway(config, self._memory, self._transports, self._metrics)
         if gateway.routes.need_litellm():
-            self._upstreams.load_litellm()
+            self._transports.load_litellm()
         self._config, self._gateway = config, gateway
-        self._memory.queue_seconds = float(config.server.queue_timeout)
-        self._entry: ASGIApp = self._dispatch
-        if origins := config.server.cors_origins:
-            self._entry = CORSMiddleware(self._dispatch, origins, ["*"], ["*"], expose_headers=_EXPOSED)
+        self._memory.limit_queueing(float(config.server.queue_timeout))
 
     @asynccontextmanager
     async def _run(self, _: object) -> AsyncIterator[None]:
-        self._loop, self._upstreams = asyncio.get_running_loop(), Upstreams()
+        self._loop, self._transports = asyncio.get_running_loop(), Transports()
         try:
             await asyncio.gather(self._memory.open(), asyncio.to_thread(catalog.models))
         except StoreError as error:  # It connects later by itself; until then /health says so.
             access_log.write({"event": "store_unavailable", "error": str(error)})
         self._apply(self._config)
-        await self._upstreams.loaded()
+        await self._transports.loaded()
         gc.freeze()  # Or each full collection walks every imported module.
         watcher = asyncio.create_task(watch(self._source, self._text, self._config, self._apply))
         try:
@@ -115,4 +115,4 @@ class App:
         finally:
             watcher.cancel()
             await self._memory.close()
-            await self._upstreams.close()
+            await self._transports.close()

@@ -5,8 +5,9 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from middleware.errors import ApiError
+from middleware.history import DEFAULT_TENANT
 
-from ..config import DEFAULT_TENANT, Config, is_loopback
+from ..config import Config, is_loopback
 
 Headers = dict[bytes, bytes]
 

@@ -6,44 +6,36 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from middleware.api import ConversationsApi, unknown_path
-from middleware.ask import ask_model
-from middleware.call import Asked, Call, Profile, memory_headers, parse_body, read_body
 from middleware.errors import ApiError
 from middleware.memory import Memory
-from middleware.support.json import Json, dumps
-from middleware.turn.flow import Flow
-from middleware.wire.chat import CHAT
-from middleware.wire.dialect import Dialect
-from middleware.wire.responses import RESPONSES
+from middleware.support import Json, dumps
+from middleware.turn import MemoryHeaders, RouteMemory, TurnReport, TurnRequest, ask_model
+from middleware.wire import INBOUND, Inbound, parse_body, read_body
 
 from ..config import Config
-from ..embeddings import EMBEDDINGS
-from ..isolation import isolate
 from ..routing import Destination, Routes
 from ..telemetry.metrics import Metrics
-from ..upstreams import Upstreams
+from ..upstreams import RouteUpstream, Transports
 from ..upstreams.relay import VIA
 from .auth import Authenticator, Caller
-
-_DIALECTS = {dialect.path: dialect for dialect in (CHAT, RESPONSES, EMBEDDINGS)}
 
 
 class Gateway:
     """Never changes. A new config makes a new gateway, and running requests finish with the old one."""
 
-    def __init__(self, config: Config, memory: Memory, upstreams: Upstreams, metrics: Metrics) -> None:
+    def __init__(self, config: Config, memory: Memory, transports: Transports, metrics: Metrics) -> None:
         self.config = config
         self.auth = Authenticator(config)
         self.routes = Routes(config)
         self._memory = memory
-        self._upstreams = upstreams
+        self._transports = transports
         self._metrics = metrics
-        self._shared = len(config.auth.keys) > 1
+        self._shares_account = len(config.auth.keys) > 1
         self._conversations = ConversationsApi(
-            memory, lambda scope: scope["tenant"], self._profile, config.server.max_body
+            memory, lambda scope: scope["tenant"], self._memory_of, config.server.max_body
         )
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def serve(self, scope: Scope, receive: Receive, send: Send, arrived: float) -> TurnReport | None:
         """Serves /v1/… and /{route}/v1/…. Raises ApiError for a request that it refuses."""
         headers = dict(scope["headers"])
         if VIA.encode() in headers.get(b"via", b""):
@@ -56,48 +48,55 @@ class Gateway:
         path = "/" + rest.rstrip("/")
         if route and route[1:] not in self.config.routes:
             raise ApiError(404, f"There is no route {route[1:100]!r}.", "model_not_found")
-        if dialect := _DIALECTS.get(path):
+        if api := INBOUND.get(path):
             if scope["method"] != "POST":
                 raise unknown_path(scope, wrong_method=True)
-            await self._complete(dialect, caller, scope, receive, send)
-        elif (path + "/").startswith("/conversations/"):
+            return await self._answer(api, caller, scope, receive, send, arrived)
+        if (path + "/").startswith("/conversations/"):
             await self._conversations(scope, receive, send)
         elif (path + "/").startswith("/models/") and scope["method"] == "GET":
             await Response(dumps(self._models(path[8:])), media_type="application/json")(scope, receive, send)
         else:
             raise unknown_path(scope)
+        return None
 
-    async def _complete(
-        self, dialect: Dialect, caller: Caller, scope: Scope, receive: Receive, send: Send
-    ) -> None:
-        asked = Asked() if dialect is EMBEDDINGS else memory_headers(scope)
+    async def _answer(
+        self, api: Inbound, caller: Caller, scope: Scope, receive: Receive, send: Send, arrived: float
+    ) -> TurnReport:
+        headers = MemoryHeaders.of(scope) if api.has_messages else MemoryHeaders()
         data = await read_body(scope, receive, self.config.server.max_body)
-        body, size = await parse_body(data, dialect.check), len(data)
+        body, size = await parse_body(data, api.check), len(data)
         del data
 
         model = body.get("model", "")
         if not (model or scope["route_name"]):
             raise ApiError(400, "The request needs a `model`.", "invalid_value")
         destination = self.routes.resolve(scope["route_name"] or self.routes.name_for(model), model[:256])
-        call = scope["call"] = Call.received(dialect, body, size, destination.profile, caller.tenant, asked)
-        if self._shared and dialect is RESPONSES:
-            call.body = isolate(body, call.has_memory)
+        request = TurnRequest.parse(
+            api,
+            body,
+            size,
+            destination.memory,
+            caller.tenant,
+            headers,
+            arrived=arrived,
+            shares_account=self._shares_account,
+        )
+        upstream = RouteUpstream(self._transports, destination.endpoints, caller.forwarded_key)
+        ask = partial(self._ask_for_summary, destination, model, caller)
+        return await self._memory.answer(request, upstream, ask, receive, send)
 
-        forward = partial(self._upstreams.forward, destination.upstreams, caller.forwarded_key)
-        ask = partial(self._ask, destination, model, caller)
-        await Flow(self._memory, call, forward, ask, trusted=True)(receive, send)
-
-    async def _ask(self, destination: Destination, model: str, caller: Caller, request: Json) -> str:
-        route = destination.profile.name
-        if summarizer := destination.profile.policy.summarizer:
+    async def _ask_for_summary(self, destination: Destination, model: str, caller: Caller, body: Json) -> str:
+        route = destination.memory.name
+        if summarizer := destination.memory.policy.summarizer:
             destination = self.routes.resolve(summarizer, model)
-        forward = partial(self._upstreams.forward, destination.upstreams, caller.forwarded_key)
+        upstream = RouteUpstream(self._transports, destination.endpoints, caller.forwarded_key)
         self._metrics.summaries(route).inc()
         with self._metrics.summary_failures(route).count_exceptions(ApiError):
-            return await ask_model(forward, destination.profile, model, request)
+            return await ask_model(upstream, destination.memory, {"model": model, **body})
 
-    def _profile(self, scope: Scope, name: str | None) -> Profile:
-        return self.routes.profile(name or scope["route_name"])
+    def _memory_of(self, scope: Scope, route: str | None) -> RouteMemory:
+        return self.routes.memory_of(route or scope["route_name"])
 
     def _models(self, name: str) -> Json:
         if not name:

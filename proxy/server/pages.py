@@ -36,6 +36,7 @@ class _Inspector(StaticFiles):
 def pages(store: Store, metrics: Metrics, gateway: Callable[[], Gateway]) -> ASGIApp:
     async def health(request: Request) -> Response:
         await store.tail(Key("health", "health"), 0, 1)
+        await store.ensure_writable()
         return JSONResponse({"status": "ok"})
 
     def scrape(request: Request) -> Response:

@@ -8,8 +8,10 @@ import traceback
 from msgspec import Struct
 from starlette.types import Scope
 
-from middleware.call import Call
-from middleware.support.json import Json, dumps, loads
+from middleware.support import Json, dumps, loads
+from middleware.turn import TurnReport
+
+UNANSWERED = 499
 
 
 def write(*lines: Json) -> None:
@@ -19,29 +21,43 @@ def write(*lines: Json) -> None:
 
 
 class Served(Struct):
+    """One HTTP request, from its arrival until it is logged."""
+
     scope: Scope
-    call: Call | None
     id: str
-    status: int
     arrived: float
-    details: Json
+    status: int = UNANSWERED
+    report: TurnReport | None = None
+    details: Json = {}
 
     def line(self) -> Json:
-        scope, call = self.scope, self.call
-        line = {"id": self.id, "method": scope["method"], "path": scope["path"][:400], "status": self.status}
-        line["ms"], line["tenant"] = (
-            round((time.perf_counter() - self.arrived) * 1000, 2),
-            scope.get("tenant"),
-        )
-        if call:
-            line |= {"route": call.profile.name, "conversation": call.conversation, "outcome": call.outcome}
-            if call.prompt:
-                line["turns"], line["tokens"] = len(call.prompt.history), call.prompt.tokens
+        line = {
+            "id": self.id,
+            "method": self.scope["method"],
+            "path": self.scope["path"][:400],
+            "status": self.status,
+            "ms": round((time.perf_counter() - self.arrived) * 1000, 2),
+            "tenant": self.scope.get("tenant"),
+        }
+        if report := self.report:
+            request = report.request
+            line |= {
+                "route": request.route.name,
+                "conversation": request.conversation,
+                "outcome": report.outcome,
+            }
+            if prompt := report.memory:
+                line |= {"turns": len(prompt.history), "tokens": prompt.tokens}
         return line | self.details
 
 
-async def prompt_of(call: Call) -> Json:
-    return {"prompt": loads(await call.encode())}
+async def prompt_of(report: TurnReport) -> Json:
+    request = report.request
+    if not report.prompt:
+        return {"prompt": request.body}
+    return {
+        "prompt": loads(await report.prompt.encode(request.body, request.api.outbound, request.route.rules))
+    }
 
 
 def crash_of(error: BaseException) -> Json:

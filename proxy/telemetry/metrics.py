@@ -8,8 +8,8 @@ from typing import Any, cast
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 
-from middleware.call import Call
 from middleware.stores import Store
+from middleware.turn import TurnReport
 
 _QUICK = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10)
 _SLOW = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
@@ -38,27 +38,23 @@ class Metrics:
             "summary_failures", "Those that failed, or were empty or cut off.", "route"
         )
 
-    def record(self, call: Call, arrived: float) -> None:
-        route = call.profile.name
-        self._turns(route, call.outcome).inc()
-        if not call.sent_at:
+    def record(self, report: TurnReport) -> None:
+        request = report.request
+        route = request.route.name
+        self._turns(route, report.outcome).inc()
+        if not report.sent_at:
             return
-        self._added(route).observe(call.sent_at - arrived + call.commit_seconds)
-        if call.first_byte_at and call.body.get("stream"):
-            self._first(route).observe(call.first_byte_at - arrived)
-        if prompt := call.prompt:
+        self._added(route).observe(report.sent_at - request.arrived + report.commit_seconds)
+        if report.first_byte_at and request.body.get("stream"):
+            self._first(route).observe(report.first_byte_at - request.arrived)
+        if prompt := report.memory:
             self._sent(route).inc(prompt.tokens)
             if prompt.left_out:
                 self._left_out(route).inc(prompt.left_out)
-        if isinstance(usage := call.usage, dict):
-            details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-            cached = details.get("cached_tokens") if isinstance(details, dict) else None
-            for counter, tokens in (
-                (self._prompt, usage.get("prompt_tokens") or usage.get("input_tokens")),
-                (self._cached, cached),
-            ):
-                if isinstance(tokens, int) and tokens > 0:
-                    counter(route).inc(tokens)
+        if report.usage.prompt:
+            self._prompt(route).inc(report.usage.prompt)
+        if report.usage.cached:
+            self._cached(route).inc(report.usage.cached)
 
     def timed(self, store: Store) -> Store:
         return cast(Store, _Timed(store, self._store))

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import convert
 
 from middleware.messages import Message, is_text, public
-from middleware.support.json import Json, dumps
+from middleware.support import Json, dumps
 
 from .parts import describe, picture_part, text_part, to_parts, unusable
 from .verify import require

@@ -3,9 +3,8 @@
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 
-from middleware.history.records import FORMAT
-from middleware.stores import Head, Key, Store
-from middleware.support.json import dumps
+from middleware.stores import FORMAT, Head, Key, Store
+from middleware.support import dumps
 
 from .bulk import PAGE, each, listing, scratch
 from .lines import Conversation, Deleted, End, Start

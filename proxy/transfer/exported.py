@@ -6,14 +6,13 @@ from typing import Any
 
 from msgspec import convert
 
-from middleware.call import check_id
-from middleware.history.records import FORMAT, Record
-from middleware.stores import Head, Key
-from middleware.support.json import loads
+from middleware.history import Record, check_id, check_tenant
+from middleware.stores import FORMAT, Head, Key
+from middleware.support import loads
 
 from .lines import Conversation, Deleted, End, Start
 from .spool import Incoming, Spool
-from .verify import Chain, Place, check_tenant, require
+from .verify import Chain, Place, require
 
 
 def is_export(line: bytes) -> bool:

@@ -4,29 +4,27 @@ A file is read and checked whole, then compared with the store, and only then wr
 append, and any prefix of a log is a log, so an import that stops half-way is finished by running it again.
 """
 
-import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
 
-from middleware.api.transcript import add_messages
-from middleware.history.draft import Draft
-from middleware.history.log import Log
-from middleware.history.logs import Logs
-from middleware.history.records import System, decode
+from middleware.history import Log, System
+from middleware.memory import Memory
 from middleware.messages import SYSTEM_ROLES, Message, calls_of, media_of, signature_of, text_of
-from middleware.stores import Head, Key, Store
-from middleware.support.json import dumps
+from middleware.stores import Key
 
-from .bulk import each
+from .bulk import PAGE, each
 from .exported import read_export
 from .spool import Incoming, Spool, spooling
 from .verify import BadFile
+
+_BATCH_MESSAGES = 2 * PAGE
+_BATCH_CHARACTERS = 1 << 20
 
 Progress = Callable[[int, int], object]  # The records that a write added, and that the file adds in all.
 
@@ -37,7 +35,7 @@ class Overtaken(Exception):
 
 @dataclass
 class Importer:
-    store: Store
+    memory: Memory
     ttl: float | None
     expired: Literal["renew", "skip"] | None
     outcomes: Counter[str] = field(default_factory=Counter)
@@ -56,35 +54,34 @@ class Importer:
             self.outcomes += outcomes
 
     async def add_messages(self, messages: list[Message], key: Key, progress: Progress) -> None:
-        log = await Logs(self.store).load(key)
-        draft = await add_messages(await Draft.begin(log), await _missing(log, messages))
-        if not draft.entries:
-            self.outcomes["unchanged" if log.head else "empty"] += 1
-            return
-        now, last = time.time_ns() // 1000, draft.entries[-1]
-        head = log.head or Head(_generation(), 0, 0, now, now)
-        with spooling() as spool:
-            for entry in draft.entries:
-                spool.add(1, entry.seq, dumps(entry.record))
-            spool.put(Incoming(1, key, replace(head, length=last.seq, updated=now), log.length))
-            await self._write(spool, len(draft.entries), progress)
-        self.outcomes["extended" if log.head else "new"] += 1
+        conversation = await self.memory.conversation(key)
+        existed = conversation.head is not None
+        missing = await _missing(conversation.log, messages)
+        for batch in _batches(missing):
+            if not await conversation.add(batch, unless_changed=True):
+                raise _overtaken(key)
+            self.tenants.add(key.tenant)
+            progress(len(batch), len(missing))
+        if missing:
+            self.outcomes["extended" if existed else "new"] += 1
+        else:
+            self.outcomes["unchanged" if existed else "empty"] += 1
 
     async def _compare(self, spool: Spool, incoming: Incoming) -> tuple[Incoming, str]:
         number, key, head = incoming.number, incoming.key, incoming.head
-        if not (found := (await self.store.tail(key, 0, 0))[0]):
+        if not (found := (await self.memory.store.tail(key, 0, 0))[0]):
             return self._as_new(incoming)
         shared = min(found.length, head.length)
-        async for entry in Log(self.store, key, found).scan(1, shared):
+        async for entry in Log(self.memory.store, key, found).scan(1, shared):
             if entry.record != spool.record(number, entry.seq):
                 raise BadFile(f"line {number}: {_conflict(key, f'record {entry.seq}')}")
-        head = replace(head, generation=found.generation, updated=max(head.updated, found.updated))
+        head = replace(found, length=head.length, updated=max(head.updated, found.updated))
         return Incoming(number, key, head, shared), "extended" if shared < head.length else "unchanged"
 
     def _as_new(self, incoming: Incoming) -> tuple[Incoming, str]:
-        head, now = replace(incoming.head, generation=_generation()), time.time_ns() // 1000
+        head, now = incoming.head, time.time_ns() // 1000
         if not self.ttl or head.updated > now - self.ttl * 1e6:
-            return replace(incoming, head=head), "new"
+            return incoming, "new"
         if self.expired == "renew":
             return replace(incoming, head=replace(head, updated=now)), "renewed"
         if self.expired == "skip":
@@ -96,13 +93,13 @@ class Importer:
 
     async def _write(self, spool: Spool, total: int, progress: Progress) -> None:
         async def write(incoming: Incoming) -> None:
-            key, length = incoming.key, incoming.stored
-            while length < incoming.head.length:
-                rows = spool.page(incoming.number, length)
-                length += len(rows)
-                head = replace(incoming.head, length=length, turns=decode(rows[-1]).turn)
-                if not await self.store.append(key, head, rows):
-                    raise Overtaken(f"`{key.id}` changed in the store during the import. Run it again.")
+            key, wanted = incoming.key, incoming.head
+            head = replace(wanted, length=incoming.stored) if incoming.stored else None
+            while not head or head.length < wanted.length:
+                rows = spool.page(incoming.number, head.length if head else 0)
+                head = await self.memory.restore(key, head, rows, wanted.created, wanted.updated)
+                if not head:
+                    raise _overtaken(key)
                 self.tenants.add(key.tenant)
                 progress(len(rows), total)
 
@@ -144,6 +141,19 @@ def _conflict(key: Key, place: str) -> str:
     )
 
 
-def _generation() -> int:
-    """Never the exported one: a server may have cached what a deleted conversation held under that."""
-    return secrets.randbits(52)
+def _overtaken(key: Key) -> Overtaken:
+    return Overtaken(f"`{key.id}` changed in the store during the import. Run it again.")
+
+
+def _batches(messages: list[Message]) -> Iterator[list[Message]]:
+    """Runs of messages that are small enough for one write. Each ends with a reply, if it can."""
+    batch: list[Message] = []
+    size = 0
+    for message in messages:
+        batch.append(message)
+        size += len(text_of(message))
+        if message["role"] == "assistant" and (len(batch) >= _BATCH_MESSAGES or size >= _BATCH_CHARACTERS):
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct, convert
 
 from middleware.messages import Message
-from middleware.support.json import Json
+from middleware.support import Json
 
 from .chat_form import function_call
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from middleware.support.json import Json
+from middleware.support import Json
 
 # In chat's own form, a part holds its media under the name of its type.
 _CHAT_MEDIA = ("image_url", "input_audio", "file", "video_url", "audio_url")

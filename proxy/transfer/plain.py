@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from middleware.messages import Message
-from middleware.support.json import Json, dumps, loads
+from middleware.support import Json, dumps, loads
 
 from . import langchain, responses
 from .chat_form import to_chat

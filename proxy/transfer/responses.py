@@ -1,8 +1,8 @@
 """The Responses API's items that are not messages, to chat messages."""
 
 from middleware.messages import Message, public
-from middleware.support.json import Json
-from middleware.wire.responses.items import to_messages
+from middleware.support import Json
+from middleware.wire import to_messages
 
 from .chat_form import reasoning_in, tool_result
 from .parts import unusable

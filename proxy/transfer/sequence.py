@@ -1,7 +1,7 @@
 """Puts imported messages together in the order and with the links that a chat prompt needs."""
 
 from middleware.messages import Message, calls_of, is_text, media_of, signature_of
-from middleware.support.json import Json
+from middleware.support import Json
 
 
 class MessageSequence:

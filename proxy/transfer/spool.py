@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from msgspec import Struct, msgpack
 
-from middleware.history.records import Record, decode
+from middleware.history import Record, decode
 from middleware.stores import Head, Key
 
 from .bulk import PAGE, scratch

@@ -5,12 +5,10 @@ from types import TracebackType
 
 from msgspec import MsgspecError, Struct, convert, field
 
-from middleware.call import check_depth
 from middleware.errors import ApiError
-from middleware.history.records import Pin, Record, Summary, System
-from middleware.messages import ITEMS, MODEL, RESPONSE, Message
-from middleware.wire.chat.schema import ChatMessage
-from middleware.wire.responses.items import Item
+from middleware.history import Amendment, Pin, Record, Summary, System
+from middleware.messages import ITEMS, MODEL, PREFILL, RESPONSE, REWORDED, SENT, WIRE, Message
+from middleware.wire import ChatMessage, Item, check_depth
 
 _ORIGIN = Record(id="", at=0, parent=0, turn=0, total=0)
 _DAY = 86_400
@@ -38,6 +36,8 @@ class _Ours(Struct, gc=False):
     model: str = field(name=MODEL, default="")
     response: str | None = field(name=RESPONSE, default=None)
     items: list[Item] = field(name=ITEMS, default=[])
+    prefill: int = field(name=PREFILL, default=0)
+    reworded: int = field(name=REWORDED, default=0)
 
 
 def require(condition: object, problem: str) -> None:
@@ -45,15 +45,11 @@ def require(condition: object, problem: str) -> None:
         raise ValueError(problem)
 
 
-def check_tenant(name: str) -> str:
-    require(len(name.encode()) <= 256, "A tenant's name has at most 256 bytes")
-    return name
-
-
 def check_messages(messages: Iterable[Message]) -> None:
     for message in messages:
         convert(message, ChatMessage)
         convert(message, _Ours)
+        require(SENT not in message and WIRE not in message, "A message has a key that is never stored")
         check_depth(message)
 
 
@@ -92,14 +88,15 @@ class Chain:
         )
         opens = bool(record.messages) and not record.continues
         require(record.turn == parent.turn + opens, "`turn` does not follow from its parent's")
-        require(0 <= record.tokens < (2**32 if record.messages else 1), "`tokens` does not fit its messages")
+        may_have_tokens = bool(record.messages) or record.state.amended == self._seq
+        require(0 <= record.tokens < (2**32 if may_have_tokens else 1), "`tokens` does not fit its messages")
         require(record.total == parent.total + record.tokens, "`total` does not follow from its parent's")
 
     def _check_state(self, record: Record) -> None:
         state, seq = record.state, self._seq
         if state == self.last.state:
             return
-        for name in ("system", "summary", "metadata"):
+        for name in ("system", "summary", "metadata", "amended"):
             if (target := getattr(state, name)) not in (seq, getattr(self.last.state, name)):
                 self._check_pointer(name, target)
         if state.system == seq:
@@ -108,6 +105,8 @@ class Chain:
             convert(record.note, dict[str, str])
         if state.summary == seq:
             self._check_summary(convert(record.note, Summary))
+        if state.amended == seq:
+            self._check_amendment(convert(record.note, Amendment))
         if state.given:
             require(1 <= state.given[0] <= state.given[1] <= seq, "`given` is not a range of earlier records")
         require(state.claim < self._updated + _DAY, "`claim` is far in the future")
@@ -119,6 +118,12 @@ class Chain:
             end and (end.turn, end.total) == (summary.turn, summary.total) and summary.tokens >= 0,
             "The summary does not fit the turns that it covers",
         )
+
+    def _check_amendment(self, amendment: Amendment) -> None:
+        check_messages(amendment.messages)
+        amended = self._earlier(amendment.record) if 0 < amendment.record < self._seq else _ORIGIN
+        fits = amendment.messages and amended.messages and amended.tokens + amendment.growth >= 0
+        require(fits, "The amendment does not fit the record that it changes")
 
     def _check_pin(self, pin: Pin) -> None:
         self._check_pointer("summary", pin.summary)

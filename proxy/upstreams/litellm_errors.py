@@ -8,20 +8,21 @@ import httpx
 from litellm import exceptions
 
 from middleware.errors import ApiError
-from middleware.support.json import loads
+from middleware.support import loads
+from middleware.wire import reported_error
 
-from .base import Upstream, passed_headers
+from .endpoint import Endpoint, passed_headers
 
 _WRAPPING = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception( \w+Error)? - )+")
 _NO_KEY = re.compile(r"api_key client option must be set|Missing credentials", re.IGNORECASE)
 
 
-def translate(error: Exception, upstream: Upstream, answered: bool) -> ApiError:
+def translate(error: Exception, endpoint: Endpoint, answered: bool) -> ApiError:
     """`answered` says that the provider had begun to reply, so the request was not at fault."""
     error = getattr(error, "original_exception", None) or error
     text = str(getattr(error, "message", None) or error).partition("\nTraceback")[0][:20_000]
     if _NO_KEY.search(text):
-        return upstream.missing_key(f"{upstream.provider.upper()}_API_KEY")
+        return endpoint.missing_key(f"{endpoint.provider.upper()}_API_KEY")
     status = getattr(error, "status_code", None)
     if isinstance(error, exceptions.Timeout):
         status = 504
@@ -31,7 +32,7 @@ def translate(error: Exception, upstream: Upstream, answered: bool) -> ApiError:
         status = 502
     headers = passed_headers(getattr(error, "litellm_response_headers", None) or {})
     if body := _body(error, text):
-        return ApiError.reported(body, status, headers)
+        return reported_error(body, status, headers)
     code = "context_length_exceeded" if isinstance(error, exceptions.ContextWindowExceededError) else None
     return ApiError(status, _WRAPPING.sub("", text)[:2000], code, headers=headers)
 

@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from middleware.errors import ApiError
-from middleware.support.json import Json
+from middleware.support import Json
 from middleware.wire import sse
 
 # Where the usage that litellm has read by the finish reason, or just after it, is all that there is.
@@ -19,7 +19,7 @@ def encode(model: Any, exclude_none: bool = True) -> bytes:
     return bytes(serializer.to_json(model, exclude_none=exclude_none, warnings=False, by_alias=True))
 
 
-async def response_events(stream: Any) -> AsyncGenerator[bytes, None]:
+async def response_events(stream: Any, arguments: Json) -> AsyncGenerator[bytes, None]:
     bridged = getattr(stream, "litellm_custom_stream_wrapper", None)
     async for event in stream:
         if bridged and bridged.sent_last_chunk:

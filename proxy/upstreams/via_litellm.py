@@ -13,37 +13,40 @@ os.environ.setdefault("REPEATED_STREAMING_CHUNK_LIMIT", "100000")  # A table's r
 
 import litellm
 
-from middleware.call import Call
 from middleware.errors import ApiError
+from middleware.prompt import Prompt
+from middleware.turn import TurnRequest
+from middleware.wire import Reply
 
 from ..config.environment import hide_openai_key
-from .base import Answer, Upstream
+from .endpoint import Endpoint
+from .litellm_apis import LITELLM_APIS
 from .litellm_errors import translate
 from .litellm_request import arguments
-from .litellm_stream import chat_events, encode, response_events
+from .litellm_stream import encode
 
 litellm.suppress_debug_info = True
 litellm.disable_streaming_logging = True
 for name in ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy"):  # Its warnings can quote messages.
     logging.getLogger(name).setLevel(logging.CRITICAL)
 
-_CALLS = {"chat": "acompletion", "responses": "aresponses", "embeddings": "aembedding"}
-
 
 class ViaLitellm:
     @asynccontextmanager
-    async def open(self, upstream: Upstream, call: Call) -> AsyncIterator[Answer]:
+    async def open(self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt) -> AsyncIterator[Reply]:
         hide_openai_key()
-        given = await arguments(upstream, call)
+        format = request.api.outbound
+        api = LITELLM_APIS[format]
+        given = await arguments(endpoint, request, prompt)
+        api.adapt(given, endpoint)
         try:
-            reply = await getattr(litellm, _CALLS[call.dialect.name])(**given)
+            reply = await getattr(litellm, api.function)(**given)
         except Exception as error:  # Providers' code raises anything.
-            raise translate(error, upstream, answered=False) from error
-        is_chat = call.dialect.name == "chat"
-        if not given.get("stream"):
-            yield Answer(encode(reply, exclude_none=not is_chat))
+            raise translate(error, endpoint, answered=False) from error
+        if not (given.get("stream") and api.events):
+            yield endpoint.reply(format, encode(reply, exclude_none=not api.keeps_nulls))
             return
-        events = chat_events(reply, given) if is_chat else response_events(reply)
+        events = api.events(reply, given)
 
         async def read() -> bytes:
             try:
@@ -51,10 +54,10 @@ class ViaLitellm:
             except ApiError:
                 raise
             except Exception as error:
-                raise translate(error, upstream, answered=True) from error
+                raise translate(error, endpoint, answered=True) from error
 
         async with aclosing(reply), aclosing(events):
-            yield Answer(await read(), read)
+            yield endpoint.reply(format, await read(), read)
 
     async def close(self) -> None:
         await litellm.close_litellm_async_clients()

@@ -1,46 +1,25 @@
 """Streams are captured exactly, however they are framed, and no input makes us crash."""
 
-import asyncio
 import json
 import random
 
 import pytest
 
-from middleware.call import Call, Profile, parse_body
 from middleware.errors import ApiError
-from middleware.memory import Memory
 from middleware.messages import public
 from middleware.prompt import Policy
-from middleware.prompt.repair import Target
-from middleware.stores import create_store
-from middleware.turn.capture import Capture
-from middleware.turn.flow import Flow
-from middleware.wire.chat import CHAT
-from middleware.wire.responses import RESPONSES
+from middleware.wire import CHAT_IN, RESPONSES_IN
+from tests.middleware.direct import Direct
 from tests.provider import DONE, Provider, assistant, calls, chunk, response_events, result, system, user
 
-PROFILE = Profile("main", Policy("token_budget", max_tokens=60), Target("m"))
-START = {"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"text/event-stream")]}
 STOP = chunk(finish="stop") + DONE
 
 
-async def capture(reads, dialect=CHAT):
+async def capture(reads, api=CHAT_IN):
     """What is stored, and what the client is sent."""
-    stored, sent = [], []
-
-    async def send(event):
-        sent.append(event.get("body", b""))
-
-    async def commit(reply):
-        stored.append(reply)
-
-    capture = Capture(Call(dialect, {}, PROFILE, PROFILE.target), send)
-    capture.commit = commit
-    await capture.send(START)
-    for read in reads:
-        await capture.send({"type": "http.response.body", "body": read, "more_body": True})
-    await capture.send({"type": "http.response.body"})
-    return stored[-1] if stored else None, b"".join(sent)
+    direct = Direct()
+    answer = await direct.send({api.outbound.messages_field: [user("U")]}, lambda body: reads, api)
+    return (await direct.stored(private=True))[-1], answer.body
 
 
 def call(**fields):
@@ -131,7 +110,7 @@ async def test_any_split_of_a_response():
         )
     )
     for reads in splits(data, random.Random(1)):
-        stored, sent = await capture(reads, RESPONSES)
+        stored, sent = await capture(reads, RESPONSES_IN)
         assert (stored["@items"], stored["content"], sent) == (response["output"], TEXT, data)
 
 
@@ -196,65 +175,52 @@ OUTPUTS = [
     {"type": "mcp_approval_response"},
 ]
 REQUESTS = {
-    CHAT: {
+    CHAT_IN: {
         "messages": [system("S"), user(PARTS), REPLY, result("c1"), assistant("A", audio={}), user("U")],
         "max_tokens": 1,
     },
-    RESPONSES: {"instructions": "S", "input": [user(INPUT_PARTS), *RESPONSE["output"], *OUTPUTS, user("U")]},
+    RESPONSES_IN: {
+        "instructions": "S",
+        "input": [user(INPUT_PARTS), *RESPONSE["output"], *OUTPUTS, user("U")],
+    },
 }
 EVENTS = {
-    CHAT: [
+    CHAT_IN: [
         {"choices": [{"index": 0, "delta": delta}], "usage": {}}
         for delta in (assistant("A"), assistant(PARTS), REPLY, REPLY)
     ]
     + [{"choices": [{"finish_reason": "stop"}]}],
-    RESPONSES: [json.loads(event.partition(b"data:")[2]) for event in response_events(RESPONSE)],
+    RESPONSES_IN: [json.loads(event.partition(b"data:")[2]) for event in response_events(RESPONSE)],
 }
-BODIES = {CHAT: {"choices": [{"message": REPLY}]}, RESPONSES: RESPONSE}
+BODIES = {CHAT_IN: {"choices": [{"message": REPLY}]}, RESPONSES_IN: RESPONSE}
 
 
 @pytest.mark.parametrize("seed", range(4))
 async def test_no_request_or_reply_crashes_a_turn_or_poisons_its_conversation(seed):
-    chance, memory = random.Random(seed), Memory(create_store("memory://"))
+    chance, direct = random.Random(seed), Direct(Policy("token_budget", max_tokens=60))
 
-    async def turn(dialect, body, id, spoil):
-        statuses = []
-
-        async def forward(call, send):
-            json.loads(await call.encode())
+    async def turn(api, body, id, spoil):
+        def answer(_):
             if chance.random() < 0.5:
-                data = b"".join(
-                    b"data: %b\n\n" % json.dumps(event).encode() for event in spoil(EVENTS[dialect]) or []
-                )
-                await send(START)
-            else:
-                data = json.dumps(spoil(BODIES[dialect])).encode()
-                await send(START | {"headers": []})
-            await send({"type": "http.response.body", "body": data})
-
-        async def send(event):
-            statuses.append(event.get("status"))
+                return [
+                    b"".join(b"data: %b\n\n" % json.dumps(event).encode() for event in spoil(EVENTS[api]))
+                ]
+            return spoil(BODIES[api])
 
         try:
-            call = Call(
-                dialect,
-                await parse_body(json.dumps(body).encode(), dialect.check),
-                PROFILE,
-                PROFILE.target,
-                "t",
-                id,
-            )
+            return (await direct.send(body, answer, api, id)).status
         except ApiError as error:
             return error.status
-        await Flow(memory, call, forward, None, trusted=True)(asyncio.Event().wait, send)
-        return statuses[0]
 
     def spoil(value):
         spoiled = mutate(value, chance)
         return spoiled if isinstance(spoiled, type(value)) else value
 
     for n in range(600):
-        dialect = chance.choice([CHAT, RESPONSES])
-        assert await turn(dialect, spoil(REQUESTS[dialect]), str(n // 3), spoil) in (200, 400, 502)
-        dialect = chance.choice([CHAT, RESPONSES])
-        assert await turn(dialect, {dialect.field: [user("U")]}, str(n // 3), lambda value: value) == 200
+        api = chance.choice([CHAT_IN, RESPONSES_IN])
+        assert await turn(api, spoil(REQUESTS[api]), str(n // 3), spoil) in (200, 400, 502)
+        api = chance.choice([CHAT_IN, RESPONSES_IN])
+        assert (
+            await turn(api, {api.outbound.messages_field: [user("U")]}, str(n // 3), lambda value: value)
+            == 200
+        )

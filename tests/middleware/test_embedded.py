@@ -34,7 +34,7 @@ def embed(provider, running):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_memory_on_both_apis(embed, provider, stream):
-    client = embed(store="memory://", memory={"policy": "window", "turns": 2}, api="/v1")
+    client = embed(store="memory://", memory={"policy": "window", "turns": 2}, api="/v1", tenant="shared")
     client.say("U1", stream=stream)
     client.sdk.responses.create(model="main", input="U2", conversation="c")
     client.respond("U3", stream=stream)
@@ -57,19 +57,6 @@ def test_with_no_arguments_it_reads_the_environment(embed, provider, monkeypatch
     assert client.http.get("/v1/conversations").text == "Go away"
 
 
-def test_credentials_are_the_tenant(embed, provider):
-    client = embed(store="memory://")
-    client.say("mine")
-    client.with_key("another").say("theirs")
-    assert brief(provider.prompt) == ["theirs"]
-    client.say("by token", headers={"X-Auth-Token": "t"})
-    assert brief(provider.prompt) == ["by token"]
-    client.say("by cookie", headers={"Cookie": "session=s"})
-    assert brief(provider.prompt) == ["by cookie"]
-    client.say("again", headers={"Idempotency-Key": "k", "Cookie": "theme=dark"})
-    assert brief(provider.prompt) == ["mine", "A1", "again"]
-
-
 def test_nothing_changes_until_the_app_accepts(embed, provider):
     memory = {"policy": "summary", "turns": 2, "summarizer": "summarizer"}
     client = embed(store="memory://", tenant=lambda scope: "shared", api="/v1", memory=memory)
@@ -85,7 +72,7 @@ def test_nothing_changes_until_the_app_accepts(embed, provider):
 
 
 def test_leaving_cancels_the_app_and_keeps_the_text(embed, provider):
-    client = embed(store="memory://", api="/v1")
+    client = embed(store="memory://", api="/v1", tenant="header:Authorization")
     provider.script.append(Raw([chunk({"content": "Once"}), HANG]))
     headers = {"X-Conversation-Id": "c"}
     with client.sdk.chat.completions.create(

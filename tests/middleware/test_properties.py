@@ -1,23 +1,13 @@
 """Seeded conversations of every kind of client, on every policy, straight through the memory layer."""
 
-import asyncio
-import json
 import random
-from functools import partial
 
 import pytest
 
-from middleware.ask import ask_model
-from middleware.call import Call, Profile
 from middleware.errors import ApiError
-from middleware.memory import Memory
-from middleware.messages import public
 from middleware.messages.tokens import count
 from middleware.prompt import Policy, Recall
-from middleware.prompt.repair import Target
-from middleware.stores import Key, create_store
-from middleware.turn.flow import Flow
-from middleware.wire.chat import CHAT
+from tests.middleware.direct import APIS, Direct
 from tests.provider import assistant, calls, check_prompt, result, user
 
 POLICIES = {
@@ -62,11 +52,11 @@ CLIENTS = {
 
 
 class Session:
-    def __init__(self, policy, seed):
+    def __init__(self, policy, api, seed):
         self.random = random.Random(seed)
-        store = create_store("memory://")
-        self.replicas = [Memory(store), Memory(store)]
-        self.profile = Profile("main", policy, Target("m"))
+        self.policy = policy
+        self.api = api
+        self.direct = Direct(policy, chance=self.random)
         self.serial = 0
 
     def text(self, short):
@@ -87,54 +77,39 @@ class Session:
     async def send(self, messages, reply):
         """Whether the reply was acknowledged. Without one, the provider fails."""
 
-        async def forward(reply, call, send):
-            body = json.loads(await call.encode())
-            check_prompt(body["messages"])
-            if call.prompt:
-                self.check_budget(call.prompt, body["messages"])
+        def answer(body):
+            try:
+                check_prompt(self.api.prompt_in(body))
+            except (AssertionError, ValueError) as error:
+                raise ApiError(400, "malformed") from error
             if reply is None:
                 raise ApiError(500, "scripted")
-            await send({"type": "http.response.start", "status": 200, "headers": []})
-            await send(
-                {"type": "http.response.body", "body": json.dumps({"choices": [{"message": reply}]}).encode()}
-            )
+            return self.api.reply(reply)
 
-        async def send(event):
-            statuses.append(event.get("status"))
-
-        statuses = []
-        call = Call(
-            CHAT, json.loads(json.dumps({"messages": messages})), self.profile, self.profile.target, "t", "c"
-        )
-        ask = partial(ask_model, partial(forward, assistant("the summary")), self.profile, "m")
-        replica = self.random.choice(self.replicas)
-        await Flow(replica, call, partial(forward, reply), ask, trusted=True)(asyncio.Event().wait, send)
-        return statuses[0] == 200
+        answered = await self.direct.send(self.api.request(messages), answer, self.api.inbound)
+        assert answered.status in (200, 500), answered.body
+        self.check_budget(answered.report.memory, self.api.prompt_in(self.direct.prompts[-1]))
+        return answered.status == 200
 
     def check_budget(self, prompt, sent):
-        policy = self.profile.policy
+        policy = self.policy
         if policy.policy == "window":
             assert len(prompt.history) <= policy.turns
         elif policy.policy == "token_budget":
             questions = [n for n, message in enumerate(sent) if message["role"] == "user"]
-            history = sent[2 * len(prompt.examples) : questions[-1 - len(prompt.recalled)]]
+            history = sent[2 * len(prompt.preamble) : questions[-1 - len(prompt.recalled)]]
             texts = [message["content"] or "" for message in history]
             texts += [
                 call["function"]["arguments"] for message in history for call in message.get("tool_calls", ())
             ]
             assert sum(map(count, texts)) + 3 * len(history) <= policy.max_tokens
 
-    async def stored(self):
-        log = await Memory(self.replicas[0].store).logs.load(Key("t", "c"))
-        await log.reach(lambda _: True)
-        return [public(message) for turn in log.turns for message in turn.messages]
-
 
 @pytest.mark.parametrize("kind", CLIENTS)
 @pytest.mark.parametrize("policy", POLICIES)
 async def test_nothing_is_lost_or_doubled(kind, policy):
-    for seed in range(2):
-        session, done = Session(POLICIES[policy], f"{kind} {policy} {seed}"), []
+    for seed, api in enumerate(APIS.values()):
+        session, done = Session(POLICIES[policy], api, f"{kind} {policy} {seed}"), []
         chance = session.random.random
         for _ in range(45):
             if kind == "regenerating" and len(done) > 1 and chance() < 0.3:
@@ -156,6 +131,5 @@ async def test_nothing_is_lost_or_doubled(kind, policy):
         expected = EXAMPLES * kind.startswith("few-shot") + flat(done)
         if kind == "rewording":
             expected[-len(open)] = user(open[0]["content"] + " [context]")
-        assert await session.stored() == expected, seed
-        for replica in session.replicas:
-            await replica.close()
+        assert await session.direct.stored() == list(map(api.as_stored, expected)), seed
+        await session.direct.close()

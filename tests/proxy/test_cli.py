@@ -79,8 +79,8 @@ def test_check_lists_the_routes(cli, tmp_path):
     assert [" ".join(line.split()) for line in cli("check").splitlines()[3:]] == [
         "echo echo built in window turns=10 recall=9",
         "gpt openai/gpt-4o direct none",
-        "anthropic/* anthropic/* litellm token_budget max_tokens=8000",
-        "* * by model token_budget max_tokens=8000",
+        "anthropic/* anthropic/* litellm token_budget max_tokens=8000 keep_resent=true",
+        "* * by model token_budget max_tokens=8000 keep_resent=true",
         "",
         "The sqlite store answers.",
     ]

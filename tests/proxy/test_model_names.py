@@ -14,7 +14,7 @@ ANY_MODEL = {"*": {"model": None, "api_base": None, "api_key": None}}
 
 
 def upstream_for(model, config=b""):
-    return Routes(Source().parse(config)).resolve("*", model).upstreams[0]
+    return Routes(Source().parse(config)).resolve("*", model).endpoints[0]
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_openais_models_get_its_key(serve, provider, monkeypatch, model):
 
 def test_a_fine_tuned_model_has_the_window_of_its_base():
     routes = Routes(Source().parse(b""))
-    assert routes.resolve("*", "ft:gpt-4o-mini-2024-07-18:acme::9xYz").profile.context_window == 128_000
+    assert routes.resolve("*", "ft:gpt-4o-mini-2024-07-18:acme::9xYz").memory.context_window == 128_000
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from starlette.responses import JSONResponse
 
 from middleware.messages.tokens import count
-from middleware.turn import flow
+from middleware.turn import pipeline
 from tests.harness import eventually
 from tests.provider import Fail, Slow, assistant, brief, calls, check_prompt, result, system, user
 
@@ -142,7 +142,7 @@ def test_a_failed_summary_changes_nothing_and_backs_off(serve, provider, failure
 
 
 def test_a_slow_summary_delays_a_turn_only_past_twice_the_limit(serve, provider, monkeypatch):
-    monkeypatch.setattr(flow, "SUMMARY_WAIT_SECONDS", 30)
+    monkeypatch.setattr(pipeline, "SUMMARY_WAIT_SECONDS", 30)
     client = serve(SUMMARY)
     provider.summary_script.append(Slow(2))
     for n in range(1, 10):

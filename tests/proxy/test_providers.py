@@ -275,10 +275,9 @@ def test_anthropic_cache_markers(client, wire):
 def test_a_marker_goes_before_recalled_turns(serve, wire):
     memory = {"policy": "token_budget", "max_tokens": 20, "recall": {"max_tokens": 200}}
     client = serve(routes={"claude": ROUTES["claude"] | {"memory": memory}})
-    wire["claude"].return_value = says("claude", "A")
-    client.say(
-        "geranium", assistant("A1"), "U2", assistant("A2"), "U3", assistant("A3"), "geranium?", model="claude"
-    )
+    for question, answer in ("geranium", "A1"), ("U2", "A2"), ("U3", "A3"), ("geranium?", "A4"):
+        wire["claude"].return_value = says("claude", answer)
+        client.say(question, model="claude")
     blocks = [block for message in sent(wire["claude"])["messages"] for block in message["content"]]
     assert [block["text"] for block in blocks if "cache_control" in block] == ["A3", "geranium?"]
 

@@ -6,7 +6,8 @@ import re
 import pytest
 
 from middleware.prompt.repair import repair
-from proxy.providers.rules import target_for
+from middleware.prompt.replies import Form
+from proxy.providers.rules import rules_for
 from tests.provider import Fail, assistant, brief, calls, check_prompt, result, user
 
 THINKING = [{"type": "thinking", "thinking": "hm", "signature": "SIG"}]
@@ -71,7 +72,9 @@ def test_a_client_cannot_set_our_own_fields(client, provider):
 
 def test_a_history_that_starts_with_a_greeting_or_a_result(client, provider):
     client.say(assistant("Welcome!"), "U1", id="greeted")
-    assert brief(provider.prompt)[1:] == ["Welcome!", "U1"]
+    assert brief(provider.requests.pop()["messages"]) == ["Welcome!", "U1"]
+    client.say("U2", id="greeted")
+    assert brief(provider.prompt)[1:3] == ["Welcome!", "U1"]
     client.say(result("c1"), id="orphan")
     assert "sunny" in provider.prompt[0]["content"]
 
@@ -153,7 +156,7 @@ def test_signed_thinking_is_for_the_open_turn_only(client, provider):
 def test_mistral(target):
     turn = repair(
         [user("U1"), calls("call_" + "x" * 30, "c2", reasoning_content="hm"), result("c2")],
-        target_for(*target),
+        Form(rules_for(*target)),
     )
     check_prompt(turn)
     assert all(re.fullmatch("[a-zA-Z0-9]{9}", call["id"]) for call in turn[1]["tool_calls"])
@@ -162,7 +165,7 @@ def test_mistral(target):
 
 @pytest.mark.parametrize("provider_name", ["groq", "cerebras", "mistral"])
 def test_some_refuse_even_their_own_reasoning(provider_name):
-    target = target_for(provider_name, f"{provider_name}/deepseek-r1", None)
-    assert repair([user("U1"), assistant("A1", reasoning_content="hm", **{"@model": target.name})], target)[
-        1
-    ] == assistant("A1")
+    target = rules_for(provider_name, f"{provider_name}/deepseek-r1", None)
+    assert repair(
+        [user("U1"), assistant("A1", reasoning_content="hm", **{"@model": target.model})], Form(target)
+    )[1] == assistant("A1")

@@ -152,12 +152,12 @@ def test_a_reshaped_reply_is_the_same_reply(client, provider, reply, resent, ear
     check_prompt(provider.prompt)
 
 
-def test_a_matched_reply_comes_from_the_store_with_its_reasoning(client, provider):
+def test_a_matched_reply_gets_back_its_reasoning(client, provider):
     provider.script.append(calls("c1__thought__SIG", arguments='{ "city" : "Oslo" }', reasoning_content="hm"))
     client.say("U1")
     client.say("U1", calls("c1"), result("c1"))
     assert provider.prompt[1:] == [
-        calls("c1__thought__SIG", arguments='{ "city" : "Oslo" }', reasoning_content="hm"),
+        calls("c1__thought__SIG", reasoning_content="hm"),
         result("c1__thought__SIG"),
     ]
 
@@ -177,16 +177,18 @@ def test_a_prefill_under_each_question_supersedes_nothing(client, provider):
     for question in "U1", "U2":
         client.say(question, assistant("Here is the JSON that you asked for:", prefix=True))
         assert provider.prompt[-1]["prefix"]
-    assert (len(client.stored()), client.superseded()) == (6, [])
+    assert (len(client.stored()), client.superseded()) == (4, [])
 
 
 @pytest.mark.parametrize(
-    "own", [[assistant("{")], [calls("retrieval"), result("retrieval")]], ids=["prefill", "call"]
+    ("own", "messages_a_turn"),
+    [([assistant("{")], 2), ([calls("retrieval"), result("retrieval")], 4)],
+    ids=["prefill", "call"],
 )
-def test_a_repeated_question_with_the_clients_own_reply_is_new(client, own):
+def test_a_repeated_question_with_the_clients_own_reply_is_new(client, own, messages_a_turn):
     for question in "yes", "U2", "yes", "yes":
         client.say(question, *own)
-    assert (len(client.stored()), client.superseded()) == (4 * (len(own) + 2), [])
+    assert (len(client.stored()), client.superseded()) == (4 * messages_a_turn, [])
 
 
 def test_a_user_may_really_ask_an_example(client, provider):

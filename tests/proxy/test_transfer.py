@@ -11,8 +11,7 @@ from langchain_core import messages as lc
 from msgspec.structs import replace
 
 from middleware.errors import StoreError
-from middleware.history.records import FORMAT
-from middleware.stores import Head, Key, create_store
+from middleware.stores import FORMAT, Head, Key, create_store
 from middleware.stores.guard import GuardedStore
 from proxy.cli import main
 from proxy.transfer.bulk import PAGE
@@ -23,6 +22,7 @@ from tests.servers import on
 
 DATA = ROOT / "tests/data/format1"
 EXPORT = (DATA / "export.jsonl").read_text("utf-8")
+REEXPORTED = EXPORT.replace('"format":1', f'"format":{FORMAT}', 1)  # The records are the same.
 NOW = int(time.time())
 
 
@@ -83,7 +83,7 @@ def conversation(id, turns, text="hi", tenant="default", updated=NOW):
 def export_of(*conversations):
     lines = (line for lines in conversations for line in lines)
     end = {"type": "end", "conversations": len(conversations)}
-    return jsonl([{"type": "backscroll-export", "format": 1}, *lines, end])
+    return jsonl([{"type": "backscroll-export", "format": FORMAT}, *lines, end])
 
 
 @on("file", "sqlite", "redis", "postgresql", "mysql")
@@ -95,7 +95,7 @@ def test_every_store_gives_back_what_it_was_given(cli, store_url):
     assert cli.load(EXPORT + others) == "Conversations: 3 new.\n"
     assert "conversations of: zen" in cli.remarks
     assert cli.load(EXPORT + others) == "Conversations: 3 unchanged.\n"
-    assert cli("export", "--tenant", "default") == EXPORT
+    assert cli("export", "--tenant", "default") == REEXPORTED
     assert cli("export", "--tenant", "zen") == others
 
 
@@ -311,7 +311,7 @@ def test_message_files_however_they_are_saved(cli, content):
 
 def test_an_export_however_it_is_saved(cli):
     cli.load("\ufeff\r\n" + EXPORT.replace("\n", "\r\n\r\n"))
-    assert cli("export") == EXPORT
+    assert cli("export") == REEXPORTED
     sorted_keys = (json.dumps(json.loads(line), sort_keys=True) for line in EXPORT.splitlines())
     assert cli.load("\n".join(sorted_keys)) == "Conversations: 1 unchanged.\n"
 

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from ...support import dumps
+
 
 class Part(Struct, gc=False):
     type: str
@@ -45,3 +47,19 @@ class ChatRequest(Struct):
     response_format: dict[str, Any] | None = None
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
+
+
+def spell_arguments(messages: Any) -> bool:
+    """Turn arguments that came as an object into the text that the API asks for. False if none did."""
+    changed = False
+    for message in _objects_in(messages):
+        for call in _objects_in(message.get("tool_calls")):
+            function = call.get("function")
+            if isinstance(function, dict) and isinstance(function.get("arguments"), dict | list):
+                function["arguments"] = dumps(function["arguments"]).decode()
+                changed = True
+    return changed
+
+
+def _objects_in(values: Any) -> list[dict[str, Any]]:
+    return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []

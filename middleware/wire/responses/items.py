@@ -1,16 +1,19 @@
 """Responses items to chat messages and back.
 
 A message keeps the items that it stands for, so that what chat cannot express (encrypted reasoning,
-built-in tools) goes back unchanged to the model that wrote it.
+built-in tools, kinds that we do not know) goes back unchanged.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 
-from ...messages import INTERRUPTED, ITEMS, Message, calls_of, is_text, signature_of, text_of
-from ...support.json import Json, dumps
+from ...messages import INTERRUPTED, ITEMS, WIRE, Message, calls_of, is_text, signature_of, text_of
+from ...support import Json, dumps
 from ..chat.schema import Part
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
 class Item(Struct, gc=False):
@@ -25,125 +28,165 @@ class Item(Struct, gc=False):
 
     def __post_init__(self) -> None:
         is_message = self.type == "message" or (self.type is None and self.id is None)
-        if (is_message or self.role) and self.role not in (
-            "system",
-            "developer",
-            "user",
-            "assistant",
-            "tool",
-        ):
+        if (is_message or self.role) and self.role not in _ROLES:
             raise ValueError("a message needs a role of system, developer, user or assistant")
 
 
+def input_items(body: Json) -> list[Json]:
+    sent = body.get("input") or []
+    return [{"role": "user", "content": sent}] if isinstance(sent, str) else sent
+
+
 def kind_of(item: Json) -> str:
-    return item.get("type") or ("message" if item.get("role") else "item_reference")
+    if kind := item.get("type"):
+        return str(kind)
+    return "message" if item.get("role") else "item_reference"
+
+
+def client_calls(items: list[Json]) -> list[Json]:
+    """The calls that the client has to answer. The provider runs the others itself."""
+    answered = {item.get("call_id") for item in items if kind_of(item).endswith("_output")}
+    calls = (item for item in items if kind_of(item).endswith("_call") and item.get("call_id"))
+    return [call for call in calls if call["call_id"] not in answered and not _ran_on_server(call)]
 
 
 def to_messages(items: list[Json]) -> list[Message]:
-    """Items that a model wrote one after another are one message."""
-    messages: list[Message] = []
+    return [to_message(group) for group in by_message(items)]
+
+
+def by_message(items: list[Json]) -> Iterator[list[Json]]:
+    """The items of each message. Those that a model wrote one after another are one message."""
     run: list[Json] = []
     for item in items:
-        if (message := _input(item)) is None:
+        if not _is_input(item):
             run.append(item)
             continue
         if run:
-            messages.append(to_reply(run))
+            yield run
             run = []
-        messages.append(message)
-    return [*messages, to_reply(run)] if run else messages
+        yield [item]
+    if run:
+        yield run
+
+
+def to_message(items: list[Json]) -> Message:
+    """The message for one of the groups of `by_message`."""
+    if not (items and _is_input(items[0])):
+        return to_reply(items)
+    (item,) = items
+    kind = kind_of(item)
+    if kind == "message":
+        content = item.get("content") or ""
+        message = {"role": item["role"], "content": _chat_content(content)}
+        chat_says_it_all = item["role"] == "user" and isinstance(content, str)
+    elif _is_result(item):
+        output = item.get("output", "")
+        message = {"role": "tool", "tool_call_id": item.get("call_id"), "content": _output_text(output)}
+        chat_says_it_all = kind == "function_call_output" and isinstance(output, str)
+    else:
+        message = {"role": "user", "content": f"[{kind}]"}
+        chat_says_it_all = False
+    return message if chat_says_it_all else message | {ITEMS: items}
 
 
 def to_reply(items: list[Json]) -> Message:
-    texts, refusals, calls = [], [], []
-    for item in items:
-        if kind_of(item) == "message":
-            content = item.get("content") or ""
-            for part in [{"text": content}] if isinstance(content, str) else content:
-                texts.append(part.get("text") or "")
-                refusals.append(part.get("refusal") or "")
-        elif item.get("call_id") and item.get("execution") != "server":
-            arguments = item.get("arguments")
-            if not isinstance(arguments, str):
-                arguments = _json(
-                    {key: item[key] for key in ("arguments", "input", "action", "operation") if key in item}
-                )
-            function = {"name": item.get("name") or item["type"], "arguments": arguments}
-            calls.append({"id": item["call_id"], "type": "function", "function": function})
-    extras = {"refusal": "".join(refusals), "tool_calls": calls}
-    reply = {"role": "assistant", "content": "".join(texts) or None, ITEMS: items}
-    return reply | {key: value for key, value in extras.items() if value}
+    parts = [part for item in items if kind_of(item) == "message" for part in _parts_of(item)]
+    text = "".join(part.get("text") or "" for part in parts)
+    reply: Message = {"role": "assistant", "content": text or None, ITEMS: items}
+    if refusal := "".join(part.get("refusal") or "" for part in parts):
+        reply["refusal"] = refusal
+    if calls := client_calls(items):
+        reply["tool_calls"] = [_chat_call(call) for call in calls]
+    return reply
 
 
-def _input(item: Json) -> Message | None:
-    """The message for an item that the client's side wrote."""
+def _is_input(item: Json) -> bool:
+    """Whether the client's side wrote an item."""
+    if kind_of(item) == "message":
+        return bool(item["role"] != "assistant")
+    return _is_result(item) or kind_of(item).endswith("_response")
+
+
+def _is_result(item: Json) -> bool:
     kind = kind_of(item)
-    if kind == "message" and item["role"] != "assistant":
-        content = item.get("content") or ""
-        if item["role"] == "user" and isinstance(content, str):
-            return {"role": "user", "content": content}
-        return {"role": item["role"], "content": _chat_content(content), ITEMS: [item]}
-    if kind.endswith("_output") and item.get("execution") != "server":
-        output = item.get("output", "")
-        result = {"role": "tool", "tool_call_id": item.get("call_id"), "content": _output_text(output)}
-        return (
-            result if kind == "function_call_output" and isinstance(output, str) else result | {ITEMS: [item]}
-        )
-    if kind.endswith("_response"):
-        return {"role": "user", "content": f"[{kind}]", ITEMS: [item]}
-    return None
+    return (kind.endswith("_call_output") or kind == "tool_search_output") and not _ran_on_server(item)
+
+
+def _ran_on_server(item: Json) -> bool:
+    return item.get("execution") == "server"
+
+
+def _parts_of(item: Json) -> list[Json]:
+    content = item.get("content") or ""
+    return [{"text": content}] if isinstance(content, str) else content
+
+
+def _chat_call(item: Json) -> Json:
+    arguments = item.get("arguments")
+    if not isinstance(arguments, dict | str):
+        arguments = {key: item[key] for key in ("arguments", "input", "action", "operation") if key in item}
+    if not isinstance(arguments, str):
+        arguments = dumps(arguments).decode()
+    function = {"name": item.get("name") or item["type"], "arguments": arguments}
+    return {"id": item["call_id"], "type": "function", "function": function}
 
 
 def _output_text(output: Any) -> str:
     if isinstance(output, str):
         return output
-    parts = output if isinstance(output, list) else [output]
-    return "\n".join(
-        str(part.get("text") or f"[{part['type']}]")
-        if isinstance(part, dict) and "type" in part
-        else _json(part)
-        for part in parts
-    )
+    if isinstance(output, list):
+        return "\n".join(map(_output_text, output))
+    if isinstance(output, dict) and "type" in output:
+        return str(output.get("text") or f"[{output['type']}]")
+    return dumps(output).decode()
 
 
 def _chat_content(content: str | list[Json]) -> str | list[Json]:
     if isinstance(content, str):
         return content
     parts = [_chat_part(part) for part in content]
-    return parts[0]["text"] if len(parts) == 1 and is_text(parts[0]) else parts
+    if len(parts) == 1 and is_text(parts[0]):
+        return str(parts[0]["text"])
+    return parts
 
 
 def _chat_part(part: Json) -> Json:
-    if part["type"] == "input_image" and part.get("image_url"):
-        detail = {"detail": part["detail"]} if part.get("detail") in ("low", "high") else {}
-        return {"type": "image_url", "image_url": {"url": part["image_url"], **detail}}
-    if part["type"] == "input_file" and not part.get("file_url"):
+    kind = part["type"]
+    if kind == "input_image" and part.get("image_url"):
+        image = {"url": part["image_url"]}
+        if part.get("detail") in ("low", "high"):
+            image["detail"] = part["detail"]
+        return {"type": "image_url", "image_url": image}
+    if kind == "input_file" and not part.get("file_url"):
         return {"type": "file", "file": {key: value for key, value in part.items() if key != "type"}}
-    if part["type"] == "input_audio":
+    if kind == "input_audio":
         return part
-    return {"type": "text", "text": part["text"] or "" if "text" in part else f"[{part['type']}]"}
+    return {"type": "text", "text": part.get("text", f"[{kind}]") or ""}
 
 
 def to_items(message: Message) -> list[Json]:
+    if WIRE in message:
+        return list(message[WIRE])
     if ITEMS in message:
         return list(message[ITEMS])
-    role, content = message["role"], message.get("content")
+    role = message["role"]
     if role == "tool":
-        return [
-            {
-                "type": "function_call_output",
-                "call_id": message.get("tool_call_id"),
-                "output": text_of(message),
-            }
-        ]
-    if role != "assistant":
-        content = [_item_part(part) for part in content] if isinstance(content, list) else content or ""
-        return [{"role": "user" if role == "function" else role, "content": content}]
-    # OpenAI lets a message leave out its type, but llama.cpp refuses a reply without one.
-    items: list[Json] = (
-        [{"type": "message", "role": role, "content": text}] if (text := text_of(message)) else []
-    )
-    for call in calls_of(message):
+        call_id = message.get("tool_call_id")
+        return [{"type": "function_call_output", "call_id": call_id, "output": text_of(message)}]
+    if role == "assistant":
+        return _reply_items(message)
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        content = [_item_part(part) for part in content]
+    return [{"role": "user" if role == "function" else role, "content": content}]
+
+
+def _reply_items(reply: Message) -> list[Json]:
+    items: list[Json] = []
+    if text := text_of(reply):
+        # OpenAI lets a message leave out its type, but some servers refuse a reply without one.
+        items.append({"type": "message", "role": "assistant", "content": text})
+    for call in calls_of(reply):
         name, arguments = signature_of(call)
         items.append(
             {"type": "function_call", "call_id": call.get("id"), "name": name, "arguments": arguments}
@@ -158,26 +201,25 @@ def _item_part(part: Json) -> Json:
     if part["type"] == "image_url":
         image = inner if isinstance(inner, dict) else {"url": inner}
         return {"type": "input_image", "image_url": image.get("url"), "detail": image.get("detail") or "auto"}
-    return {"type": "input_file", **inner} if part["type"] == "file" and isinstance(inner, dict) else part
-
-
-def _json(value: Any) -> str:
-    return dumps(value).decode()
+    if part["type"] == "file" and isinstance(inner, dict):
+        return {"type": "input_file", **inner}
+    return part
 
 
 def listed_items(message: Message, message_id: str) -> list[Json]:
     """A message in the fuller form that the Conversations API lists."""
+    status = "incomplete" if INTERRUPTED in message else "completed"
     items = []
     for position, item in enumerate(to_items(message)):
-        kind = kind_of(item)
-        listed = {"status": "incomplete" if INTERRUPTED in message else "completed", **item, "type": kind}
+        listed = {"status": status, **item, "type": kind_of(item)}
         listed["id"] = item.get("id") or f"{message_id}_{position}"
-        if kind == "message" and isinstance(text := item.get("content"), str):
-            part = (
-                {"type": "output_text", "annotations": []}
-                if item["role"] == "assistant"
-                else {"type": "input_text"}
-            )
-            listed["content"] = [part | {"text": text}]
+        if listed["type"] == "message" and isinstance(item.get("content"), str):
+            listed["content"] = [_text_part(item["role"], item["content"])]
         items.append(listed)
     return items
+
+
+def _text_part(role: str, text: str) -> Json:
+    if role == "assistant":
+        return {"type": "output_text", "annotations": [], "text": text}
+    return {"type": "input_text", "text": text}

@@ -1,0 +1,5 @@
+"""Memory for any OpenAI-compatible ASGI app."""
+
+from .middleware import MemoryMiddleware
+
+__all__ = ["MemoryMiddleware"]

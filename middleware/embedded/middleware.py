@@ -1,0 +1,168 @@
+"""The middleware itself: its settings, and which requests it takes."""
+
+import asyncio
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any
+
+import yaml
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Message as Event
+
+from ..api import ConversationsApi
+from ..errors import ApiError, ConfigError, StoreError
+from ..memory import Memory
+from ..prompt import Policy, Positive, PromptRules
+from ..stores import create_store
+from ..support import Json, convert, parse_duration
+from ..turn import MemoryHeaders, RouteMemory, TurnRequest, ask_model
+from ..wire import CHAT_IN, INBOUND, MAX_BODY, Inbound, parse_body, read_body
+from .app import AppUpstream, replay
+from .tenants import Tenant, tenant_from
+
+_APIS = [api for api in INBOUND.values() if api.has_messages]
+_FOR_THE_TURN_ONLY = (b"x-conversation", b"idempotency")
+
+_rules_for = lru_cache(256)(PromptRules)
+
+
+class MemoryMiddleware:
+    """Each argument that is left out is read from the environment: `store` from BACKSCROLL_STORE, and so on.
+
+    `api` is the path under which to serve the Conversations API, such as "/v1". It is off by default.
+    """
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        *,
+        store: str | None = None,
+        memory: Policy | Mapping[str, Any] | None = None,
+        system: str | None = None,
+        context_window: int | None = None,
+        ttl: str | float | None = None,
+        volatile: bool | None = None,
+        tenant: Tenant | str | None = None,
+        api: str | None = None,
+        max_body: int = MAX_BODY,
+    ) -> None:
+        self.app = app
+        self._policy = _policy(memory)
+        self._system = _setting(system, "SYSTEM")
+        self._window = convert(_setting(context_window, "CONTEXT_WINDOW"), Positive | None, "context_window")
+        self._max_body = convert(max_body, Positive, "max_body")
+
+        tenant = _setting(tenant, "TENANT")
+        if api is not None and tenant is None:
+            raise ConfigError(
+                'api: does not ask the app who may call, so set `tenant`, as in "header:Authorization".'
+            )
+        self._tenant = tenant_from(tenant)
+
+        ttl = _setting(ttl, "TTL")
+        seconds = None if ttl is None else parse_duration(ttl, "ttl")
+        url = _setting(store, "STORE") or "sqlite:///backscroll.db"
+        is_volatile = convert(_setting(volatile, "VOLATILE") or False, bool, "volatile")
+        self.memory = Memory(create_store(url, ttl=seconds, volatile=is_volatile), seconds)
+        self._opening: asyncio.Task[None] | None = None
+
+        self._api_path = None if api is None else api.rstrip("/") + "/conversations/"
+        self.api = ConversationsApi(
+            self.memory, self._tenant, lambda _, name: self._route(name or ""), max_body
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self.app(scope, receive, partial(self._close_at_shutdown, send))
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        path = scope["path"].rstrip("/")
+        if self._api_path and (path + "/").startswith(self._api_path):
+            await self._open()
+            return await self.api(scope, receive, send)
+        api = next((api for api in _APIS if path.endswith(api.path)), None)
+        if api is None or scope["method"] != "POST":
+            return await self.app(scope, receive, send)
+        try:
+            await self._serve(api, scope, receive, send)
+        except ApiError as error:
+            await api.error_response(error)(scope, receive, send)
+
+    async def _serve(self, api: Inbound, scope: Scope, receive: Receive, send: Send) -> None:
+        arrived = time.perf_counter()
+        headers = MemoryHeaders.of(scope)
+        if headers.conversation is None and not api.may_name_conversation():
+            return await self.app(scope, receive, send)
+        data = await read_body(scope, receive, self._max_body)
+        if headers.conversation is None and not api.may_name_conversation(data):
+            return await self.app(scope, replay(data, receive), send)
+
+        tenant = self._tenant(scope)
+        body = await parse_body(data, api.check)
+        route = self._route(body.get("model", ""))
+        request = TurnRequest.parse(
+            api, body, len(data), route, tenant, headers, arrived=arrived, is_authenticated=False
+        )
+        await self._open()
+        ask = partial(self._ask, scope, request.api, route)
+        report = await self.memory.answer(request, AppUpstream(self.app, scope), ask, receive, send)
+        if report.crash:
+            raise report.crash
+
+    async def _ask(self, scope: Scope, api: Inbound, route: RouteMemory, body: Json) -> str:
+        """Asks the app for a summary, with the credentials of the request that made one due."""
+        path = scope["path"].rstrip("/").removesuffix(api.path) + CHAT_IN.path
+        headers = [header for header in scope["headers"] if not header[0].startswith(_FOR_THE_TURN_ONLY)]
+        state = dict(scope.get("state", {}))
+        own_scope = {**scope, "path": path, "raw_path": path.encode(), "headers": headers, "state": state}
+        model = self._policy.summarizer or route.rules.model
+        try:
+            return await ask_model(AppUpstream(self.app, own_scope), route, {"model": model, **body})
+        except ApiError:
+            raise
+        except Exception as error:  # The app's own failure, with no server above it to catch it.
+            raise ApiError(500, "The app failed.") from error
+
+    def _route(self, model: str) -> RouteMemory:
+        return RouteMemory("", self._policy, _rules_for(model[:256]), self._system, self._window)
+
+    async def _open(self) -> None:
+        """On first use, since not every server runs a lifespan. A failure is tried again next time."""
+        opening = self._opening = self._opening or asyncio.create_task(self.memory.open())
+        try:
+            with suppress(StoreError):  # The store connects later by itself.
+                await asyncio.shield(opening)
+        except ConfigError:
+            self._opening = None
+            raise
+
+    async def _close_at_shutdown(self, send: Send, event: Event) -> None:
+        if event["type"].startswith("lifespan.shutdown") and self._opening:
+            self._opening = None
+            await self.memory.close()
+        await send(event)
+
+
+def _setting(given: Any, name: str) -> Any:
+    if given is not None:
+        return given
+    return os.environ.get(f"BACKSCROLL_{name}", "").strip() or None
+
+
+def _policy(given: Policy | Mapping[str, Any] | None) -> Policy:
+    setting = _setting(given, "MEMORY")
+    if setting is None:
+        return Policy.default()
+    if isinstance(setting, Policy):
+        return setting
+    try:
+        fields = yaml.safe_load(setting) if isinstance(setting, str) else dict(setting)
+    except yaml.YAMLError:
+        raise ConfigError(
+            "BACKSCROLL_MEMORY: expected YAML or JSON, such as {policy: window, turns: 10}"
+        ) from None
+    policy: Policy = convert(fields, Policy, "memory")
+    return policy

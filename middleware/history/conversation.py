@@ -1,0 +1,132 @@
+"""One stored conversation, and what can be done to it outside a turn."""
+
+from collections.abc import AsyncIterator
+
+from ..messages import INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public, storable
+from ..messages.tokens import count_message
+from ..stores import Head, Key
+from ..support import Json, offload
+from .draft import Draft
+from .log import Log
+from .logs import Logs
+from .lookup import message_id
+from .records import Entry, Summary, System
+
+
+class Conversation:
+    """A conversation as it was when loaded, or last written to from here. It need not exist yet."""
+
+    def __init__(self, logs: Logs, log: Log) -> None:
+        self.log = log
+        self._logs = logs
+
+    @property
+    def key(self) -> Key:
+        return self.log.key
+
+    @property
+    def head(self) -> Head | None:
+        return self.log.head
+
+    def describe(self) -> Json:
+        assert self.head
+        return describe(self.key.id, self.head)
+
+    async def metadata(self) -> dict[str, str]:
+        seq = self.log.state.metadata
+        return await self.log.note(seq, dict[str, str]) if seq else {}
+
+    async def system_prompt(self) -> list[Message]:
+        seq = self.log.state.system
+        return (await self.log.note(seq, System)).messages if seq else []
+
+    async def summary(self) -> Summary | None:
+        return (await self.log.summary())[1]
+
+    async def messages(self, superseded: bool = False) -> AsyncIterator[Json]:
+        """The transcript, as it is listed."""
+        async for entry, is_live in self.log.transcript():
+            for row in listed_messages(entry, is_live):
+                if superseded or row["status"] != "superseded":
+                    yield row
+
+    async def add(
+        self, messages: list[Message], metadata: dict[str, str] | None = None, *, unless_changed: bool = False
+    ) -> list[Entry]:
+        """Add messages that come with no request. System messages among them become the system prompt.
+
+        With `unless_changed`, nothing is added if another writer has come first.
+        """
+        system = [message for message in messages if message["role"] in SYSTEM_ROLES]
+        said = [message for message in messages if message["role"] not in SYSTEM_ROLES]
+        added: list[Entry] = []
+
+        def fill(draft: Draft) -> Draft:
+            if metadata is not None:
+                draft.note("metadata", metadata)
+            if system:
+                draft.note("system", System("", list(map(storable, system)), sum(map(count_message, system))))
+            added.extend(draft.add(said).entries)
+            return draft
+
+        async def build(log: Log) -> Draft | None:
+            added.clear()
+            if unless_changed and log.length != self.log.length:
+                return None
+            draft = await Draft.begin(log)
+            return await offload(bool(messages), lambda: fill(draft))
+
+        self.log = await self._logs.write(self.log, build)
+        return added
+
+    async def rewind(self, turns: int) -> None:
+        """Supersede the last turns."""
+
+        async def build(log: Log) -> Draft | None:
+            log = log.copy()
+            await log.reach_back(turns)
+            if not log.turns:
+                return None
+            oldest = log.turns[-turns:][0]
+            return (await Draft.begin(log, oldest.entries[0])).note()
+
+        self.log = await self._logs.write(self.log, build)
+
+
+def describe(conversation_id: str, head: Head) -> Json:
+    """A conversation as it is listed."""
+    return {
+        "id": conversation_id,
+        "created_at": head.created // 10**6,
+        "updated_at": head.updated // 10**6,
+        "turns": head.turns,
+    }
+
+
+def listed_messages(entry: Entry, is_live: bool) -> list[Json]:
+    """An entry's messages with their ids and status, after any wordings that the client has since changed."""
+    record = entry.record
+    rows = []
+    for position, message in enumerate(entry.former or ()):
+        if message not in record.messages:
+            rows.append(_row(entry, message, f"{message_id(entry, position)}_former", "superseded"))
+    for position, message in enumerate(record.messages):
+        rows.append(_row(entry, message, message_id(entry, position), _status(entry, is_live)))
+    if rows:  # Tokens are stored for a record as a whole, so its last message carries them.
+        rows[-1]["tokens"] = record.tokens + entry.growth
+    return rows
+
+
+def _status(entry: Entry, is_live: bool) -> str:
+    if not is_live:
+        return "superseded"
+    return "interrupted" if INTERRUPTED in entry.record.messages[-1] else "complete"
+
+
+def _row(entry: Entry, message: Message, row_id: str, status: str) -> Json:
+    record = entry.record
+    row = public(message)
+    row.update(id=row_id, created_at=record.at, status=status, turn=record.turn, tokens=0)
+    if MODEL in message:
+        row["model"] = message[MODEL].partition("#")[0]
+    return row

@@ -1,0 +1,168 @@
+"""An earlier reply, as it goes back to a model."""
+
+from hashlib import blake2b
+from typing import NamedTuple
+
+from ..messages import (
+    ITEMS,
+    MODEL,
+    SENT,
+    WIRE,
+    Message,
+    actions_of,
+    calls_of,
+    is_blank,
+    short_id,
+    signature_of,
+    spoken_text,
+    text_of,
+)
+from ..support import Json, dumps, loads
+from ..wire import restore_items
+from .rules import PromptRules
+
+NO_TEXT = "[Empty]"
+
+
+class Form(NamedTuple):
+    """How a turn is to be written."""
+
+    rules: PromptRules
+    mends_sent: bool = False  # Even the client's own messages are repaired.
+    without: frozenset[str] = frozenset()  # The kinds of `Stale` content to leave out.
+    carries_items: bool = False  # The format can send a reply that is only items, with no words.
+    is_open: bool = False
+    first_signed: int = 0  # In the open turn, the first message whose signatures are still valid.
+
+
+def outgoing_reply(reply: Message, form: Form, position: int, is_last: bool) -> Message:
+    if SENT not in reply:
+        return _rebuilt(reply, form, _replayable(reply, form, position))
+    if is_last and form.is_open and not calls_of(reply):  # A prefill.
+        return reply
+    stored = reply[SENT] or {}
+    if stored.get("refusal") and is_blank(reply):  # Many clients know no other field than `content`.
+        return _rebuilt(stored, form, frozenset())
+    if stored.get(MODEL) == form.rules.model:
+        reply = _restored(reply, stored, _replayable(stored, form, position))
+    if not form.mends_sent:
+        return _with_defaults(reply, form)
+    if MODEL in stored:
+        reply = reply | {MODEL: stored[MODEL]}
+    return _rebuilt(reply, form, _replayable(reply, form, position))
+
+
+def awaited_calls(reply: Message, rules: PromptRules) -> list[Json]:
+    """The calls that need a result from the client."""
+    calls = calls_of(reply)
+    if not rules.hosted_calls:
+        return calls
+    return [call for call in calls if not (call.get("id") or "").startswith(rules.hosted_calls)]
+
+
+def _replayable(reply: Message, form: Form, position: int) -> frozenset[str]:
+    """The fields of a reply, beyond its words and calls, that this model takes back."""
+    rules = form.rules
+    if "items" in form.without:
+        return frozenset()
+    if MODEL not in reply and not form.is_open:
+        # We cannot tell whose reasoning this is. Other items stand for nothing that words could say.
+        return frozenset([ITEMS] if actions_of(reply) and not form.mends_sent else [])
+    if reply.get(MODEL, rules.model) != rules.model:
+        return frozenset()
+    if form.is_open and position >= form.first_signed:
+        return rules.reasoning | rules.signed
+    return rules.reasoning
+
+
+def _restored(sent: Message, stored: Message, replayable: frozenset[str]) -> Message:
+    """The client's copy of a reply, with the reasoning and signatures that it dropped."""
+    dropped = {key: stored[key] for key in replayable if stored.get(key) and not sent.get(key)}
+    dropped.pop(ITEMS, None)
+    if "</think>" in text_of(sent):  # The client has moved the reasoning into the text.
+        dropped.pop("reasoning_content", None)
+        dropped.pop("reasoning", None)
+    reply = sent | dropped if dropped else sent
+    if ITEMS in replayable and ITEMS in sent and ITEMS in stored:
+        items = restore_items(sent.get(WIRE) or sent[ITEMS], stored[ITEMS], as_written=WIRE in sent)
+        reply = reply | {WIRE: items, ITEMS: items}
+    if calls := calls_of(sent):
+        ours = {short_id(call.get("id")): call for call in calls_of(stored)}
+        reply = reply | {"tool_calls": [_restored_call(call, ours, replayable) for call in calls]}
+    return reply
+
+
+def _restored_call(sent: Json, ours: dict[str, Json], replayable: frozenset[str]) -> Json:
+    stored = ours.get(short_id(sent.get("id")), {})
+    call = sent | {key: value for key, value in stored.items() if key in replayable and not sent.get(key)}
+    if stored.get("id") and sent.get("id") == short_id(stored["id"]):
+        call["id"] = stored["id"]
+    return call
+
+
+def _with_defaults(reply: Message, form: Form) -> Message:
+    """A reply with what this provider demands and the client has not given."""
+    rules = form.rules
+    if missing := {key: value for key, value in rules.reply_defaults.items() if not reply.get(key)}:
+        reply = reply | missing
+    if form.is_open and rules.open_call_defaults and (calls := calls_of(reply)):
+        reply = reply | {"tool_calls": [rules.open_call_defaults | calls[0], *calls[1:]]}
+    return reply
+
+
+def _rebuilt(original: Message, form: Form, replayable: frozenset[str]) -> Message:
+    """A reply made anew from only the fields that are safe."""
+    rules = form.rules
+    text = spoken_text(original)
+    reply: Message = {"role": "assistant", "content": text}
+    reply |= {
+        key: original[key] for key in (*sorted(replayable), "name", "function_call") if original.get(key)
+    }
+    is_own = original.get(MODEL) == rules.model
+    if is_own and original.get("images") and not form.without:
+        reply["images"] = original["images"]
+
+    awaited = enumerate(awaited_calls(original, rules))
+    calls = [_rebuilt_call(call, index, rules, replayable, is_own) for index, call in awaited]
+    if calls:
+        reply["tool_calls"] = calls
+    if list(map(_gist, calls)) != list(map(_gist, calls_of(original))) or text != text_of(original):
+        reply.pop(ITEMS, None)
+    if not text.strip():
+        reply["content"] = None if calls or "function_call" in reply else NO_TEXT
+        if not calls and not actions_of(reply):
+            reply.pop(ITEMS, None)
+    return _with_defaults(reply, form)
+
+
+def _rebuilt_call(
+    call: Json, index: int, rules: PromptRules, replayable: frozenset[str], is_own: bool
+) -> Json:
+    call_id = call.get("id") or ""
+    if not (call_id and is_own):
+        call_id = _acceptable_id(call_id, index, rules)
+    name, arguments = signature_of(call)
+    if call.get("custom"):
+        rebuilt = {"id": call_id, "type": "custom", "custom": {"name": name, "input": arguments}}
+    else:
+        function = {"name": name or "unknown", "arguments": arguments if _is_object(arguments) else "{}"}
+        rebuilt = {"id": call_id, "type": "function", "function": function}
+    return rebuilt | {key: value for key, value in call.items() if key in replayable}
+
+
+def _acceptable_id(call_id: str, index: int, rules: PromptRules) -> str:
+    for candidate in call_id, short_id(call_id):
+        if rules.call_id.fullmatch(candidate):
+            return candidate
+    return blake2b(dumps([short_id(call_id), index]), digest_size=5).hexdigest()[:9]
+
+
+def _gist(call: Json) -> tuple[str | None, tuple[str, str]]:
+    return call.get("id"), signature_of(call)
+
+
+def _is_object(arguments: str) -> bool:
+    try:
+        return isinstance(loads(arguments), dict)
+    except (ValueError, RecursionError):
+        return False

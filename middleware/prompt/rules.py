@@ -1,0 +1,24 @@
+"""What one upstream accepts in a prompt."""
+
+import re
+
+from msgspec import Struct
+
+from ..messages import ITEMS
+from ..support import Json
+
+
+class PromptRules(Struct, frozen=True, eq=False):
+    """The defaults give a model back its own reasoning, and no other's."""
+
+    model: str  # Tells this upstream's replies from those of others.
+    reasoning: frozenset[str] = frozenset(
+        ("reasoning_content", "reasoning", "reasoning_details", "reasoning_items", "extra_content", ITEMS)
+    )
+    signed: frozenset[str] = frozenset(("thinking_blocks",))  # Valid only in the open turn.
+    call_id: re.Pattern[str] = re.compile(r"[!-~]{1,40}")  # Others' ids that don't match are replaced.
+    hosted_calls: tuple[str, ...] = ()  # How the ids start of calls that a provider answers itself.
+    reply_defaults: Json = {}
+    open_call_defaults: Json = {}
+    user_may_follow_result: bool = True
+    is_strict: bool = False  # It is known to refuse what breaks these rules, even from a client.

@@ -1,0 +1,216 @@
+"""Lays a stored turn and the client's copy of it side by side, message by message."""
+
+from bisect import bisect_left
+from collections.abc import Hashable
+from itertools import chain
+from typing import Any, NamedTuple
+
+from ..history.records import Turn
+from ..messages import MODEL, Message, calls_of, short_id
+from ..support import dumps
+from .likeness import resembles
+from .shape import Round, Shape, Stored, is_void, words_of
+
+_MAX_COMPARED = 8  # Unmatched messages on each side that are searched for a rewording.
+_COPIES = 3  # Of a resent turn, in memory: as it came, and encoded with and without what we add.
+
+
+class Slot(NamedTuple):
+    """One message: as the client sent it, as it is stored, or both."""
+
+    sent: Message | None
+    stored: Message | None = None
+    reworded: bool = False
+
+
+class Collation:
+    """The comparison of one turn. It never changes, so what is derived from it is kept on it."""
+
+    def __init__(self, shape: Shape, opens_request: bool) -> None:
+        self.shape = shape
+        self.opens_request = opens_request
+        self.slots: list[Slot] = []  # In the client's order, with what it hides put back in its place.
+        self.dropped: list[Message] = []  # Stored notes that the client has taken out.
+        self.ending: list[Message] = []  # The stored end of the turn, for which the client has its own.
+        self.rounds_left_out = 0
+        self.is_changed = False  # Some stored message was reworded or dropped.
+        self.derived: dict[Any, Any] = {}
+
+
+def collate(turn: Turn, shape: Shape, opens_request: bool = False, is_open: bool = False) -> Collation:
+    """With `opens_request`, the client's window may have cut this turn. With `is_open`, we answer it."""
+    known = last_collation(turn)
+    if (
+        known
+        and not is_open
+        and known.opens_request == opens_request
+        and known.shape.messages == shape.messages
+    ):
+        return known
+    collation = Collation(shape, opens_request)
+    _Collator(collation, turn, is_open).run()
+    collation.is_changed = bool(collation.dropped) or any(slot.reworded for slot in collation.slots)
+    if not is_open:
+        turn.derived[Collation] = collation
+        turn.derived_size = _COPIES * len(dumps(shape.messages))
+    return collation
+
+
+def last_collation(turn: Turn) -> Collation | None:
+    """How the client last resent this turn, which is nearly always how it resends it next."""
+    return turn.derived.get(Collation)
+
+
+class _Collator:
+    def __init__(self, collation: Collation, turn: Turn, is_open: bool) -> None:
+        self._collation = collation
+        self._slots = collation.slots
+        self._ours = Stored.of(turn)
+        self._theirs = collation.shape
+        self._is_first_turn = turn.number == 1
+        self._is_open = is_open
+
+    def run(self) -> None:
+        rounds = self._ours.rounds
+        position = self._start()
+        unmatched: list[Round] = []
+        for key, round in zip(self._theirs.keys, self._theirs.rounds, strict=True):
+            place = self._place_of(key, position)
+            if place is None:
+                unmatched.append(round)
+                continue
+            if place > position or unmatched:
+                self._gap(rounds[position:place], unmatched)
+                unmatched = []
+            self._round(rounds[place], round)
+            position = place + 1
+        self._end(rounds[position:], unmatched)
+
+    def _place_of(self, key: Hashable, position: int) -> int | None:
+        places = self._ours.find(key)
+        index = bisect_left(places, position)
+        return places[index] if index < len(places) else None
+
+    def _start(self) -> int:
+        """Collates the question. Returns the position of the first stored round that is still to do."""
+        ours, theirs = self._ours, self._theirs
+        places = ours.find(theirs.keys[0]) if theirs.keys else []
+        if not theirs.question:
+            # The end of a turn is the latest that fits, since some providers use one call id throughout.
+            first = places[-min(len(places), theirs.keys.count(theirs.keys[0]))] if places else 0
+            self._restore(ours.question)
+            self._gap(ours.rounds[:first], [])
+            return first
+        first = places[0] if places else 0
+        if first and words_of(theirs.question[-1:]) == words_of(ours.rounds[first - 1][-1:]):
+            # What looks like a question is the screenshot or the reminder that followed a result.
+            self._restore(ours.question)
+            self._gap(ours.rounds[: first - 1], [])
+            self._round(ours.rounds[first - 1], theirs.question)
+            return first
+        self._question(starts_with_our_first_round=not first)
+        return 0
+
+    def _question(self, starts_with_our_first_round: bool) -> None:
+        ours, theirs = self._ours.question, self._theirs.question
+        slots, missing = _pair_off(ours, theirs)
+        may_be_cut = self._collation.opens_request
+        if missing and len(missing) == len(ours):
+            # Where a request begins, other words are more often a recap than an edit.
+            if not may_be_cut or (self._is_first_turn and starts_with_our_first_round):
+                slots[-1] = Slot(theirs[-1], missing.pop(), reworded=True)
+            else:
+                self._slots += slots
+                self._restore(missing)
+                return
+        if may_be_cut and missing == ours[: len(missing)] and all(slot.stored for slot in slots):
+            self._restore(missing)
+        else:
+            self._collation.dropped += missing
+        self._slots += slots
+
+    def _round(self, ours: Round, theirs: Round) -> None:
+        if theirs[0]["role"] == "assistant":
+            self._slots.append(Slot(theirs[0], ours[0]))
+            ours, theirs = ours[1:], theirs[1:]
+        slots, missing = _pair_off(ours, theirs)
+        for message in missing:
+            if message["role"] == "user":
+                self._collation.dropped.append(message)
+            else:
+                self._restore([message])
+        self._slots += slots
+
+    def _gap(self, ours: list[Round], theirs: list[Round]) -> None:
+        """Rounds that match nothing on the other side. Ours go back, unless the client has its own there."""
+        for round in ours:
+            reply = round[0]
+            if MODEL not in reply and len(round) == 1 and self._ours.answered and self._theirs.question:
+                self._collation.dropped.append(reply)
+                continue
+            self._collation.rounds_left_out += 1
+            if not theirs and not is_void(round):
+                self._restore(round)
+        self._slots += map(Slot, chain(*theirs))
+
+    def _end(self, ours: list[Round], theirs: list[Round]) -> None:
+        if not self._is_open and not theirs:
+            self._gap(ours, [])
+        elif not self._is_open and ours and _is_reformatted(ours[-1], theirs[-1]):
+            self._gap(ours[:-1], theirs[:-1])
+            self._slots.append(Slot(theirs[-1][0], ours[-1][0], reworded=True))
+        else:
+            self._collation.ending += chain(*ours)
+            self._slots += map(Slot, chain(*theirs))
+
+    def _restore(self, messages: list[Message]) -> None:
+        self._slots += [Slot(None, message) for message in messages]
+
+
+def _is_reformatted(ours: Round, theirs: Round) -> bool:
+    """Whether the client's last reply can stand for ours. Some write out as text the calls that we made."""
+    return len(ours) == len(theirs) == 1 and not calls_of(theirs[0])
+
+
+def _pair_off(ours: list[Message], theirs: list[Message]) -> tuple[list[Slot], list[Message]]:
+    """A slot for each of the client's questions or results, and those of ours that it lacks."""
+    if len(ours) == len(theirs) == 1 and _is_plainly_same(ours[0], theirs[0]):
+        return [Slot(theirs[0], ours[0])], []
+    waiting: dict[Hashable, list[Message]] = {}
+    for message in reversed(ours):
+        waiting.setdefault(_identity(message), []).append(message)
+    slots = []
+    for message in theirs:
+        if candidates := waiting.get(_identity(message)):
+            stored = candidates.pop()
+            slots.append(Slot(message, stored, reworded=words_of([message]) != words_of([stored])))
+        else:
+            slots.append(Slot(message))
+    paired = {id(slot.stored) for slot in slots}
+    missing = [message for message in ours if id(message) not in paired]
+    return slots, _pair_rewordings(slots, missing)
+
+
+def _pair_rewordings(slots: list[Slot], missing: list[Message]) -> list[Message]:
+    """Fills in the slots of reworded user messages. Returns the stored messages that are still missing."""
+    unpaired = [index for index, slot in enumerate(slots) if not slot.stored]
+    for index in reversed(unpaired[-_MAX_COMPARED:]):
+        sent = slots[index].sent
+        assert sent
+        for stored in reversed(missing[-_MAX_COMPARED:]):
+            if sent["role"] == stored["role"] == "user" and resembles(sent, stored):
+                slots[index] = Slot(sent, stored, reworded=True)
+                missing = [message for message in missing if message is not stored]
+                break
+    return missing
+
+
+def _is_plainly_same(ours: Message, theirs: Message) -> bool:
+    same_call = ours.get("tool_call_id") == theirs.get("tool_call_id")
+    return same_call and ours["role"] == theirs["role"] and ours.get("content") == theirs.get("content")
+
+
+def _identity(message: Message) -> Hashable:
+    if message["role"] == "tool":
+        return short_id(message.get("tool_call_id"))
+    return message["role"], words_of([message])

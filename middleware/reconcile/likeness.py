@@ -1,0 +1,40 @@
+"""Loose comparisons of text, for telling a changed message from a different one."""
+
+import re
+from zlib import crc32
+
+from ..messages import Message, spoken_text, text_of
+
+DISTINCTIVE = 16  # Characters in a text that is unlikely to come twice by chance.
+
+_COMPARED = 4000  # Characters at the start of a text.
+_SHARED_WORDS = 0.6
+_DIGITS = re.compile(r"\d+")
+_WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|[^\W\d]+")  # In CJK, each character counts as one.
+
+
+def resembles(one: Message, other: Message) -> bool:
+    """Whether one message may be an edit of the other: most words of the shorter are in the longer."""
+    ours, theirs = _words(one), _words(other)
+    if not ours or not theirs:
+        return ours == theirs
+    return len(ours & theirs) >= _SHARED_WORDS * min(len(ours), len(theirs))
+
+
+def same_but_for_digits(one: Message, other: Message) -> bool:
+    """Whether two texts differ as a clock or a counter does, if at all."""
+    return _without_digits(text_of(one)) == _without_digits(text_of(other))
+
+
+def fingerprint(message: Message) -> int:
+    """Recognises a note by how it starts, since the rest often changes."""
+    start = _DIGITS.sub("0", spoken_text(message).strip()[: 4 * DISTINCTIVE])[:DISTINCTIVE]
+    return crc32(f"{message['role']} {start}".encode(errors="replace"))
+
+
+def _words(message: Message) -> set[str]:
+    return set(_WORD.findall(text_of(message)[:_COMPARED].lower()))
+
+
+def _without_digits(text: str) -> bytes:
+    return text.encode(errors="replace").translate(None, b"0123456789")

@@ -1,0 +1,56 @@
+"""What a provider's refusals have taught about one conversation. It is kept in memory only."""
+
+from math import inf
+from time import monotonic
+from typing import NamedTuple
+
+from ..history.log import Log
+from .request import RouteMemory
+
+_GUESS_SECONDS = 600
+
+
+class Window(NamedTuple):
+    """A context window in tokens, as far as it is known."""
+
+    certain: int | None = None
+    guessed: int | None = None  # From a refusal that named no cause. It bounds only what we add.
+
+    @property
+    def tokens(self) -> int | None:
+        return smallest(self.certain, self.guessed)
+
+
+class _Lesson(NamedTuple):
+    window: Window
+    until: float
+    is_confirmed: bool
+
+
+def known_window(log: Log, route: RouteMemory) -> Window:
+    lesson: _Lesson | None = log.cache.lessons.get(route.rules.model)
+    if lesson is None or not lesson.is_confirmed or lesson.until < monotonic():
+        return Window(route.context_window)
+    return Window(smallest(route.context_window, lesson.window.certain), lesson.window.guessed)
+
+
+def learn_window(log: Log, model: str, window: Window, was_stated: bool) -> None:
+    """Call when less was accepted. A guess counts only the second time: the first may have been chance."""
+    earlier: _Lesson | None = log.cache.lessons.get(model)
+    is_repeat = earlier is not None and earlier.until > monotonic()
+    until = inf if was_stated else monotonic() + _GUESS_SECONDS
+    log.cache.lessons[model] = _Lesson(window, until, is_confirmed=is_repeat or window.guessed is None)
+
+
+def refuses_unmended(log: Log, route: RouteMemory) -> bool:
+    until: float = log.cache.lessons.get((route.rules.model, "mend"), 0)
+    return until > monotonic()
+
+
+def learn_to_mend(log: Log, model: str) -> None:
+    """Call when a client's messages were accepted only after repairs."""
+    log.cache.lessons[model, "mend"] = monotonic() + _GUESS_SECONDS
+
+
+def smallest(*limits: int | None) -> int | None:
+    return min(filter(None, limits), default=None)

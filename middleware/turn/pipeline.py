@@ -1,0 +1,226 @@
+"""The steps of one request, in order.
+
+1. Wait for the conversation's gate, so that the request sees the turn before it.
+2. Load the log, and build the prompt (`Exchange`).
+3. Open the upstream. If it refuses, `Retries` may offer another prompt.
+4. Pass the reply on (`Capture`), which commits the exchange just before the reply's end.
+5. Release the gate, and start a summary if one is due.
+
+A client that leaves cancels all of this but a commit, which runs as a task of its own.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from ..errors import ApiError
+from ..history.log import Log
+from ..history.logs import Logs
+from ..messages import Message
+from ..prompt import MemoryPrompt, PassThrough, Prompt
+from ..recall import Recaller
+from ..summaries import Ask, Summarizer
+from ..support import Deadline, Tasks
+from ..wire import Headers
+from .capture import Capture, Commit
+from .client import Client
+from .exchange import Exchange
+from .gates import Gates, Ticket
+from .report import TurnReport
+from .request import TurnRequest
+from .retries import Retries
+from .upstream import Upstream
+
+SUMMARY_WAIT_SECONDS = 10.0
+
+_TIMEOUT_MARGIN = 0.25  # Seconds before an SDK's time-out from which a reply may come too late for it.
+
+
+class Services(NamedTuple):
+    """What all the requests of a process share."""
+
+    logs: Logs
+    gates: Gates
+    recaller: Recaller
+    summarizer: Summarizer
+    commits: Tasks
+
+
+class Pipeline:
+    """Answers one request. `ask` is how a summary of its conversation would be asked for."""
+
+    def __init__(
+        self, services: Services, request: TurnRequest, upstream: Upstream, ask: Ask, client: Client
+    ) -> None:
+        self._services = services
+        self._request = request
+        self._upstream = upstream
+        self._ask = ask
+        self._client = client
+        self._report = TurnReport(request)
+        self._capture: Capture | None = None
+        self._committing: asyncio.Task[None] | None = None
+
+    async def run(self) -> TurnReport:
+        """Whatever goes wrong, the client is told. Only a cancellation is raised."""
+        try:
+            with Deadline() as departure:
+                watcher = asyncio.create_task(self._client.watch(departure))
+                try:
+                    await self._answer()
+                finally:
+                    watcher.cancel()
+        except ApiError as error:
+            await self._fail(error)
+        except asyncio.CancelledError:
+            await self._fail(ApiError(503, "The server is shutting down.", "shutting_down"))
+            raise
+        except Exception as error:
+            if not departure.expired:
+                self._report.crash = error
+                await self._fail(ApiError(500, "The server failed unexpectedly."))
+            elif self._report.outcome == "error":
+                self._report.outcome = "abandoned"
+        finally:
+            self._capture = None  # It refers back to us, and a cycle would keep the request in memory.
+        return self._report
+
+    async def _answer(self) -> None:
+        request = self._request
+        if not request.has_memory:
+            await self._forward(PassThrough(request.route.system), commit=None)
+        elif request.headers.mode == "read-only":
+            await self._answer_from_memory(ticket=None)
+        else:
+            ticket = self._services.gates.ticket(request.key)
+            try:
+                await self._answer_from_memory(ticket)
+            finally:
+                if not self._committing:  # Otherwise the commit releases it.
+                    ticket.release()
+
+    async def _answer_from_memory(self, ticket: Ticket | None) -> None:
+        exchange, prompt = await self._prepare(ticket)
+        retries = Retries(self._request, exchange)
+        while True:
+            commit = partial(self._start_commit, ticket, exchange, prompt) if ticket else None
+            try:
+                await self._forward(prompt, commit)
+                return
+            except ApiError as error:
+                has_begun = self._capture is not None
+                if has_begun or not (next_prompt := await retries.after(error, prompt)):
+                    raise
+                prompt = next_prompt
+            finally:
+                if self._capture:
+                    retries.succeeded()
+
+    async def _prepare(self, ticket: Ticket | None) -> tuple[Exchange, MemoryPrompt]:
+        logs, summarizer, key = self._services.logs, self._services.summarizer, self._request.key
+        may_write = ticket is not None and self._request.is_authenticated
+        on_arrival = await logs.load(key) if ticket and ticket.is_queued else None
+        if ticket:
+            await ticket.enter()
+        log = await logs.load(key)
+        length_at_arrival = (on_arrival or log).length
+        if ticket:  # Better to refuse now than to pay for a reply that cannot be stored.
+            await logs.store.ensure_writable()
+        if may_write:
+            log = await logs.touch(log)
+
+        exchange, prompt = await self._begin(log, length_at_arrival)
+        if prompt.gap and not prompt.is_pinned:
+            if may_write:
+                await summarizer.start_if_due(log, exchange.policy, self._ask)
+            if await summarizer.wait(key, SUMMARY_WAIT_SECONDS):
+                return await self._begin(await logs.load(key), length_at_arrival)
+        return exchange, prompt
+
+    async def _begin(self, log: Log, length_at_arrival: int) -> tuple[Exchange, MemoryPrompt]:
+        services = self._services
+        exchange = await Exchange.begin(
+            self._request, log, services.logs, services.recaller, length_at_arrival
+        )
+        return exchange, await exchange.prompt()
+
+    async def _forward(self, prompt: Prompt, commit: Commit | None) -> None:
+        report, client = self._report, self._client
+        report.prompt = prompt
+        report.sent_at = report.sent_at or time.perf_counter()
+        if self._request.conversation is not None:
+            client.headers = _memory_headers(self._request, report.memory)
+        try:
+            async with self._upstream.open(self._request, prompt, client.keep_alive) as reply:
+                report.first_byte_at = time.perf_counter()
+                self._capture = Capture(reply, client, commit, report)
+                await self._capture.run()
+        finally:
+            if self._capture:
+                await self._capture.keep_partial()
+
+    def _start_commit(
+        self, ticket: Ticket, exchange: Exchange, prompt: MemoryPrompt, reply: Message
+    ) -> Awaitable[None]:
+        work = self._commit(ticket, exchange, prompt, reply, after=self._committing)
+        self._committing = self._services.commits.start(work)
+        return asyncio.shield(self._committing)
+
+    async def _commit(
+        self,
+        ticket: Ticket,
+        exchange: Exchange,
+        prompt: MemoryPrompt,
+        reply: Message,
+        after: asyncio.Task[None] | None,
+    ) -> None:
+        began = time.perf_counter()
+        try:
+            if after:
+                await asyncio.wait([after])
+            if ticket.is_deleted:
+                return
+            await exchange.commit(prompt, reply, self._is_late())
+            if self._may_have_missed_reply():
+                exchange.mark_unconfirmed()
+            if exchange.policy.policy == "summary":
+                with suppress(ApiError):
+                    await self._services.summarizer.start_if_due(exchange.log, exchange.policy, self._ask)
+        finally:
+            ticket.release()
+            self._report.commit_seconds += time.perf_counter() - began
+
+    def _is_late(self) -> bool:
+        """Whether the client's SDK is about to give up waiting for the reply to begin, or just has."""
+        timeout = self._request.headers.timeout
+        if not timeout:
+            return False
+        began = self._report.first_byte_at if self._client.is_streaming else time.perf_counter()
+        return began - self._request.arrived > timeout - min(_TIMEOUT_MARGIN, timeout / 4)
+
+    def _may_have_missed_reply(self) -> bool:
+        """A client may close a stream as soon as it has had enough, but a whole body it needs."""
+        return self._client.has_left and not self._client.is_streaming
+
+    async def _fail(self, error: ApiError) -> None:
+        if self._report.outcome == "complete" and not self._client.is_done:
+            self._report.outcome = "error"
+        await self._client.fail(error, self._capture.undelivered if self._capture else b"")
+
+
+def _memory_headers(request: TurnRequest, prompt: MemoryPrompt | None) -> Headers:
+    policy = request.route.policy
+    headers = [
+        (b"x-conversation-id", request.key.id.encode()),
+        (b"x-memory-policy", policy.policy.encode()),
+        (b"x-memory-turns", b"%d" % (len(prompt.history) if prompt else 0)),
+        (b"x-memory-tokens", b"%d" % (prompt.tokens if prompt else 0)),
+    ]
+    if prompt and policy.recall:
+        headers.append((b"x-memory-recalled", b"%d" % len(prompt.pin.recalled)))
+    if prompt and prompt.gap:
+        headers.append((b"x-memory-gap", b"%d" % prompt.gap))
+    return headers

@@ -1,0 +1,126 @@
+"""One request to a model. It is parsed once, the same way for the gateway and embedded, and never changes."""
+
+import time
+from typing import NamedTuple
+
+from msgspec import Struct, field
+from starlette.types import Scope
+
+from ..errors import ApiError
+from ..history import check_id
+from ..prompt import Policy, PromptRules
+from ..stores import Key
+from ..support import HEAVY_BYTES, Json
+from ..wire import Inbound
+
+MODES = ("auto", "append", "replace", "read-only")
+
+
+class RouteMemory(NamedTuple):
+    """What the memory layer knows of a route."""
+
+    name: str
+    policy: Policy
+    rules: PromptRules  # Of its first upstream.
+    system: str | None = None
+    context_window: int | None = None
+
+
+class MemoryHeaders(Struct, frozen=True):
+    """What a request's headers say to the memory."""
+
+    conversation: str | None = None
+    mode: str = "auto"
+    idempotency_key: bytes = b""
+    is_sdk_retry: bool = False  # The SDK says that an earlier attempt at this call failed.
+    timeout: float | None = None  # Seconds after which the SDK gives up.
+    metadata: dict[str, str] = {}  # For a conversation that this request starts.
+
+    @classmethod
+    def of(cls, scope: Scope) -> "MemoryHeaders":
+        conversation = timeout = None
+        mode, idempotency_key, is_sdk_retry = "auto", b"", False
+        for name, value in scope["headers"]:
+            if name == b"x-conversation-id":
+                conversation = _agreed_id(conversation, check_id(value))
+            elif name == b"x-conversation-mode":
+                mode = value.decode("latin-1").strip().lower()
+            elif name == b"idempotency-key":
+                idempotency_key = value
+            elif name == b"x-stainless-retry-count":
+                is_sdk_retry = value != b"0"
+            elif name in (b"x-stainless-read-timeout", b"x-stainless-timeout"):
+                timeout = _seconds(value)
+        if mode not in MODES:
+            raise ApiError(400, f"X-Conversation-Mode must be one of {', '.join(MODES)}.", "invalid_mode")
+        return cls(conversation, mode, idempotency_key, is_sdk_retry, timeout)
+
+
+class TurnRequest(Struct, frozen=True, kw_only=True):
+    """Who asks what, in which conversation, on which route."""
+
+    api: Inbound
+    body: Json
+    route: RouteMemory
+    tenant: str = ""
+    conversation: str | None = None
+    headers: MemoryHeaders = MemoryHeaders()
+    is_heavy: bool = False  # So large that work on it belongs in a thread.
+    is_authenticated: bool = True  # If not, nothing is written until the upstream has accepted it.
+    shares_account: bool = False  # Other tenants use the same account at the provider.
+    arrived: float = field(default_factory=time.perf_counter)
+
+    @classmethod
+    def parse(
+        cls,
+        api: Inbound,
+        body: Json,
+        size: int,
+        route: RouteMemory,
+        tenant: str,
+        headers: MemoryHeaders,
+        *,
+        arrived: float,
+        is_authenticated: bool = True,
+        shares_account: bool = False,
+    ) -> "TurnRequest":
+        """`body` has passed the API's `check`, and was `size` bytes."""
+        conversation = _agreed_id(headers.conversation, api.conversation(body))
+        has_memory = conversation is not None and route.policy.policy != "none"
+        if has_memory:
+            api.check_in_conversation(body)
+        return cls(
+            api=api,
+            body=api.isolate(body, tenant, has_memory) if shares_account else body,
+            route=route,
+            tenant=tenant,
+            conversation=conversation,
+            headers=headers,
+            is_heavy=size > HEAVY_BYTES,
+            is_authenticated=is_authenticated,
+            shares_account=shares_account,
+            arrived=arrived,
+        )
+
+    @property
+    def has_memory(self) -> bool:
+        return self.conversation is not None and self.route.policy.policy != "none"
+
+    @property
+    def key(self) -> Key:
+        return Key(self.tenant, self.conversation or "")
+
+
+def _agreed_id(known: str | None, other: str | None) -> str | None:
+    if other is None:
+        return known
+    if known not in (None, other):
+        raise ApiError(400, "The request names two different conversations.", "invalid_conversation_id")
+    return check_id(other.encode(errors="surrogatepass"))
+
+
+def _seconds(value: bytes) -> float | None:
+    try:
+        return float(value)
+    except ValueError:  # The SDK writes "None" for no time-out.
+        return None

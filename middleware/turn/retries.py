@@ -1,0 +1,139 @@
+"""What to try when a provider refuses a prompt. History that we added must never block a conversation.
+
+No list of phrases tells every "too long" from every other refusal, so we find out by trying. In order:
+
+1. If the error mentions links, media or items, and the history has some: leave those out.
+2. If the client's own messages need repairs that we had not made: make them.
+3. If size may be the cause: send less, in a few ever larger steps.
+
+Only an attempt that succeeds teaches anything. A bad request fails them all, and changes nothing.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from math import inf
+
+from msgspec.structs import replace
+
+from ..errors import ApiError
+from ..history.records import Stale, StaleKind
+from ..messages import ITEMS, is_link, media_of
+from ..prompt import MemoryPrompt
+from ..prompt.context_window import Space
+from ..prompt.selection import LEAST
+from ..wire import blames_request, is_too_long, may_be_too_long, stated_window, text_of_error
+from .exchange import Exchange
+from .lessons import Window, learn_to_mend, learn_window, smallest
+from .request import TurnRequest
+
+_SHARES = (0.6, 0.25, 0.06, 0.0)  # Of the first refused prompt.
+_TELLING_HISTORY = 1000  # Tokens. With fewer, a refusal says nothing of how much history is too much.
+_STALE: dict[StaleKind, re.Pattern[str]] = {
+    "items": re.compile(r"\bitem\b|encrypted|signature", re.IGNORECASE),
+    "links": re.compile(r"download|fetch|retriev|expired|invalid.image.url|file.*not found", re.IGNORECASE),
+    "media": re.compile(r"image|media|\bfile|audio", re.IGNORECASE),
+}
+
+
+class Retries:
+    """The refusals of one request."""
+
+    def __init__(self, request: TurnRequest, exchange: Exchange) -> None:
+        self._request = request
+        self._exchange = exchange
+        self._shares = iter(_SHARES)
+        self._first_too_large: MemoryPrompt | None = None
+        self._on_success: Callable[[], None] | None = None  # Records what the latest attempt would show.
+
+    async def after(self, failure: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
+        """A prompt that may avoid the refusal of an upstream or of one of its fallbacks, if there is one."""
+        self._on_success = None
+        for error in (failure, *failure.from_fallbacks):
+            prompt = None
+            if not is_too_long(error):
+                prompt = _without_stale(error, refused) or await self._mended(error, refused)
+            if not prompt and may_be_too_long(error, self._request.body):
+                prompt = await self._smaller(error, refused)
+            if prompt:
+                return prompt
+        return None
+
+    def succeeded(self) -> None:
+        if self._on_success:
+            self._on_success()
+
+    async def _mended(self, error: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
+        if refused.mends_sent or error.status not in (400, 422) or blames_request(error, self._request.body):
+            return None
+        mended = replace(refused, mends_sent=True)
+        how = self._request.body, self._request.api.outbound, self._request.route.rules
+        if await mended.encode(*how) == await refused.encode(*how):
+            return None
+        self._on_success = partial(learn_to_mend, self._exchange.log, error.model)
+        return mended
+
+    async def _smaller(self, error: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
+        is_certain = is_too_long(error)
+        has_results = any(message["role"] == "tool" for message in refused.open.messages)
+        removable = refused.added
+        if is_certain:
+            removable = refused.size if has_results else refused.tokens
+        if removable <= LEAST and (self._first_too_large or not is_certain):
+            return None
+
+        first = self._first_too_large = self._first_too_large or refused
+        stated = stated_window(error) if is_certain else None
+        window = self._exchange.window
+        window = window._replace(certain=smallest(window.certain, stated))
+        for share in self._shares:
+            smaller = await self._exchange.prompt(window, _space(first, share, is_certain))
+            if smaller.size < refused.size:
+                self._on_success = partial(self._learn_window, error, refused, window)
+                return replace(smaller, stale=refused.stale, mends_sent=refused.mends_sent)
+        return None
+
+    def _learn_window(self, error: ApiError, refused: MemoryPrompt, window: Window) -> None:
+        log = self._exchange.log
+        size = refused.size + self._exchange.fixed_tokens
+        stated = stated_window(error) if is_too_long(error) else None
+        is_telling = refused.tokens > max(refused.open.tokens, _TELLING_HISTORY)
+        if stated and (stated <= size or not is_telling):
+            learn_window(log, error.model, window, was_stated=True)
+        elif is_telling and is_too_long(error):  # If it named a larger window, it counts more than we do.
+            learn_window(log, error.model, Window(size), was_stated=False)
+        elif is_telling:
+            learn_window(log, error.model, window._replace(guessed=size), was_stated=False)
+
+
+def _space(refused: MemoryPrompt, share: float, is_certain: bool) -> Space:
+    """Unless the provider has said that size is the cause, only what we added gives way."""
+    if is_certain:
+        tokens = int(refused.size * share)
+        return Space(tokens, tokens)
+    own = refused.size - refused.added
+    return Space(own + max(LEAST, int(refused.added * share)), inf)
+
+
+def _without_stale(error: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
+    """Without an item that the provider has lost, an expired link, or media that this model cannot read."""
+    if error.status not in (400, 404, 415, 422) or not refused.history:
+        return None
+    messages = [message for turn in refused.history for message in turn.messages]
+    media = [part for message in messages for part in media_of(message)]
+    has_items = any(ITEMS in message for message in messages)
+    is_present = {
+        "items": has_items,
+        "links": has_items or any(map(is_link, media)),
+        "media": has_items or media,
+    }
+
+    below = refused.history[-1].number + 1
+    known = refused.stale if refused.stale and refused.stale.model == error.model else None
+    left_out = known.kinds if known else frozenset()
+    text = text_of_error(error)
+    for kind, pattern in _STALE.items():
+        was_tried = known is not None and kind in left_out and known.below >= below
+        if is_present[kind] and not was_tried and pattern.search(text):
+            return replace(refused, stale=Stale(error.model, below, left_out | {kind}))
+    return None

@@ -1,0 +1,200 @@
+"""The two sides of an API. `Inbound` faces the client, and `Outbound` faces the provider."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+from starlette.responses import Response
+
+from ..errors import ApiError
+from ..messages import Message
+from ..support import Json, loads
+from .errors import error_response
+
+MAX_MESSAGES = 50_000
+MAX_REPLY = 32 << 20  # Bytes in a reply's body, in one of its events, or in what a stream adds up to.
+
+
+class Usage(NamedTuple):
+    """Tokens, as the provider reports them."""
+
+    prompt: int = 0
+    cached: int = 0
+
+
+class Decoder(ABC):
+    """Builds one reply from a JSON body, or from a stream's events in order."""
+
+    begun = False  # An event has carried part of the reply, and not only announced it.
+    complete = False  # The reply has its finish reason.
+    ended = False  # The provider has said that nothing more will come.
+    pass_failure = False  # The event that reported a failure is one that clients look for.
+    cut_short = False  # The reply stopped at a limit or a filter.
+    size = 0  # About the bytes held. It grows whenever an event adds to the reply.
+    usage = Usage()
+
+    @abstractmethod
+    def may_end(self, block: bytes) -> bool:
+        """A quick look: False only if nothing in these events can complete or fail the reply."""
+
+    @abstractmethod
+    def feed(self, data: bytes) -> None:
+        """Take one event. Raises ApiError if it reports a failure."""
+
+    @abstractmethod
+    def take_whole(self, body: Json) -> None:
+        """Take a reply that was not streamed. Raises ApiError if it reports a failure."""
+
+    @abstractmethod
+    def reply(self) -> Message:
+        """The reply. Until it is complete, only its text so far."""
+
+    def read(self, body: bytes) -> None:
+        """Like `take_whole`, from bytes."""
+        try:
+            parsed = loads(body)
+        except (ValueError, RecursionError):
+            parsed = None
+        if not isinstance(parsed, dict):
+            raise ApiError(502, "The provider's reply is not a JSON object.")
+        self.take_whole(parsed)
+
+
+class Outbound(ABC):
+    """An API as we speak it to a provider: it encodes prompts and decodes replies."""
+
+    path: str
+    fields: frozenset[str]  # The request fields that the API defines.
+    messages_field: str
+    carries_items = False  # It can express all that a message's Responses items hold.
+    max_reply = MAX_REPLY
+
+    @abstractmethod
+    def decoder(self) -> Decoder: ...
+
+    def write(self, messages: list[Message]) -> list[Json]:
+        """Repaired messages, in this API's form."""
+        raise NotImplementedError
+
+    def place_system(self, body: Json, system: list[Message]) -> tuple[Json, list[Json]]:
+        """The fields to send, and what must precede the history, so that both carry this system prompt."""
+        raise NotImplementedError
+
+    def with_system(self, body: Json, text: str) -> Json:
+        """A request that has no memory, with this system prompt unless it has its own."""
+        return body
+
+    def with_defaults(self, body: Json, defaults: Json, chat_settings: Json) -> Json:
+        """A request over a route's `defaults` for this API, and over its settings under chat's names."""
+        return defaults | body
+
+
+class Inbound(ABC):
+    """An API as a client speaks it to us: it reads requests, and writes replies and errors."""
+
+    path: str
+    outbound: Outbound  # The same API towards a provider, between which and this bytes pass untouched.
+    has_messages = True  # Without them, a request can have no memory.
+
+    @abstractmethod
+    def check(self, body: Json) -> None:
+        """Raise ApiError for a malformed request."""
+
+    def check_in_conversation(self, body: Json) -> None:
+        """Raise ApiError for what cannot be used with memory."""
+        return
+
+    def read(self, body: Json, items: Mapping[str, Json], isolate_as: str | None = None) -> list[Message]:
+        """A request's messages. `items` has the stored item for each of its `references`.
+
+        `isolate_as` is the tenant, if others share its account at the provider.
+        """
+        raise NotImplementedError
+
+    def write_reply(self, text: str, model: str) -> tuple[Json, Iterator[bytes]]:
+        """A reply of our own making, both as a body and as a stream's events."""
+        raise NotImplementedError
+
+    def error_event(self, error: ApiError) -> bytes:
+        """An error, for a stream that has begun."""
+        raise NotImplementedError
+
+    def error_response(self, error: ApiError) -> Response:
+        return error_response(error)
+
+    def may_name_conversation(self, data: bytes | None = None) -> bool:
+        """Whether this body, or with None any body, may name a conversation."""
+        return False
+
+    def conversation(self, body: Json) -> str | None:
+        """The conversation that the body names."""
+        return None
+
+    def previous(self, body: Json) -> str | None:
+        """The response that the request continues from."""
+        return None
+
+    def references(self, body: Json) -> set[str]:
+        """The ids of stored items that the request uses."""
+        return set()
+
+    def isolate(self, body: Json, tenant: str, has_memory: bool) -> Json:
+        """A request that cannot reach what another tenant's requests left at the provider."""
+        return body
+
+    def echoed_fields(self, body: Json) -> Json:
+        """What a reply should repeat of a request with memory, and the provider never saw."""
+        return {}
+
+    def echo_in_body(self, fields: Json, reply: bytes) -> bytes:
+        return reply
+
+    def echo_in_events(self, fields: Json, block: bytes) -> bytes:
+        return block
+
+
+def conform(value: Any, shape: Any, what: str = "request", status: int = 400) -> Any:
+    """The value as a `shape`, or an ApiError that names the place where it differs."""
+    try:
+        return msgspec.convert(value, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise ApiError(status, f"Invalid {what}: {str(error)[:300]}", "invalid_value") from error
+
+
+def check_count(messages: Any) -> None:
+    if isinstance(messages, list) and len(messages) > MAX_MESSAGES:
+        raise ApiError(400, f"A request may have at most {MAX_MESSAGES:,} messages.", "too_many_messages")
+
+
+def reply_too_large(limit: int = MAX_REPLY) -> ApiError:
+    message = f"The provider's reply is over the limit of {limit >> 20} MiB."
+    return ApiError(502, message, "reply_too_large", headers={"x-should-retry": "false"})
+
+
+def read_usage(usage: Any, prompt_field: str) -> Usage:
+    """OpenAI's usage object, whose fields each API names after `prompt_field`."""
+    if not isinstance(usage, dict):
+        return Usage()
+    details = usage.get(f"{prompt_field}_details")
+    cached = details.get("cached_tokens") if isinstance(details, dict) else None
+    return Usage(_tokens(usage.get(prompt_field)), _tokens(cached))
+
+
+def _tokens(value: Any) -> int:
+    return max(0, value) if isinstance(value, int) else 0
+
+
+def join(fragments: list[str]) -> str:
+    """Join streamed text, mending a surrogate pair that was split between two fragments."""
+    return "".join(fragments).encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# The request fields that Chat Completions and Responses have in common.
+COMMON_FIELDS = names("""model metadata moderation parallel_tool_calls prompt_cache_key prompt_cache_options
+    prompt_cache_retention safety_identifier service_tier store stream stream_options temperature tool_choice
+    tools top_logprobs top_p user""")

@@ -1,0 +1,65 @@
+"""A provider's reply on its way to the client."""
+
+import re
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct
+
+from ..errors import ApiError
+from . import sse
+from .formats import MAX_REPLY, Outbound, reply_too_large
+
+Headers = list[tuple[bytes, bytes]]
+
+KeepAlive = Callable[[bytes], Awaitable[None]]
+"""Passes a stream's comments to the client, before it is known who will answer."""
+
+_may_be_error = re.compile(rb'error"\s*(?::\s*[{"]|[,}])').search
+
+
+class Reply(Struct):
+    """A whole JSON body, or the start of a stream and a way to `read` on until b""."""
+
+    model: str  # Who answered.
+    format: Outbound
+    headers: Headers
+    body: bytes
+    read: Callable[[], Awaitable[bytes]] | None = None
+    status: int = 200
+
+
+async def begun(reply: Reply, keep_alive: KeepAlive) -> Reply:
+    """The reply, once it is known to be one. Raises the error that a provider sent under a 200.
+
+    Events that only announce a reply are held back, so that a failure after them can still be retried.
+    """
+    if reply.read is None:
+        if _may_be_error(reply.body):
+            reply.format.decoder().read(reply.body)
+        return reply
+
+    decoder = reply.format.decoder()
+    framer = sse.Framer()
+    held = bytearray()
+    data = reply.body
+    while True:
+        block = framer.feed(data)
+        has_events = False
+        for _, event in sse.events(block):
+            has_events = True
+            decoder.feed(event)
+            if decoder.begun:
+                reply.body = bytes(held) + block + framer.flush()
+                return reply
+        if has_events:
+            held += block
+        elif block:
+            await keep_alive(block)
+        if len(held) > MAX_REPLY:
+            raise reply_too_large()
+        if not (data := await reply.read()):
+            break
+    if not (last := sse.completed(framer.flush())):
+        raise ApiError(502, "The provider's stream ended before its reply began.", "stream_broken")
+    reply.body = bytes(held) + last
+    return reply

@@ -1,0 +1,189 @@
+"""Responses, as a client speaks it to us."""
+
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct, ValidationError
+
+from ...errors import ApiError
+from ...messages import WIRE, Message
+from ...support import Json, dumps, loader, loads
+from .. import sse
+from ..formats import Inbound, check_count, conform
+from .ids import detach, needs_lookup, with_stand_ins
+from .items import Item, by_message, input_items, kind_of, to_items, to_message
+from .outbound import RESPONSES_OUT
+
+
+class _Conversation(Struct):
+    id: str
+
+
+class _Request(Struct):
+    input: str | list[Item] | None = None
+    model: str = ""
+    instructions: str | None = None
+    stream: bool | None = None
+    tools: list[Json] | None = None
+    reasoning: Json | None = None
+    text: Json | None = None
+    max_output_tokens: int | None = None
+    previous_response_id: str | None = None
+    conversation: str | _Conversation | None = None
+
+
+class _Named(Struct):
+    conversation: Any = None
+
+
+_load_named = loader(_Named)
+
+
+class ResponsesIn(Inbound):
+    path = RESPONSES_OUT.path
+    outbound = RESPONSES_OUT
+
+    def check(self, body: Json) -> None:
+        check_count(body.get("input"))
+        conform(body, _Request)
+
+    def read(self, body: Json, items: Mapping[str, Json], isolate_as: str | None = None) -> list[Message]:
+        messages: list[Message] = []
+        if body.get("instructions"):
+            messages.append({"role": "system", "content": body["instructions"]})
+        sent = input_items(body)
+        if isolate_as is not None:
+            sent = with_stand_ins(sent, isolate_as)
+        if items:
+            sent = [items[item["id"]] if _is_reference(item) else item for item in sent]
+        for written in by_message(sent):
+            message = to_message(detach(written))
+            has_ids = any("id" in item for item in written)
+            was_referenced = any(item.get("id") in items for item in written)
+            may_go_as_written = not was_referenced and not (has_ids and isolate_as is not None)
+            if may_go_as_written and (message["role"] == "assistant" or to_items(message) != written):
+                message[WIRE] = written
+            messages.append(message)
+        return messages
+
+    def check_in_conversation(self, body: Json) -> None:
+        for name in ("background", "context_management"):
+            if body.get(name):
+                raise ApiError(400, f"`{name}` cannot be used in a conversation with memory.", "unsupported")
+
+    def may_name_conversation(self, data: bytes | None = None) -> bool:
+        if data is None:
+            return True
+        try:
+            return b'"conversation"' in data and _load_named(data).conversation is not None
+        except (ValueError, RecursionError, ValidationError):
+            return False
+
+    def conversation(self, body: Json) -> str | None:
+        named = body.get("conversation")
+        return str(named["id"]) if isinstance(named, dict) else named
+
+    def previous(self, body: Json) -> str | None:
+        return body.get("previous_response_id")
+
+    def references(self, body: Json) -> set[str]:
+        return {item.get("id") or "" for item in input_items(body) if _is_reference(item)}
+
+    def isolate(self, body: Json, tenant: str, has_memory: bool) -> Json:
+        if any(map(_names_container, body.get("tools") or ())):
+            raise _shared_key("A container's id")
+        if has_memory:  # Then `read` resolves ids in our own store.
+            return body
+        if self.previous(body):
+            raise _shared_key("`previous_response_id` without a conversation")
+        if not isinstance(body.get("input"), list):
+            return body
+        if any(_is_reference(item) or needs_lookup(item) for item in body["input"]):
+            raise _shared_key("A reference to an item without a conversation")
+        return body | {"input": detach(with_stand_ins(body["input"], tenant))}
+
+    def echoed_fields(self, body: Json) -> Json:
+        fields: Json = {}
+        if (conversation := self.conversation(body)) is not None:
+            fields["conversation"] = {"id": conversation}
+        if previous := self.previous(body):
+            fields["previous_response_id"] = previous
+        return fields
+
+    def echo_in_body(self, fields: Json, reply: bytes) -> bytes:
+        return dumps(loads(reply) | fields)
+
+    def echo_in_events(self, fields: Json, block: bytes) -> bytes:
+        pieces = []
+        start = 0
+        for end, data in sse.events(block):
+            event = loads(data) if data.startswith(b"{") and b'"response"' in data else {}
+            if isinstance(event.get("response"), dict):
+                event["response"] |= fields
+                pieces.append(sse.event(event, event.get("type")))
+            else:
+                pieces.append(block[start:end])
+            start = end
+        return b"".join([*pieces, block[start:]])
+
+    def write_reply(self, text: str, model: str) -> tuple[Json, Iterator[bytes]]:
+        name = secrets.token_hex(12)
+        part = {"type": "output_text", "text": text, "annotations": []}
+        item = {"type": "message", "id": f"msg_{name}", "role": "assistant", "status": "completed"}
+        item_with_text = {**item, "content": [part]}
+        response: Json = {
+            "id": f"resp_{name}",
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": model,
+            "status": "completed",
+            "output": [item_with_text],
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+            "usage": {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0},
+        }
+        place: Json = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+        steps: dict[str, Json] = {
+            "created": {"response": response | {"status": "in_progress", "output": []}},
+            "output_item.added": {
+                "output_index": 0,
+                "item": {**item, "status": "in_progress", "content": []},
+            },
+            "content_part.added": place | {"part": part | {"text": ""}},
+            "output_text.delta": place | {"delta": text, "logprobs": []},
+            "output_text.done": place | {"text": text, "logprobs": []},
+            "content_part.done": place | {"part": part},
+            "output_item.done": {"output_index": 0, "item": item_with_text},
+            "completed": {"response": response},
+        }
+        events = (
+            sse.event({"type": f"response.{step}", "sequence_number": number, **fields}, f"response.{step}")
+            for number, (step, fields) in enumerate(steps.items())
+        )
+        return response, events
+
+    def error_event(self, error: ApiError) -> bytes:
+        # The protocol has the fields at the top; the SDKs raise only for an `error` object.
+        event = {**error.error, "type": "error", "sequence_number": 0, "error": error.error}
+        return sse.event(event, "error")
+
+
+def _is_reference(item: Json) -> bool:
+    return kind_of(item) == "item_reference"
+
+
+def _names_container(tool: Json) -> bool:
+    environment = tool.get("environment")
+    if isinstance(environment, dict) and "container_id" in environment:
+        return True
+    return isinstance(tool.get("container"), str)
+
+
+def _shared_key(what: str) -> ApiError:
+    return ApiError(400, f"{what} cannot be used here, where tenants share a provider key.", "unsupported")
+
+
+RESPONSES_IN = ResponsesIn()

@@ -1,0 +1,63 @@
+"""Where a request can go, and the interface of the ways there."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from middleware.errors import ApiError
+from middleware.prompt import Prompt, PromptRules
+from middleware.support import Json
+from middleware.turn import TurnRequest
+from middleware.wire import Headers, Outbound, Reply, sse
+
+_PASSED = ("retry-after", "x-ratelimit-", "x-should-retry")
+_JSON_HEADERS = [(b"content-type", b"application/json")]
+
+
+class Endpoint(Struct, frozen=True):
+    """One model at one address, as a route leads to it."""
+
+    route: str
+    via: Literal["relay", "litellm", "echo"]
+    provider: str
+    model: str
+    api_base: str | None
+    api_key: str | None
+    lacks: Outbound | None  # An API that it does not speak, so that litellm has to bridge it.
+    timeout: float
+    params: Json
+    rules: PromptRules
+    forwarded: bool = False  # `api_key` is the caller's own.
+
+    def missing_key(self, variable: str) -> ApiError:
+        message = f"There is no key for {self.model}. Set {variable}, or `api_key` on route {self.route!r}."
+        return ApiError(401, message, "missing_provider_key")
+
+    def reply(
+        self,
+        format: Outbound,
+        body: bytes,
+        read: Callable[[], Awaitable[bytes]] | None = None,
+        passed: Mapping[str, str] | None = None,
+    ) -> Reply:
+        """A reply from here: a stream if there is more to `read`. `passed` are the provider's headers."""
+        headers: Headers = list(sse.HEADERS if read else _JSON_HEADERS)
+        if passed:
+            headers += [(name.encode(), value.encode(errors="replace")) for name, value in passed.items()]
+        return Reply(self.rules.model, format, headers, body, read)
+
+
+class Transport(Protocol):
+    """One way to reach endpoints."""
+
+    def open(
+        self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt
+    ) -> AbstractAsyncContextManager[Reply]:
+        """Failures are raised as ApiError. Leaving the context closes the call."""
+
+
+def passed_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Those of a provider's headers that tell the client when to try again."""
+    return {name: value for key, value in headers.items() if (name := key.lower()).startswith(_PASSED)}

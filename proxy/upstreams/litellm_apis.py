@@ -1,0 +1,47 @@
+"""How litellm is called for each of the APIs."""
+
+from collections.abc import AsyncGenerator, Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import litellm
+
+from middleware.support import Json
+from middleware.wire import CHAT_OUT, EMBEDDINGS_OUT, RESPONSES_OUT, Outbound
+
+from ..providers.catalog import look_up
+from .endpoint import Endpoint
+from .litellm_stream import chat_events, response_events
+
+
+class LitellmApi(NamedTuple):
+    function: str
+    adapt: Callable[[Json, Endpoint], None] = lambda arguments, endpoint: None
+    events: Callable[[Any, Json], AsyncGenerator[bytes, None]] | None = None
+    keeps_nulls: bool = False  # Clients count on the nulls in a whole reply.
+
+
+def _adapt_responses(arguments: Json, endpoint: Endpoint) -> None:
+    if endpoint.lacks is RESPONSES_OUT:
+        arguments["use_chat_completions_api"] = True
+    elif endpoint.provider in ("openai", "azure"):
+        _introduce(endpoint.model, endpoint.provider)
+
+
+def _adapt_embeddings(arguments: Json, endpoint: Endpoint) -> None:
+    """litellm lists only the chat parameters that a model takes."""
+    arguments["additional_drop_params"] = endpoint.params.get("additional_drop_params")
+
+
+@lru_cache(1024)
+def _introduce(model: str, provider: str) -> None:
+    """For a model that it does not know, litellm waits for the whole response and then fakes a stream."""
+    if not look_up(model).litellm_provider:
+        litellm.register_model({model: {"litellm_provider": provider, "mode": "chat"}})
+
+
+LITELLM_APIS: dict[Outbound, LitellmApi] = {
+    CHAT_OUT: LitellmApi("acompletion", events=chat_events, keeps_nulls=True),
+    RESPONSES_OUT: LitellmApi("aresponses", _adapt_responses, response_events),
+    EMBEDDINGS_OUT: LitellmApi("aembedding", _adapt_embeddings),
+}

@@ -1,0 +1,158 @@
+"""Requests straight into the memory layer, with no socket, for tests that make thousands."""
+
+import asyncio
+import json
+import random
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from middleware.memory import Memory
+from middleware.messages import public
+from middleware.prompt import Policy, PromptRules
+from middleware.stores import Key, create_store
+from middleware.turn import MemoryHeaders, RouteMemory, TurnReport, TurnRequest
+from middleware.wire import CHAT_IN, RESPONSES_IN, Reply, begun, parse_body
+from tests.provider import Provider, assistant, result
+
+
+class Answered(NamedTuple):
+    status: int
+    body: bytes
+    report: TurnReport
+
+
+class Direct:
+    """Two replicas on one store. Each request goes to either."""
+
+    def __init__(self, policy=None, context_window=None, chance=None):
+        self.store = create_store("memory://")
+        self.prompts = []
+        self._replicas = [Memory(self.store), Memory(self.store)]
+        self._route = RouteMemory("main", policy or Policy.default(), PromptRules("m"), None, context_window)
+        self._chance = chance or random.Random(0)
+
+    async def send(self, body, answer, api=CHAT_IN, id="c"):
+        """`answer` takes the body that the provider gets, and gives a JSON reply or a stream's reads."""
+        data = json.dumps(body).encode()
+        body = await parse_body(data, api.check)
+        request = TurnRequest.parse(api, body, len(data), self._route, "t", MemoryHeaders(id), arrived=0)
+        events = []
+
+        async def send(event):
+            events.append(event)
+
+        async def summarize(_):
+            return "the summary"
+
+        replica = self._chance.choice(self._replicas)
+        upstream = _Scripted(answer, self.prompts)
+        report = await replica.answer(request, upstream, summarize, asyncio.Event().wait, send)
+        if report.crash:
+            raise report.crash
+        return Answered(events[0]["status"], b"".join(event.get("body", b"") for event in events), report)
+
+    async def stored(self, private=False):
+        """The transcript, as a replica that has just started reads it."""
+        log = (await Memory(self.store).conversation(Key("t", "c"))).log
+        await log.reach(lambda _: True)
+        return [message if private else public(message) for turn in log.turns for message in turn.messages]
+
+    async def stored_bytes(self):
+        head, _ = await self.store.tail(Key("t", "c"), 0, 0)
+        return sum(map(len, await self.store.read(Key("t", "c"), head.generation, 1, head.length)))
+
+    async def close(self):
+        for replica in self._replicas:
+            await replica.close()
+
+
+class _Scripted:
+    def __init__(self, answer, prompts):
+        self._answer = answer
+        self._prompts = prompts
+
+    @asynccontextmanager
+    async def open(self, request, prompt, keep_alive):
+        format = request.api.outbound
+        self._prompts.append(json.loads(await prompt.encode(request.body, format, request.route.rules)))
+        answer = self._answer(self._prompts[-1])
+        if isinstance(answer, dict):
+            yield await begun(Reply("m", format, [], json.dumps(answer).encode()), keep_alive)
+            return
+        reads = filter(None, answer)
+
+        async def read():
+            return next(reads, b"")
+
+        yield await begun(Reply("m", format, [], await read(), read), keep_alive)
+
+
+class Chat:
+    """Speaks an API in terms of chat messages, so that one test serves every API."""
+
+    inbound = CHAT_IN
+
+    def request(self, messages):
+        return {"messages": messages}
+
+    def reply(self, message):
+        return {"choices": [{"message": message}]}
+
+    def prompt_in(self, body):
+        return body["messages"]
+
+    def as_stored(self, message):
+        return message
+
+
+class Responses:
+    inbound = RESPONSES_IN
+
+    def __init__(self):
+        self._provider = Provider()
+
+    def request(self, messages):
+        return {"input": [item for message in messages for item in self._items(message)]}
+
+    def reply(self, message):
+        return self._provider.response_for(message)
+
+    def prompt_in(self, body):
+        messages = [{"role": "system", "content": body["instructions"]}] if "instructions" in body else []
+        previous = None
+        for item in body["input"]:
+            kind = item.get("type", "message")
+            if kind == "function_call":
+                if previous != "function_call":
+                    messages.append(assistant(None, tool_calls=[]))
+                function = {"name": item["name"], "arguments": item["arguments"]}
+                messages[-1]["tool_calls"].append(
+                    {"id": item["call_id"], "type": "function", "function": function}
+                )
+            elif kind == "function_call_output":
+                messages.append(result(item["call_id"], item["output"]))
+            elif kind == "message":
+                content = item["content"]
+                text = content if isinstance(content, str) else "".join(part["text"] for part in content)
+                messages.append({"role": item["role"], "content": text})
+            previous = kind
+        return messages
+
+    def as_stored(self, message):
+        return {key: value for key, value in message.items() if key != "reasoning_content"}
+
+    def _items(self, message):
+        if message["role"] == "tool":
+            return [
+                {
+                    "type": "function_call_output",
+                    "call_id": message["tool_call_id"],
+                    "output": message["content"],
+                }
+            ]
+        if calls := message.get("tool_calls"):
+            return [{"type": "function_call", "call_id": call["id"], **call["function"]} for call in calls]
+        return [{"role": message["role"], "content": message["content"]}]
+
+
+APIS = {"chat": Chat(), "responses": Responses()}

@@ -11,7 +11,6 @@ from ..messages import (
     Message,
     actions_of,
     calls_of,
-    is_blank,
     short_id,
     signature_of,
     spoken_text,
@@ -41,8 +40,6 @@ def outgoing_reply(reply: Message, form: Form, position: int, is_last: bool) -> 
     if is_last and form.is_open and not calls_of(reply):  # A prefill.
         return reply
     stored = reply[SENT] or {}
-    if stored.get("refusal") and is_blank(reply):  # Many clients know no other field than `content`.
-        return _rebuilt(stored, form, frozenset())
     if stored.get(MODEL) == form.rules.model:
         reply = _restored(reply, stored, _replayable(stored, form, position))
     if not form.mends_sent:
@@ -79,11 +76,12 @@ def _restored(sent: Message, stored: Message, replayable: frozenset[str]) -> Mes
     """The client's copy of a reply, with the reasoning and signatures that it dropped."""
     dropped = {key: stored[key] for key in replayable if stored.get(key) and not sent.get(key)}
     dropped.pop(ITEMS, None)
-    if "</think>" in text_of(sent):  # The client has moved the reasoning into the text.
+    has_thought_in_text = "</think>" in text_of(sent)
+    if has_thought_in_text:
         dropped.pop("reasoning_content", None)
         dropped.pop("reasoning", None)
     reply = sent | dropped if dropped else sent
-    if ITEMS in replayable and ITEMS in sent and ITEMS in stored:
+    if ITEMS in replayable and ITEMS in sent and ITEMS in stored and not has_thought_in_text:
         items = restore_items(sent.get(WIRE) or sent[ITEMS], stored[ITEMS], as_written=WIRE in sent)
         reply = reply | {WIRE: items, ITEMS: items}
     if calls := calls_of(sent):

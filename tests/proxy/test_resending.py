@@ -149,7 +149,11 @@ def test_a_reshaped_reply_is_the_same_reply(client, provider, reply, resent, ear
         *parse(earlier), "U1", *filter(None, [resent]), "U2", assistant(f"A{len(provider.requests)}"), "U3"
     )
     assert (len(client.stored()), client.superseded()) == (len(parse(earlier)) + 6, [])
-    check_prompt(provider.prompt)
+    assert brief(provider.prompt) == brief([*parse(earlier), user("U1"), *filter(None, [resent])]) + [
+        "U2",
+        f"A{len(provider.requests) - 1}",
+        "U3",
+    ]
 
 
 def test_a_matched_reply_gets_back_its_reasoning(client, provider):

@@ -62,7 +62,8 @@ def _combine(theirs: Json | None, ours: Json | None) -> Json:
     if kind_of(theirs).endswith("_request"):  # Its answer names it by the id that it has now.
         return theirs
     if isinstance(theirs.get("content"), str):  # A message with an id has to be in the long form.
-        return ours
+        part = {"type": "output_text", "text": theirs["content"], "annotations": []}
+        return ours | theirs | {"id": ours["id"], "content": [part]}
     return theirs | {"id": ours["id"]}
 
 

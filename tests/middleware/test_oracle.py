@@ -1,0 +1,120 @@
+"""The model gets what a resending client sent, whatever its habits, and the transcript stays clean."""
+
+import os
+import random
+
+import pytest
+
+from middleware.prompt import Policy
+from tests.middleware.direct import APIS, Direct
+from tests.middleware.resender import Resender
+from tests.provider import assistant, check_prompt, system, user
+
+SEEDS = int(os.environ.get("BACKSCROLL_TEST_SEEDS", "40"))
+TURNS = 16
+
+
+def without_reasoning(messages):
+    return [{key: value for key, value in m.items() if key != "reasoning_content"} for m in messages]
+
+
+class Chat:
+    """Drives one simulated program. `check` is given what it sent and what the provider got."""
+
+    def __init__(self, api, seed, check, **memory):
+        self.chance = random.Random(seed)
+        self.client = Resender(self.chance)
+        self.direct = Direct(chance=self.chance, **memory)
+        self._api = api
+        self._check = check
+
+    async def run(self):
+        client, chance = self.client, self.chance
+        since_compacting = 0
+        for _ in range(TURNS):
+            move = chance.random()
+            since_compacting += 1
+            if move < 0.15 and since_compacting > 3 and len(client.turns) > 3:
+                client.go_back(chance.randint(1, 2), edit=chance.random() < 0.5)
+            elif move < 0.25 and since_compacting > 4 and len(client.turns) > 5:
+                client.compact(keep=chance.randint(0, 2))
+                client.ask()
+                since_compacting = 0
+            else:
+                client.ask()
+            await self._answer()
+            if chance.random() < 0.1:
+                await self._continue()
+        await self.direct.close()
+
+    async def _answer(self):
+        client, chance = self.client, self.chance
+        while chance.random() < 0.3:
+            call = client.call()
+            await self._send(client.request(tail=[None])[:-1], call)
+            if chance.random() < 0.2:
+                task = [system("You are a sub-agent."), user(client.text("Subtask"))]
+                await self._send(task, assistant(client.text("Subresult")), check=False)
+            client.take_call(call)
+        reply = assistant(client.text("A"), reasoning_content="hm")
+        await self._send(client.request(), reply)
+        client.take_answer(reply)
+
+    async def _continue(self):
+        """Either with the reply so far as a prefill, or with a "go on" that the client then forgets."""
+        client = self.client
+        more = f" {client.text('More')}"
+        so_far = client.turns[-1][-1]
+        tail = [None] if self.chance.random() < 0.5 else [user("go on"), None]
+        await self._send(client.request(tail)[:-1], assistant(more))
+        client.turns[-1][-1] = so_far | {"content": so_far["content"] + more}
+
+    async def _send(self, messages, reply, check=True):
+        api = self._api
+        answered = await self.direct.send(api.request(messages), lambda _: api.reply(reply), api.inbound)
+        assert answered.status == 200
+        if check:
+            self._check(self.client, messages, without_reasoning(api.prompt_in(self.direct.prompts[-1])))
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("seed", range(SEEDS))
+async def test_with_room_to_spare_the_model_gets_what_was_sent(api, seed):
+    def check(client, sent, got):
+        assert got == sent, client.habits
+
+    chat = Chat(APIS[api], seed, check)
+    await chat.run()
+    chat.client.ask()
+    await chat._answer()  # The last request settles the one before.
+
+    stored = [message["content"] or "" for message in await chat.direct.stored()]
+    said = [message["content"] or "" for turn in chat.client.said for message in turn]
+    assert _marked(stored) == _marked(said), chat.client.habits
+    passing = [text for text in stored if text.startswith(("[Note", "<reminder>", "Recap", "Sub", "go on"))]
+    assert len(passing) <= 1, chat.client.habits  # One that came once is not yet known to move.
+
+
+def _marked(texts):
+    """The questions and answers, by their first words."""
+    words = (text.removeprefix("Sure:").split() for text in texts)
+    return [first[0] for first in words if first and first[0][0] in "QAT" and first[0][1:].islower()]
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+async def test_with_a_tight_budget_the_prompt_is_valid_and_keeps_what_is_never_cut(api, seed):
+    def check(client, sent, got):
+        check_prompt(got)
+        assert [m for m in got if m["role"] == "system"] == [m for m in sent if m["role"] == "system"]
+        said = [message for message in sent if message["role"] != "system"]
+        kept = [message for message in got if message["role"] != "system"]
+        front = len(client.preamble()) + len(client.recap)
+        assert kept[:front] == said[:front], client.habits
+        question = client.turns[-1][0]["content"]
+        opening = max(n for n, message in enumerate(said) if (message["content"] or "").startswith(question))
+        if said[-1] != user("go on"):
+            assert kept[opening - len(said) :] == said[opening:], client.habits
+
+    policies = [Policy("window", turns=1), Policy("token_budget", max_tokens=100), Policy("summary", turns=2)]
+    await Chat(APIS[api], seed, check, policy=policies[seed % 3]).run()

@@ -14,7 +14,6 @@ from tests.stores.helpers import FORMAT_1, KEY, everything, record, write
 
 OLD = Key("default", "c")
 REDIS = ("redis", "rediss", "cluster")
-SQL = [name for name in PERSISTENT if name not in ("file", *REDIS)]
 
 
 def run_sql(target, script):
@@ -51,6 +50,18 @@ def format_1_records(target):
     return [json.loads(line) for line in (FORMAT_1 / "export.jsonl").read_text().splitlines()[2:-1]]
 
 
+def mark_that_format_1_checks(target, folder):
+    query = "SELECT MAX(version) FROM backscroll_migrations"
+    if target.name == "file":
+        return (folder / "files/format").read_text()
+    if target.name in REDIS:
+        return run_redis(target, "GET", "backscroll:format")
+    if target.name == "sqlite":
+        with closing(sqlite3.connect(folder / "a.db")) as connection:
+            return connection.execute(query).fetchone()[0]
+    return target.server.sql(query, target.database)
+
+
 @on(*PERSISTENT)
 async def test_format_1_opens_whole_and_goes_on(connect, store_target, tmp_path):
     load_format_1(store_target, tmp_path)
@@ -59,6 +70,7 @@ async def test_format_1_opens_whole_and_goes_on(connect, store_target, tmp_path)
     assert list(map(json.loads, records)) == format_1_records(store_target)
     assert (head.length, head.turns) == (12, 5)
     assert await store.conversations("default", 9) == [("c", head)]
+    assert int(mark_that_format_1_checks(store_target, tmp_path)) > 1
     await write(store, OLD, record("later"))
     await write(store, KEY, record("new"))
     await store.close()
@@ -67,23 +79,6 @@ async def test_format_1_opens_whole_and_goes_on(connect, store_target, tmp_path)
     assert await store.delete(OLD)
     assert await store.last_deletion(OLD) != 0
     assert await store.tenants() == ["acme"]
-
-
-@on(*PERSISTENT)
-async def test_opening_raises_the_mark_that_keeps_format_1_out(connect, store_target, tmp_path):
-    load_format_1(store_target, tmp_path)
-    await connect()
-    query = "SELECT MAX(version) FROM backscroll_migrations"
-    if store_target.name == "file":
-        mark = (tmp_path / "files/format").read_text()
-    elif store_target.name in REDIS:
-        mark = run_redis(store_target, "GET", "backscroll:format")
-    elif store_target.name == "sqlite":
-        with closing(sqlite3.connect(tmp_path / "a.db")) as connection:
-            [(mark,)] = connection.execute(query)
-    else:
-        mark = store_target.server.sql(query, store_target.database)
-    assert int(mark) > 1
 
 
 @on(*PERSISTENT)
@@ -103,7 +98,7 @@ async def test_a_later_format_is_refused(make, store, store_target, tmp_path):
         await refused.tail(KEY, 0, 1)
 
 
-@on(*SQL)
+@on("sqlite", "postgresql", "mysql")
 async def test_later_tables_are_refused(store, store_target, connect):
     run_sql(store_target, "INSERT INTO backscroll_migrations VALUES (99)")
     with pytest.raises(ConfigError, match=r"schema has format version 99.*Upgrade"):

@@ -14,6 +14,8 @@ from middleware.stores import Key
 from tests.stores.helpers import FORMAT_1, KEY, everything, following, on_disk, record, write
 
 MIB = 2**20
+FORMAT_1_SETTINGS = "PRAGMA page_size = 8192; PRAGMA secure_delete = ON;"
+FORMAT_1_SCRIPT = FORMAT_1_SETTINGS + (FORMAT_1 / "sqlite.sql").read_text()
 
 
 @pytest.fixture
@@ -51,7 +53,10 @@ async def test_no_deleted_text_stays_in_a_large_file(make, url, path):
 
     while not path.exists() or path.stat().st_size < 17 * MIB:
         await talk()
-    for _ in range(5):
+    for round in range(5):
+        if round == 3:  # An operator's VACUUM must not undo it.
+            with closing(sqlite3.connect(path)) as operator:
+                operator.execute("VACUUM")
         for number in chance.sample(sorted(live), 30):
             assert await store.delete(Key("a", str(number)))
             live.remove(number)
@@ -63,7 +68,7 @@ async def test_the_upgrade_erases_what_format_1_left_of_deleted_text(make, url, 
     chance = random.Random(0)
     bodies = {log: [marked_text(log, chance)[:1600] for _ in range(40)] for log in range(2, 152)}
     with closing(sqlite3.connect(path)) as old:
-        old.executescript("PRAGMA secure_delete = ON;" + (FORMAT_1 / "sqlite.sql").read_text())
+        old.executescript(FORMAT_1_SCRIPT)
         for log in bodies:
             row = [log, b"a", b"%d" % log, b"%d" % log]
             old.execute("INSERT INTO backscroll_conversations VALUES (?, ?, ?, 1, 40, 40, 1, 1, ?)", row)
@@ -80,6 +85,19 @@ async def test_the_upgrade_erases_what_format_1_left_of_deleted_text(make, url, 
     for log, records in bodies.items():
         assert await everything(store, Key("a", str(log))) == records
     assert numbers_on_disk(path.parent) == bodies.keys()
+
+
+async def test_the_upgrade_keeps_long_records_whole_and_needs_little_space(make, url, path):
+    parts = [random.Random(number).randbytes(MIB // 4) for number in range(96)]
+    with closing(sqlite3.connect(path)) as old:
+        old.executescript(FORMAT_1_SCRIPT)
+        old.execute("DELETE FROM backscroll_records WHERE seq = 12")
+        old.executemany("INSERT INTO backscroll_records VALUES (1, 12, ?, ?)", enumerate(parts))
+        old.commit()
+    size = path.stat().st_size
+    records = await everything(make(url), Key("default", "c"))
+    assert records[-1] == b"".join(parts)
+    assert path.stat().st_size < size + 5 * MIB
 
 
 @pytest.mark.parametrize("others", [4 * MIB, 24 * MIB])

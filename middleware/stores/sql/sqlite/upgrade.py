@@ -12,13 +12,21 @@ import aiosqlite
 from .connection import empty_wal, query
 from .slots import PART_SIZE
 
+_BATCH_BYTES = 4 << 20
+_BATCH_ROWS = 10_000
+_LARGEST_OLD_PART = 256 << 10  # Format 1 cut a long record into larger parts, and counted them from 0.
+
 _HAS_OLD_TABLE = "SELECT 1 FROM sqlite_master WHERE name = 'backscroll_old_records'"
-_BATCH = "rowid IN (SELECT rowid FROM backscroll_old_records ORDER BY rowid LIMIT 1000)"
-# Format 1 counted a record's parts. Now each is numbered by its offset.
-_COPY_BATCH = f"""
-    INSERT INTO new_parts SELECT log, seq, part * {PART_SIZE}, body FROM backscroll_old_records
-    WHERE {_BATCH} AND log IN (SELECT log FROM backscroll_conversations)"""
-_DELETE_BATCH = f"DELETE FROM backscroll_old_records WHERE {_BATCH} RETURNING 1"
+_BATCH_END = f"""
+    SELECT max(rowid) FROM (
+        SELECT rowid, sum(size) OVER (ORDER BY rowid) AS total
+        FROM (
+            SELECT rowid, length(body) AS size FROM backscroll_old_records ORDER BY rowid LIMIT {_BATCH_ROWS}
+        )
+    ) WHERE total <= {_BATCH_BYTES}"""
+_OLD_PARTS = """
+    SELECT log, seq, part, body FROM backscroll_old_records
+    WHERE rowid <= ? AND log IN (SELECT log FROM backscroll_conversations)"""
 
 
 async def move_old_records(connection: aiosqlite.Connection) -> None:
@@ -34,8 +42,21 @@ async def _move_batch(connection: aiosqlite.Connection) -> bool:
     await query(connection, "BEGIN IMMEDIATE")
     has_old_table = bool(await query(connection, _HAS_OLD_TABLE))
     if has_old_table:
-        await query(connection, _COPY_BATCH)
-        if not await query(connection, _DELETE_BATCH):
+        [(last_row,)] = await query(connection, _BATCH_END)
+        if last_row is None:
             await query(connection, "DROP TABLE backscroll_old_records")
+        else:
+            await _move_rows(connection, last_row)
     await connection.commit()
     return has_old_table
+
+
+async def _move_rows(connection: aiosqlite.Connection, last_row: int) -> None:
+    old_parts = await query(connection, _OLD_PARTS, [last_row])
+    await query(connection, "DELETE FROM backscroll_old_records WHERE rowid <= ?", [last_row])
+    new_parts = (
+        (log, seq, part * _LARGEST_OLD_PART + offset, body[offset : offset + PART_SIZE])
+        for log, seq, part, body in old_parts
+        for offset in range(0, len(body), PART_SIZE)
+    )
+    await connection.executemany("INSERT INTO new_parts VALUES (?, ?, ?, ?)", new_parts)

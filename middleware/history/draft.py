@@ -81,7 +81,8 @@ class Draft:
         summary, _ = await self._log.summary(self.parent, next_turn)
         self.set(summary=summary)
         if state.given and state.given[1] > self.parent:
-            self.set(given=None)
+            first = state.given[0]
+            self.set(given=(first, self.parent) if first <= self.parent else None)
         if state.stale:
             self.set(stale=replace(state.stale, below=min(state.stale.below, next_turn)))
         if state.compacted > next_turn:

@@ -10,7 +10,8 @@ from collections.abc import Hashable
 from heapq import nlargest
 from typing import NamedTuple
 
-from .likeness import DISTINCTIVE
+from ..messages import text_of
+from .likeness import DISTINCTIVE, resembles, same_but_for_digits
 from .shape import Shape, Stored, is_distinctive
 
 WHOLE = 2  # The score of a turn that matches in both question and reply.
@@ -45,14 +46,16 @@ def align(sent: list[Shape], stored: list[Stored], ends_open: bool) -> list[Link
     for i, theirs in enumerate(sent):
         above, row = row, {}
         likely = {*holders[theirs.words][-_TRIED:], *holders[theirs.last_key][-_TRIED:]}
-        likely |= {i, last + 1 - len(sent) + i}
+        from_end = last + 1 - len(sent) + i
+        likely |= {i, from_end, from_end - 1}
+        is_unique = len(holders[theirs.last_key]) <= 1
         likely.update(link.stored + 1 for link in nlargest(_TRIED, above.values(), key=_rank))
         is_open = ends_open and i == len(sent) - 1
         for j in likely:
             if not 0 <= j <= last or (is_open and is_over(stored[j], theirs)):
                 continue
             previous = above.get(j - 1)
-            if score := match(theirs, stored[j], previous is not None, last - j):
+            if score := match(theirs, stored[j], previous is not None, last - j, is_unique):
                 row[j] = _link(score, j, i, stored, best[j], previous)
         for j, link in sorted(row.items()):
             end = bisect_right(best, link.score, j + 1, key=_score)
@@ -78,17 +81,18 @@ def is_over(ours: Stored, theirs: Shape) -> bool:
     return ours.finished and not ours.wrote(theirs.last_key)
 
 
-def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int) -> int:
+def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int, is_unique: bool = False) -> int:
     """How well two turns match. Half a match counts only where it is unlikely to be chance.
 
-    `later` stored turns follow this one.
+    `later` stored turns follow this one. `is_unique` says that no other has the client's reply.
     """
     key = theirs.last_key
     same_question = _asks_the_same(theirs, ours)
     same_reply = bool(ours.find(key)) if key else ours.void
-    if same_question and (same_reply or _continues_reply(theirs, ours)):
+    is_answered_alike = same_reply or _continues_reply(theirs, ours)
+    if is_answered_alike and (same_question or (key and _shares_a_message(theirs, ours))):
         return WHOLE
-    if same_reply and key and not theirs.asked.isdisjoint(ours.asked):  # A note has come or gone.
+    if is_answered_alike and key and is_unique and ours.answered and _asks_about_the_same(theirs, ours):
         return WHOLE
     if same_question:
         is_trusted = is_adjacent or _question_suffices(theirs, ours, later)
@@ -105,6 +109,19 @@ def _asks_the_same(theirs: Shape, ours: Stored) -> bool:
         return False
     text = theirs.words[0]
     return theirs.words == ours.words or (bool(text) and text in ours.words[0][:_MAX_SEARCHED])
+
+
+def _shares_a_message(theirs: Shape, ours: Stored) -> bool:
+    """Whether two questions are the same but for notes that have come or gone."""
+    if len(theirs.question) < 2:
+        return False
+    stored_text = ours.words[0][:_MAX_SEARCHED]
+    texts = (text_of(message).strip() for message in theirs.question[-_TRIED:])
+    return any(text and text in stored_text for text in texts)
+
+
+def _asks_about_the_same(theirs: Shape, ours: Stored) -> bool:
+    return any(resembles(sent, stored) for sent in theirs.question[-2:] for stored in ours.question[-2:])
 
 
 def _continues_reply(theirs: Shape, ours: Stored) -> bool:
@@ -129,6 +146,8 @@ def _reply_suffices(theirs: Shape, ours: Stored, later: int) -> bool:
         return later <= 1 or is_distinctive(key)
     if not ours.wrote(key):
         return False
+    if ours.question and same_but_for_digits(theirs.question[-1], ours.question[-1]):
+        return True
     # Some providers give every call the same id, so a call alone identifies only the latest turn.
     return is_distinctive(key) if isinstance(key, str) else not later
 

@@ -9,7 +9,7 @@ from itertools import chain
 from msgspec import Struct
 
 from ..history.records import Turn
-from ..messages import Message
+from ..messages import Message, is_prefill
 from .align import WHOLE, Link, align, is_over, match
 from .collate import last_collation
 from .likeness import resembles
@@ -31,7 +31,7 @@ class Pair(Struct, gc=False):
 
 
 class Pairing(Struct):
-    """A request, in order: `examples`, `unread`, `pairs`, `rest`. The last pair is the anchor."""
+    """A request, in order: `examples`, `unread`, `pairs`, `rest`, `prefill`. The last pair is the anchor."""
 
     rest: list[Shape]
     pairs: list[Pair] = []
@@ -39,9 +39,24 @@ class Pairing(Struct):
     unread: list[Message] = []  # Older than any turn that was loaded.
     is_sure: bool = True  # The anchor is more than half a match.
     wants_older_turns: bool = False  # They might give a better pairing.
+    prefill: Message | None = None  # The client's own start for the reply.
 
 
 def pair_turns(sent: list[Message], transcript: Transcript) -> Pairing:
+    *said, last = sent
+    if not said or not is_prefill(last) or _is_ours(last, transcript.turns):
+        return _pair(sent, transcript)
+    pairing = _pair(said, transcript)
+    pairing.prefill = last
+    return pairing
+
+
+def _is_ours(reply: Message, turns: list[Turn]) -> bool:
+    key = reply_key(reply)
+    return bool(key) and any(Stored.of(turn).wrote(key) for turn in reversed(turns))
+
+
+def _pair(sent: list[Message], transcript: Transcript) -> Pairing:
     if not transcript.turns:
         return Pairing(Splitter(sent, []).turns_before(len(sent), len(sent)))
     examples, taken = _leading_examples(sent, transcript)
@@ -131,7 +146,7 @@ def _example_for(shape: Shape, unused: list[Turn], transcript: Transcript) -> in
 
 def _is_stored(shape: Shape, transcript: Transcript) -> bool:
     shapes = (Stored.of(turn) for turn in transcript.turns)
-    return any(ours.answered and match(shape, ours, False, 1) for ours in shapes)
+    return any(ours.answered and match(shape, ours, False, 1, is_unique=True) for ours in shapes)
 
 
 def _agreeing(sent: list[Message], turns: list[Turn]) -> Pairing | None:
@@ -188,7 +203,7 @@ def _agrees(theirs: Shape, turn: Turn, is_open: bool, has_company: bool) -> bool
         return False
     if not theirs.question or theirs.words == ours.words:
         return True
-    may_be_reworded = has_company or is_distinctive(theirs.keys[-1])
+    may_be_reworded = has_company or any(is_distinctive(key) and ours.find(key) for key in theirs.keys)
     return may_be_reworded and bool(ours.question) and resembles(theirs.question[-1], ours.question[-1])
 
 

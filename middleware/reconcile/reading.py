@@ -11,13 +11,13 @@ from msgspec import Struct
 
 from ..history.records import Turn
 from ..messages import MODEL, Message, is_prefill
-from . import notes
 from .attempts import first_attempts
 from .collate import Collation, Slot, collate
 from .compaction import compacts_end, compacts_held_part, resumes
 from .likeness import fingerprint
-from .pairing import PREAMBLE_TURNS, Pair, Pairing
-from .shape import Shape, Stored, words_of
+from .notes import Notes, without_notes
+from .pairing import PREAMBLE_TURNS, Pairing
+from .shape import Shape, Stored
 from .transcript import Transcript
 
 
@@ -65,6 +65,9 @@ def read(pairing: Pairing, transcript: Transcript, may_supersede: bool) -> Readi
     for pair in pairing.examples:
         collation = collate(pair.turn, pair.shape)
         reading.examples.append(Part(pair.turn, collation, collation.slots, pair.passing))
+    if pairing.prefill:
+        reading.new.append(Slot(pairing.prefill))
+        reading.to_store = [*reading.to_store, pairing.prefill]
     return reading
 
 
@@ -93,6 +96,10 @@ class _Reader:
 
     def _later(self, turn: Turn) -> list[Turn]:
         return self._turns[max(0, turn.number + 1 - self._turns[0].number) :]
+
+    def _between(self, first: int, stop: int) -> list[Turn]:
+        oldest = self._turns[0].number
+        return self._turns[max(0, first - oldest) : max(0, stop - oldest)]
 
     def _is_redo(self) -> bool:
         """Whether the request goes back to its anchor, as a regenerate or an edit does."""
@@ -132,10 +139,10 @@ class _Reader:
         shapes = self._pairing.rest
         reading = appended(self._pairing.unread + _messages(shapes), self._turns)
         if has_recap:
-            reading.to_store = _after_recap(shapes)
+            reading.to_store = _after_recap(without_notes(shapes, self._fingerprints))
             reading.is_compacted = True
         elif self._fingerprints and self._transcript.held:
-            reading.to_store = _messages(notes.without_notes(shapes, self._fingerprints))
+            reading.to_store = _messages(without_notes(shapes, self._fingerprints))
         reading.is_anchored = has_recap or bool(self._pairing.examples)
         reading.held = len(shapes) if len(shapes) > PREAMBLE_TURNS + 1 else 0
         return reading
@@ -143,48 +150,60 @@ class _Reader:
     def _with_held_turns(self, supersedes: bool, has_recap: bool) -> Reading:
         pairing = self._pairing
         first = pairing.pairs[0].turn
-        collations = self._collations()
+        notes = Notes(pairing, self._transcript)
+        collations = self._collations(may_be_cut=not notes.left_first_question())
         reading = Reading(first.number, first.before, [], [], unread=pairing.unread)
         reading.is_compacted = has_recap or compacts_held_part(pairing, collations, self._transcript)
-        self._add_parts(reading, collations)
+        self._add_parts(reading, collations, notes)
         new_turns = self._add_new(reading, supersedes)
         if self._may_supersede:
             self._remove_first_attempts(reading)
-            self._remove_moved_notes(reading)
         if has_recap:
-            reading.to_store = _after_recap(pairing.rest)
+            reading.to_store = _after_recap(without_notes(pairing.rest, self._fingerprints))
         else:
             fingerprints = (*self._fingerprints, *map(fingerprint, reading.moved_notes))
-            reading.to_store = _messages(notes.without_notes(new_turns, fingerprints))
+            reading.to_store = _messages(without_notes(new_turns, fingerprints))
         reading.held = self._count_held(reading)
         reading.holds_start = self._holds_start(reading)
         return reading
 
-    def _collations(self) -> list[Collation]:
+    def _collations(self, may_be_cut: bool) -> list[Collation]:
         pairs, rest = self._pairing.pairs, self._pairing.rest
         first, anchor = pairs[0], pairs[-1]
-        following = [pair.shape for pair in pairs[1 : notes.NEAR]] + rest
-        may_be_cut = not notes.has_left_front(
-            first.turn, first.shape, following, first.turn is self._turns[-1]
-        )
         return [
             collate(pair.turn, pair.shape, may_be_cut and pair is first, is_open=pair is anchor and not rest)
             for pair in pairs
         ]
 
-    def _add_parts(self, reading: Reading, collations: list[Collation]) -> None:
-        previous: Pair | None = None
+    def _add_parts(self, reading: Reading, collations: list[Collation], notes: Notes) -> None:
+        """A part for each turn from the first that the request holds, less the notes that have moved."""
+        following = max(self._turns[0].number, reading.start - 2)
         for pair, collation in zip(self._pairing.pairs, collations, strict=True):
-            if previous and pair.turn.number > previous.turn.number + 1:
-                skipped = self._later(previous.turn)[: pair.turn.number - previous.turn.number - 1]
-                is_near = len(self._later(previous.turn)) <= notes.NEAR
-                if self._may_supersede and is_near and notes.is_context(skipped, pair.turn):
-                    reading.removed += chain(*(turn.messages for turn in skipped))
-                    reading.moved_notes += [turn.messages[-1] for turn in skipped]
-                else:
-                    reading.parts += map(Part, skipped)
+            if pair.turn.number > following:
+                self._add_skipped(reading, self._between(following, pair.turn.number), pair.turn, notes)
             reading.parts.append(Part(pair.turn, collation, collation.slots, pair.passing))
-            previous = pair
+            if collation.dropped and self._may_supersede:
+                moved = notes.moved_messages(pair.turn, collation.dropped)
+                reading.removed += moved
+                reading.moved_notes += moved
+            following = pair.turn.number + 1
+
+    def _add_skipped(self, reading: Reading, skipped: list[Turn], following: Turn, notes: Notes) -> None:
+        examples = {pair.turn.number for pair in self._pairing.examples}
+        skipped = [turn for turn in skipped if turn.number not in examples]
+        moved = (
+            notes.moved_turns(skipped, following, is_between=bool(reading.parts))
+            if self._may_supersede
+            else []
+        )
+        for turn in skipped:
+            if any(turn is other for other in moved):
+                reading.removed += turn.messages
+                reading.moved_notes.append(turn.messages[-1])
+                if turn.number < reading.start:
+                    reading.start, reading.before = turn.number, turn.before
+            elif turn.number > reading.start:
+                reading.parts.append(Part(turn))
 
     def _add_new(self, reading: Reading, supersedes: bool) -> list[Shape]:
         """Moves what is new in the anchor, and all after it, to `new`. Returns the turns to store."""
@@ -224,17 +243,6 @@ class _Reader:
         reading.parts = [part for part in reading.parts if part.turn.number not in numbers]
         if attempts[0].number < reading.start:
             reading.start, reading.before = attempts[0].number, attempts[0].before
-
-    def _remove_moved_notes(self, reading: Reading) -> None:
-        near = reading.parts[-notes.NEAR :]
-        dropped = [note for part in near if part.collation for note in part.collation.dropped]
-        if not dropped:
-            return
-        slots = chain(*(part.slots for part in near), reading.new)
-        elsewhere = {words_of([slot.sent]) for slot in slots if slot.sent and not slot.stored}
-        moved = [note for note in dropped if notes.has_moved(note, self._turns[-1], elsewhere)]
-        reading.removed += moved
-        reading.moved_notes += moved
 
     def _count_held(self, reading: Reading) -> int:
         held = len(self._pairing.rest)

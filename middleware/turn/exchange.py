@@ -130,7 +130,7 @@ class Exchange:
         self._planner = Planner(request, sent.said, length_at_arrival, turns_wanted=len(references))
         self._planned = await self._planner.plan(log, self._logs.unconfirmed.get(log.key))
         reading = self._planned.reading
-        self._system = await SystemPrompt.choose(request, sent.system, log, resends_all=reading.holds_start)
+        self._system = await SystemPrompt.choose(request, sent.system, log, self._planned)
         keeps_unread = bool(self.policy.keep_resent) or reading.is_compacted
         self._outline = await offload(
             self._is_heavy(reading),
@@ -256,7 +256,7 @@ def _describe_request(draft: Draft, reading: Reading) -> None:
     for entry in said:
         entry.record.held = reading.held
     last = said[-1].record
-    if reading.newly_compacted:
+    if reading.newly_compacted or (reading.is_compacted and not last.state.compacted):
         last.state = replace(last.state, compacted=last.turn)
     # Turns that came unannounced before the open one may come again, as the client's fixed examples.
     given = [entry for entry in said if entry.record.turn < last.turn]

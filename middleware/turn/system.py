@@ -9,8 +9,9 @@ from ..history.log import Log
 from ..history.records import System
 from ..messages import SYSTEM_ROLES, Message, storable
 from ..messages.tokens import count_message
-from ..reconcile import Aside, same_but_for_digits
+from ..reconcile import Aside, Reading, same_but_for_digits
 from ..support import offload
+from .planner import Planned
 from .request import TurnRequest
 
 _WORTH_SKIPPING = 100  # Tokens in a system prompt that is not stored again at every tick of its clock.
@@ -49,21 +50,26 @@ class SystemPrompt(NamedTuple):
     messages: list[Message]
     tokens: int
     to_store: System | None = None
-    forgets_stored: bool = False
+    in_force: int | None = None  # The stored one that holds from now on, if that changes. 0 is none.
 
     @classmethod
     async def choose(
-        cls, request: TurnRequest, sent: list[Message], log: Log, resends_all: bool
+        cls, request: TurnRequest, sent: list[Message], log: Log, planned: Planned
     ) -> "SystemPrompt":
         """The request's own; else the last one sent, if it still applies; else the route's."""
-        route = request.route
-        stored = await log.note(log.state.system, System) if log.state.system else None
+        route, seq = request.route, log.state.system
         if sent:
-            return await cls._of_request(request, sent, stored)
-        if stored and not resends_all and (stored.route in (route.name, "") or not route.system):
-            return cls(stored.messages, stored.tokens)
+            return await cls._of_request(request, sent, await log.note(seq, System) if seq else None)
+        if planned.reading.holds_start or planned.reading.is_compacted:  # The client has all that it wants.
+            seq = 0
+        elif seq and (cut := planned.plan.cut) and cut.record.parent == seq:
+            seq = await _before_side_call(log, seq, planned.reading)
+        if seq:
+            stored = await log.note(seq, System)
+            if stored.route in (route.name, "") or not route.system:
+                return cls(stored.messages, stored.tokens, in_force=seq)
         own = [{"role": "system", "content": route.system}] if route.system else []
-        return cls(own, sum(map(count_message, own)), forgets_stored=stored is not None)
+        return cls(own, sum(map(count_message, own)), in_force=0)
 
     @classmethod
     async def _of_request(
@@ -83,5 +89,14 @@ class SystemPrompt(NamedTuple):
     def record(self, draft: Draft) -> None:
         if self.to_store:
             draft.note("system", self.to_store)
-        elif self.forgets_stored:
-            draft.set(system=0)
+        elif self.in_force not in (None, draft.state.system):
+            draft.set(system=self.in_force)
+
+
+async def _before_side_call(log: Log, seq: int, reading: Reading) -> int:
+    """The system prompt to go back to, if the latest came with a turn that a resend passes over."""
+    (note,) = await log.read(seq, seq)
+    if not reading.held or reading.last_kept > seq or not note.record.parent:
+        return seq
+    (earlier,) = await log.read(note.record.parent, note.record.parent)
+    return earlier.record.state.system

@@ -2,7 +2,26 @@
 
 from tests.provider import assistant, calls, result, system, user
 
-WORDS = "oak elm fir ash yew box lime pine plum pear larch beech birch cedar hazel maple rowan alder".split()
+WORDS = [
+    "oak",
+    "elm",
+    "fir",
+    "ash",
+    "yew",
+    "box",
+    "lime",
+    "pine",
+    "plum",
+    "pear",
+    "larch",
+    "beech",
+    "birch",
+    "cedar",
+    "hazel",
+    "maple",
+    "rowan",
+    "alder",
+]
 NOTES = (None, None, "system", "user", "pair")
 
 
@@ -92,7 +111,9 @@ class Resender:
 
     def _system(self):
         kind = self.habits["system"]
-        return {None: [], "fixed": [system("Be kind.")], "clock": [system(f"It is 12:{self._ticks:02}.")]}[kind]
+        return {None: [], "fixed": [system("Be kind.")], "clock": [system(f"It is 12:{self._ticks:02}.")]}[
+            kind
+        ]
 
     def _note(self):
         detail = {None: "", "digits": f" for {self._ticks} hours", "words": f" on the {self.text('N')}"}

@@ -1,5 +1,7 @@
 """The middleware alone, around someone else's app."""
 
+import asyncio
+import json
 import subprocess
 import sys
 
@@ -12,6 +14,7 @@ from starlette.routing import Mount
 
 import middleware
 from middleware import ConfigError, MemoryMiddleware
+from middleware.stores import create_store
 from tests.harness import ROOT, Client, Threaded, eventually
 from tests.provider import HANG, Fail, Raw, assistant, brief, chunk, user
 
@@ -101,3 +104,38 @@ def test_it_needs_neither_the_gateway_nor_litellm():
     code = "import sys, middleware.messages.tokens as t; t.count('a'); "
     code += "print({'proxy', 'litellm'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
+
+
+def test_a_response_start_needs_no_headers(running):
+    async def app(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        body = json.dumps({"choices": [{"message": assistant("A")}]}).encode()
+        await send({"type": "http.response.body", "body": body})
+
+    client = Client(running(Threaded(MemoryMiddleware(app, store="memory://"), lifespan="off")))
+    body = {"model": "m", "messages": [user("U")]}
+    for turns in "0", "1":
+        response = client.http.post("/v1/chat/completions", json=body, headers={"X-Conversation-Id": "c"})
+        assert (response.status_code, response.headers["x-memory-turns"]) == (200, turns)
+
+
+def test_a_store_that_was_locked_at_first_use_recovers(embed, tmp_path, monkeypatch):
+    holder = create_store(f"file://{tmp_path}/store")
+    client = embed(store=f"file://{tmp_path}/store")
+    asyncio.run(holder.open())
+    with pytest.raises(openai.InternalServerError):
+        client.say("U1")
+    asyncio.run(holder.close())
+    assert client.say("U1") == "A1"
+
+
+def test_the_apps_crash_is_a_500_and_stores_nothing(running):
+    async def app(scope, receive, send):
+        raise RuntimeError
+
+    client = Client(
+        running(Threaded(MemoryMiddleware(app, store="memory://", tenant="shared", api="/v1"), "off"))
+    )
+    with pytest.raises(openai.InternalServerError):
+        client.say("U1")
+    assert client.stored() == []

@@ -45,6 +45,9 @@ class Chat:
             await self._answer()
             if chance.random() < 0.1:
                 await self._continue()
+        client.ask()
+        await self._answer()  # Each request settles the one before.
+        self.stored = await self.direct.stored()
         await self.direct.close()
 
     async def _answer(self):
@@ -85,10 +88,8 @@ async def test_with_room_to_spare_the_model_gets_what_was_sent(api, seed):
 
     chat = Chat(APIS[api], seed, check)
     await chat.run()
-    chat.client.ask()
-    await chat._answer()  # The last request settles the one before.
 
-    stored = [message["content"] or "" for message in await chat.direct.stored()]
+    stored = [message["content"] or "" for message in chat.stored]
     said = [message["content"] or "" for turn in chat.client.said for message in turn]
     assert _marked(stored) == _marked(said), chat.client.habits
     passing = [text for text in stored if text.startswith(("[Note", "<reminder>", "Recap", "Sub", "go on"))]

@@ -115,3 +115,18 @@ def test_an_empty_conversation(client, provider):
         client.respond([], id=made.id)
     client.say("U1", id=made.id)
     assert brief(provider.prompt) == ["U1"]
+
+
+@pytest.mark.parametrize(
+    ("method", "path"),
+    [
+        ("GET", "?usr=ada"),
+        ("GET", "?limit=1&limit=2"),
+        ("GET", "/c/messages?role=user"),
+        ("DELETE", "/c?dry_run=1"),
+    ],
+)
+def test_an_unknown_parameter_is_refused_and_changes_nothing(client, method, path):
+    client.say("U1")
+    assert client.http.request(method, f"/v1/conversations{path}").status_code == 400
+    assert len(client.sdk.conversations.items.list("c", include=["reasoning.encrypted_content"]).data) == 2

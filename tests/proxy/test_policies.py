@@ -291,3 +291,16 @@ def test_a_stated_window_is_remembered(client, provider):
     for n in range(30):
         client.say(filler(n))
     assert len(provider.requests) == 31
+
+
+def test_summaries_go_on_when_the_clock_is_set_back_after_a_failure(serve, provider, monkeypatch):
+    client = serve(SUMMARY)
+    provider.summary_script.append(Fail(500))
+    for n in range(5):
+        client.say(f"U{n}")
+    eventually(lambda: provider.summary_requests)
+    time.sleep(0.2)
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() - 3600)
+    client.say("U5")
+    summarised(client, 3)

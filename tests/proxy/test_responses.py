@@ -275,3 +275,58 @@ def test_echo(serve):
     client.respond("My name is Ada.")
     with client.sdk.responses.stream(model="main", input="Who?", conversation="c") as stream:
         assert "user: My name is Ada." in stream.get_final_response().output_text
+
+
+OPAQUE = [
+    {"type": "compaction", "id": "cmp_1", "encrypted_content": "ENC"},
+    {"type": "additional_tools", "tools": TOOLS},
+    {"type": "configuration_update", "reasoning": {"effort": "low"}},
+    {"type": "mcp_approval_request", "id": "mcpr_1", "name": "f", "arguments": "{}", "server_label": "s"},
+    {"type": "not_invented_yet", "x": 1},
+]
+
+
+@pytest.mark.parametrize("item", OPAQUE, ids=lambda item: item["type"])
+@pytest.mark.parametrize("position", [0, 1, 3])
+def test_an_item_that_we_do_not_know_is_kept_in_place(client, provider, item, position):
+    sent = [user("U1"), assistant("A", type="message"), user("U2")]
+    sent.insert(position, item)
+    client.respond(sent)
+    assert provider.prompt == sent
+    client.respond("U3")
+    assert provider.prompt[:4] == sent
+
+
+def test_hosted_calls_are_replayed_whole_to_their_own_model(client, provider):
+    items = [
+        {"type": "shell_call", "id": "sh_1", "call_id": "c1", "action": {"commands": ["ls"]}},
+        {"type": "shell_call_output", "id": "sho_1", "call_id": "c1", "output": [{"stdout": "a"}]},
+        {"type": "program", "id": "pg_1", "call_id": "c2", "code": "f()", "fingerprint": "FP"},
+        *provider.response_for(assistant("A1"))["output"],
+    ]
+    provider.script.append(items)
+    client.respond("U1")
+    client.respond("U2")
+    assert provider.prompt == [user("U1"), *items, user("U2")]
+    client.respond([user("U1"), *items, user("U3")])
+    assert provider.prompt == [user("U1"), *items, user("U3")]
+
+
+@pytest.mark.parametrize("id", [None, "c"])
+@pytest.mark.parametrize("kind", ["web_search_call", "mcp_list_tools"])
+def test_an_item_that_needs_an_id_gets_one_that_is_no_other_tenants(serve, provider, id, kind):
+    client = serve(auth=TENANTS)
+    sent = [user("U1"), {"type": kind, "id": "ws_1", "status": "completed"}, user("U2")]
+    client.respond(sent, id=id)
+    client.with_key("other-key").respond(sent, id=id)
+    ids = {request["input"][1]["id"] for request in provider.requests}
+    assert len(ids - {"ws_1"}) == 2
+
+
+@every_way
+@both_ways
+def test_a_reply_names_its_conversation(serve, route, stream):
+    client = serve(route=route)
+    first = client.respond("U1", id=None, conversation="c", stream=stream)
+    second = client.respond("U2", previous_response_id=first.id, stream=stream)
+    assert (first.conversation.id, second.previous_response_id) == ("c", first.id)

@@ -378,3 +378,24 @@ def test_embeddings(client, provider):
         0
     ].embedding == [0.5, 0.25]
     assert (provider.paths, provider.requests[0]["input"] in ("x", ["x"])) == (["/v1/embeddings"], True)
+
+
+def test_a_delete_on_another_replica_during_the_first_turn_holds(serve, provider):
+    client, other = serve(), serve()
+    provider.script.append(Raw([chunk({"content": "Once"}), 0.4, chunk(finish="stop"), DONE]))
+    stream = open_stream(client)
+    read_until(stream, "Once")
+    other.http.delete("/v1/conversations/c")
+    list(stream)
+    assert client.stored() == []
+    client.say("U2")
+    assert client.stored() == ["U2", "A2"]
+
+
+@both_ways
+def test_arguments_that_are_an_object_are_accepted(client, provider, stream, via):
+    client.say("U1", calls("c1", arguments={"city": "Oslo"}), result("c1"), stream=stream)
+    assert provider.prompt[1]["tool_calls"] == calls("c1")["tool_calls"]
+    provider.script.append(JSONResponse({"choices": [{"message": calls("c2", arguments={"city": "Oslo"})}]}))
+    client.say("U2")
+    assert json.loads(client.messages()[-1]["tool_calls"][0]["function"]["arguments"]) == {"city": "Oslo"}

@@ -13,6 +13,12 @@ store:
 #   keys:
 #     acme: ["${ACME_KEY}"]      # A tenant and its keys. Tenants never see each other's conversations.
 
+# Programs that cannot send X-Conversation-Id get one conversation for each chat, from the ids they do send.
+# clients: [claude-code, codex, opencode, open-webui]
+# identify:                      # For any other. The first source that is present counts.
+#   conversation: ["header:X-Thread", "body:metadata.chat_id"]
+#   user: ["body:user"]
+
 # For routes that name no policy: none, window, token_budget or summary.
 memory:
   policy: token_budget

@@ -3,16 +3,18 @@
 from .checks import check_serving
 from .settings import Auth, Config, Route, Server, StoreSettings
 from .source import Loaded, Source
-from .values import host_and_port, is_glob, is_loopback
+from .values import IdSource, as_id_source, host_and_port, is_glob, is_loopback
 
 __all__ = [
     "Auth",
     "Config",
+    "IdSource",
     "Loaded",
     "Route",
     "Server",
     "Source",
     "StoreSettings",
+    "as_id_source",
     "check_serving",
     "host_and_port",
     "is_glob",

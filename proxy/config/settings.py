@@ -14,7 +14,8 @@ from middleware.support import parse_duration
 from middleware.wire import MAX_BODY
 
 from .params import read_params
-from .values import as_origin, fits_header, is_base_url
+from .programs import program_name
+from .values import as_id_source, as_origin, fits_header, is_base_url
 
 Duration = str | float
 
@@ -95,6 +96,17 @@ class Auth(Struct):
                     raise ValueError(f"tenants `{owner}` and `{tenant}` share a key; give each its own")
 
 
+class Identify(Struct):
+    """Where else a request may have its ids. In each list, the first source that is present counts."""
+
+    conversation: list[str] = []
+    user: list[str] = []
+
+    def __post_init__(self) -> None:
+        for source in self.conversation + self.user:
+            as_id_source(source)
+
+
 class Route(Struct):
     """A name that clients use as their model: the upstream that it leads to, and its memory."""
 
@@ -132,5 +144,10 @@ class Config(Struct):
     server: Server = field(default_factory=Server)
     store: StoreSettings = field(default_factory=StoreSettings)
     auth: Auth = field(default_factory=Auth)
+    clients: list[str] = []
+    identify: Identify = field(default_factory=Identify)
     memory: Policy = field(default_factory=Policy.default)
     routes: dict[str, Route] = field(default_factory=lambda: {"echo": Route("echo"), "*": Route()})
+
+    def __post_init__(self) -> None:
+        self.clients = [program_name(word) for word in self.clients]

@@ -1,10 +1,26 @@
-"""The forms that single values take: hosts, URLs, origins, globs and keys."""
+"""The forms that single values take: hosts, URLs, origins, globs, keys and the sources of ids."""
 
 import re
 from ipaddress import ip_address
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/?#*@\s]+|\*|null")
+_SOURCE_NAMES = {
+    "header": re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII),
+    "body": re.compile(r"[^.\s]+(\.[^.\s]+)*"),
+}
+_CREDENTIALS = ("authorization", "proxy-authorization", "x-api-key", "api-key", "cookie")
+
+
+class IdSource(NamedTuple):
+    """A place in a request that may hold an id."""
+
+    part: str  # "header" or "body".
+    name: str  # A header's name, or a dotted path.
+
+    def __str__(self) -> str:
+        return f"{self.part}:{self.name}"
 
 
 def is_loopback(host: str) -> bool:
@@ -51,3 +67,14 @@ def as_origin(text: str) -> str:
     if origin.startswith("https:"):
         return origin.removesuffix(":443")
     return origin.removesuffix(":80")
+
+
+def as_id_source(text: str) -> IdSource:
+    """Reads `header:NAME` or `body:dotted.path`. Raises ValueError for anything else."""
+    part, _, name = text.partition(":")
+    part, name = part.strip().lower(), name.strip()
+    if part not in _SOURCE_NAMES or not _SOURCE_NAMES[part].fullmatch(name):
+        raise ValueError(f'`{text}` is not a source. Write "header:NAME" or "body:dotted.path"')
+    if part == "header" and name.lower() in _CREDENTIALS:
+        raise ValueError(f"`{text}` holds a credential, and ids are stored and shown. Name another header")
+    return IdSource(part, name)

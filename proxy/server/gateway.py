@@ -14,6 +14,7 @@ from middleware.wire import INBOUND, Inbound, parse_body, read_body
 
 from ..config import Config
 from ..routing import Destination, Routes
+from ..routing.clients import Clients
 from ..telemetry.metrics import Metrics
 from ..upstreams import RouteUpstream, Transports
 from ..upstreams.relay import VIA
@@ -27,6 +28,7 @@ class Gateway:
         self.config = config
         self.auth = Authenticator(config)
         self.routes = Routes(config)
+        self._clients = Clients(config)
         self._memory = memory
         self._transports = transports
         self._metrics = metrics
@@ -72,11 +74,13 @@ class Gateway:
         if not (model or scope["route_name"]):
             raise ApiError(400, "The request needs a `model`.", "invalid_value")
         destination = self.routes.resolve(scope["route_name"] or self.routes.name_for(model), model[:256])
+        headers, is_side_call = await self._clients.identify(api, scope, body, size, headers)
+        route = destination.memory._replace(system=None) if is_side_call else destination.memory
         request = TurnRequest.parse(
             api,
             body,
             size,
-            destination.memory,
+            route,
             caller.tenant,
             headers,
             arrived=arrived,

@@ -1,6 +1,7 @@
 """The middleware itself: its settings, and which requests it takes."""
 
 import asyncio
+import logging
 import os
 import time
 from collections.abc import Mapping
@@ -19,9 +20,11 @@ from ..prompt import Policy, Positive, PromptRules
 from ..stores import create_store
 from ..support import Json, convert, parse_duration
 from ..turn import MemoryHeaders, RouteMemory, TurnRequest, ask_model
-from ..wire import CHAT_IN, INBOUND, MAX_BODY, Inbound, parse_body, read_body
+from ..wire import CHAT_IN, INBOUND, MAX_BODY, Inbound, error_response, parse_body, read_body
 from .app import AppUpstream, replay
 from .tenants import Tenant, tenant_from
+
+logger = logging.getLogger("backscroll")
 
 _APIS = [api for api in INBOUND.values() if api.has_messages]
 _FOR_THE_TURN_ONLY = (b"x-conversation", b"idempotency")
@@ -80,16 +83,18 @@ class MemoryMiddleware:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         path = scope["path"].rstrip("/")
-        if self._api_path and (path + "/").startswith(self._api_path):
-            await self._open()
-            return await self.api(scope, receive, send)
+        is_for_api = self._api_path is not None and (path + "/").startswith(self._api_path)
         api = next((api for api in _APIS if path.endswith(api.path)), None)
-        if api is None or scope["method"] != "POST":
-            return await self.app(scope, receive, send)
         try:
-            await self._serve(api, scope, receive, send)
+            if is_for_api:
+                await self._open()
+                await self.api(scope, receive, send)
+            elif api and scope["method"] == "POST":
+                await self._serve(api, scope, receive, send)
+            else:
+                await self.app(scope, receive, send)
         except ApiError as error:
-            await api.error_response(error)(scope, receive, send)
+            await error_response(error)(scope, receive, send)
 
     async def _serve(self, api: Inbound, scope: Scope, receive: Receive, send: Send) -> None:
         arrived = time.perf_counter()
@@ -135,9 +140,10 @@ class MemoryMiddleware:
         try:
             with suppress(StoreError):  # The store connects later by itself.
                 await asyncio.shield(opening)
-        except ConfigError:
+        except ConfigError as error:
             self._opening = None
-            raise
+            logger.error("The store cannot be opened: %s", error)
+            raise StoreError("it cannot be opened. The server's log says why.") from error
 
     async def _close_at_shutdown(self, send: Send, event: Event) -> None:
         if event["type"].startswith("lifespan.shutdown") and self._opening:

@@ -21,6 +21,7 @@ class Slot(NamedTuple):
     sent: Message | None
     stored: Message | None = None
     reworded: bool = False
+    is_split: bool = False  # The client has part of this reply in the messages before.
 
 
 class Collation:
@@ -81,8 +82,8 @@ class _Collator:
                 continue
             if place > position or unmatched:
                 self._gap(rounds[position:place], unmatched)
-                unmatched = []
-            self._round(rounds[place], round)
+            self._round(rounds[place], round, is_split=any(calls_of(earlier[0]) for earlier in unmatched))
+            unmatched = []
             position = place + 1
         self._end(rounds[position:], unmatched)
 
@@ -129,9 +130,9 @@ class _Collator:
             self._collation.dropped += missing
         self._slots += slots
 
-    def _round(self, ours: Round, theirs: Round) -> None:
+    def _round(self, ours: Round, theirs: Round, is_split: bool = False) -> None:
         if theirs[0]["role"] == "assistant":
-            self._slots.append(Slot(theirs[0], ours[0]))
+            self._slots.append(Slot(theirs[0], ours[0], is_split=is_split))
             ours, theirs = ours[1:], theirs[1:]
         slots, missing = _pair_off(ours, theirs)
         for message in missing:

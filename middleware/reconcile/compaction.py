@@ -27,8 +27,8 @@ def compacts_held_part(pairing: Pairing, collations: list[Collation], transcript
     if resumes(pairing, transcript):
         return True
     for gap in _gaps(pairing, collations, transcript):
-        is_large = bool(transcript.state.compacted) or _left_out(gap, transcript) >= _SEVERAL
-        if is_large and _has_new_text(gap, transcript):
+        is_expected = bool(transcript.state.compacted) or transcript.client_resends
+        if (is_expected or _left_out(gap, transcript) >= _SEVERAL) and _has_new_text(gap, transcript):
             return True
     return False
 
@@ -46,6 +46,8 @@ def compacts_end(pairing: Pairing, transcript: Transcript) -> bool:
     later = [turn for turn in transcript.turns if turn.number > anchor]
     if not later or not pairing.rest:
         return False
+    if transcript.client_resends and not pairing.pairs:
+        return True
     *finished, newest = without_notes(pairing.rest, transcript.state.passing)
     redone = Stored.of(later[0]).asked
     instead = [message for shape in finished for message in shape.messages] + newest.question[:-1]
@@ -55,6 +57,10 @@ def compacts_end(pairing: Pairing, transcript: Transcript) -> bool:
         return False
     if transcript.state.compacted == later[-1].number:  # The compacted request comes again.
         return True
+    if not pairing.pairs and transcript.state.compacted and transcript.held:  # It compacts once more.
+        return True
+    if redone and redone <= newest.asked and words_of(newest.question[-1:]) not in redone:
+        return True  # It keeps a question, and has a recap in place of the answer.
     # Two messages in a row are common. It takes more to believe in a recap, unless old questions are in it.
     repeats_questions = any(_is_known(message, transcript) for message in instead)
     return _left_out(gap, transcript) >= (_SEVERAL if repeats_questions else _SEVERAL + 1)
@@ -88,7 +94,7 @@ def _unknown_in(collation: Collation) -> list[Message]:
     """The client's own messages, up to the last that we know."""
     unknown: list[Message] = []
     confirmed = 0
-    for sent, stored, reworded in collation.slots:
+    for sent, stored, reworded, _ in collation.slots:
         if not sent or sent["role"] == "tool":
             continue
         if not stored or (reworded and not resembles(sent, stored)):

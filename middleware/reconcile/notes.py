@@ -39,7 +39,7 @@ class Notes:
         return fingerprint(question[0]) in self._beside_questions
 
     def moved_messages(self, turn: Turn, dropped: list[Message]) -> list[Message]:
-        """Of those dropped from a turn, the ones that came with the previous request, or are now elsewhere."""
+        """Of those dropped from a turn, the ones that came with the last request or are now elsewhere."""
         return [message for message in dropped if not media_of(message) and self._has_moved(message, turn)]
 
     def moved_turns(self, skipped: list[Turn], following: Turn, is_between: bool) -> list[Turn]:

@@ -263,7 +263,8 @@ def _build(slots: list[Slot], part: Part | None, count: Count, is_compacted: boo
 def _in_prompt(slot: Slot) -> Message:
     if not slot.sent:
         return slot.stored or {}
-    return {**slot.sent, SENT: None if slot.reworded else slot.stored}
+    may_restore = not (slot.reworded or slot.is_split)
+    return {**slot.sent, SENT: slot.stored if may_restore else None}
 
 
 def _lacks_reasoning(slot: Slot) -> bool:

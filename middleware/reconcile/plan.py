@@ -67,7 +67,7 @@ def _edits(reading: Reading) -> tuple[Edits, Edits]:
         for part in parts:
             if not (part.collation and part.collation.is_changed):
                 continue
-            for sent, stored, reworded in part.slots:
+            for sent, stored, reworded, _ in part.slots:
                 if not (reworded and sent and stored) or is_blank(sent):
                     continue
                 if may_replace or sent["role"] != "user" or resembles(sent, stored):

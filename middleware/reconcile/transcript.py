@@ -12,6 +12,7 @@ class Transcript(Struct):
     state: State = State()
     examples: list[Turn] = []  # Turns that the client supplied before a question, wherever they are.
     is_exhaustive: bool = True  # No older turns will be offered.
+    client_resends: bool = False  # The client is known to send all that it wants the model to see.
 
     @property
     def held(self) -> int:

@@ -89,13 +89,16 @@ class Planner:
         if mode == "replace" and may_supersede:
             return await self._read_as_whole(log, end)
         is_one_question = len(sent) == 1 and sent[0]["role"] == "user"
-        if is_one_question or not sent:
+        resends = self._request.headers.client_resends
+        if not sent or (is_one_question and not resends):
             return appended(sent, turns)
 
         self._examples = await self._example_turns(log, end)
 
         def compare() -> tuple[Reading, bool]:
-            transcript = Transcript(truncate(log.turns, end), log.state, self._examples, is_exhaustive)
+            transcript = Transcript(
+                truncate(log.turns, end), log.state, self._examples, is_exhaustive, resends
+            )
             pairing = pair_turns(sent, transcript)
             return read(pairing, transcript, may_supersede), pairing.wants_older_turns
 

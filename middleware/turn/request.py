@@ -34,6 +34,7 @@ class MemoryHeaders(Struct, frozen=True):
     idempotency_key: bytes = b""
     is_sdk_retry: bool = False  # The SDK says that an earlier attempt at this call failed.
     timeout: float | None = None  # Seconds after which the SDK gives up.
+    client_resends: bool = False  # The program is known to send all that it wants the model to see.
     metadata: dict[str, str] = {}  # For a conversation that this request starts.
 
     @classmethod

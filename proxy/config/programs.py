@@ -56,6 +56,7 @@ class Program(NamedTuple):
     parent: str | None = None  # For a sub-agent with a chat id of its own: the header with its parent's.
     agent: str | None = None  # For a sub-agent with its parent's chat id: the header that tells it apart.
     user: str | None = None
+    manages_context: bool = False  # It resends its chat, and compacts it when it must.
     side_calls: tuple[Sign, ...] = ()  # Any one of these marks a side call.
     unsaved_chats: tuple[str, ...] = ()  # Globs for the ids of chats that the program itself does not keep.
 
@@ -64,16 +65,19 @@ PROGRAMS = {
     "claude-code": Program(
         chat="x-claude-code-session-id",
         agent="x-claude-code-agent-id",
+        manages_context=True,
         side_calls=(LastPromptStarts("CRITICAL: Respond with TEXT ONLY"),),
     ),
     "codex": Program(
         chat="thread-id",
         parent="x-codex-parent-thread-id",
+        manages_context=True,
         side_calls=(KindIsNot("x-codex-turn-metadata", "request_kind", usual="turn"),),
     ),
     "opencode": Program(
         chat="x-opencode-session-id",
         parent="x-opencode-parent-session-id",
+        manages_context=True,
         side_calls=(ToollessPromptStarts("Generate a title for this conversation:"), ToollessOneOff("<env>")),
     ),
     "open-webui": Program(

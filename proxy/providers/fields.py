@@ -113,6 +113,8 @@ def _may_pass(name: str, value: object, provider: str) -> bool:
 
 
 def _could_steer(name: str) -> bool:
+    if name == "client_metadata":  # OpenAI's own, though not in its documentation.
+        return False
     return name in _STEERING or name.startswith(_STEERING_STARTS) or name.endswith(_STEERING_ENDS)
 
 

@@ -138,6 +138,7 @@ class Clients:
 
 def _in_chat(request: _Request, program: Program, chat: str, headers: MemoryHeaders) -> MemoryHeaders:
     """The headers with the conversation of a program's chat, or of a sub-agent that the chat started."""
+    headers = replace(headers, client_resends=program.manages_context)
     if program.agent and (agent := request.header_id(program.agent)):
         source = IdSource("header", program.agent)
         conversation = _checked(f"{chat}:{agent}".encode(), source, _CONVERSATION_ERROR)

@@ -122,10 +122,11 @@ def test_a_response_start_needs_no_headers(running):
 def test_a_store_that_was_locked_at_first_use_recovers(embed, tmp_path, monkeypatch):
     holder = create_store(f"file://{tmp_path}/store")
     client = embed(store=f"file://{tmp_path}/store")
-    asyncio.run(holder.open())
-    with pytest.raises(openai.InternalServerError):
-        client.say("U1")
-    asyncio.run(holder.close())
+    with asyncio.Runner() as runner:
+        runner.run(holder.open())
+        with pytest.raises(openai.InternalServerError):
+            client.say("U1")
+        runner.run(holder.close())
     assert client.say("U1") == "A1"
 
 

@@ -88,14 +88,27 @@ def test_compaction_inside_a_tool_loop(client, provider, front):
     assert (client.stored()[0], len(client.stored()), client.superseded()) == ("task", 22, [])
 
 
-def test_a_compaction_that_keeps_only_the_questions(client, provider):
+@pytest.mark.parametrize("turns", [1, 2, 4])
+def test_a_compaction_that_keeps_only_the_questions(client, provider, turns):
     rules = user("# Project rules: use tabs")
     chat = Resending(client, provider, lambda history, question: [rules, *history, question])
-    chat.chat(4)
+    chat.chat(turns)
     chat.history = [*chat.history[::2], user("Another model wrote this summary.")]
-    chat.ask("U5")
-    chat.ask("U6")
-    assert client.stored() == [rules["content"], *plain(6)]
+    chat.ask(f"U{turns + 1}")
+    chat.ask(f"U{turns + 2}")
+    assert client.stored() == [rules["content"], *plain(turns + 2)]
+
+
+def test_a_known_program_may_compact_at_any_time(serve, provider):
+    client = serve(clients=["codex"])
+    sent = [user("U1")]
+    for n in range(3):
+        answer = client.say(
+            *sent, id=None, headers={"thread-id": "c"}, extra_body={"client_metadata": {"a": "b"}}
+        )
+        assert (provider.prompt, provider.requests[-1]["client_metadata"]) == (sent, {"a": "b"})
+        sent = [user("What did we do so far?"), assistant(f"Summary {n}, after {answer}"), user("Continue")]
+    assert client.stored() == ["U1", "A1", "Continue", "A2", "Continue", "A3"]
 
 
 @pytest.mark.parametrize("policy", [None, TIGHT], ids=["default", "tight"])

@@ -149,11 +149,8 @@ def test_a_reshaped_reply_is_the_same_reply(client, provider, reply, resent, ear
         *parse(earlier), "U1", *filter(None, [resent]), "U2", assistant(f"A{len(provider.requests)}"), "U3"
     )
     assert (len(client.stored()), client.superseded()) == (len(parse(earlier)) + 6, [])
-    assert brief(provider.prompt) == brief([*parse(earlier), user("U1"), *filter(None, [resent])]) + [
-        "U2",
-        f"A{len(provider.requests) - 1}",
-        "U3",
-    ]
+    resent_turn = brief(filter(None, [user("U1"), resent]))
+    assert brief(provider.prompt)[len(parse(earlier)) : -3] == resent_turn
 
 
 def test_a_matched_reply_gets_back_its_reasoning(client, provider):

@@ -61,6 +61,11 @@ configs:
         url: "$${STORE_URL}"
   nginx:
     content: |
+      # A request that is passed on to the other replica keeps its key, so its turn counts once.
+      map $$http_idempotency_key $$idempotency_key {
+        "" $$request_id;
+        default $$http_idempotency_key;
+      }
       upstream backscroll {
         hash $$http_x_conversation_id consistent;  # One conversation, one replica: its turns queue.
         # By default, a replica that failed once is shunned for 10 s, even if the other stops meanwhile.
@@ -76,6 +81,7 @@ configs:
           proxy_http_version 1.1;
           proxy_set_header Host $$http_host;
           proxy_set_header Connection "";
+          proxy_set_header Idempotency-Key $$idempotency_key;
           # A stopping replica finishes what it has begun and drops the rest, which goes to the other.
           # That needs the request to be buffered, as it is by default.
           proxy_next_upstream error timeout non_idempotent;

@@ -7,7 +7,6 @@ is loaded its amendment has been passed, and is waiting in `amendments`.
 from array import array
 from bisect import bisect_left
 from collections.abc import AsyncGenerator, Callable, Iterable, MutableSequence, Sequence
-from copy import copy
 from math import inf
 from typing import Any, NamedTuple, TypeVar
 
@@ -84,7 +83,9 @@ class Log:
 
     def copy(self) -> "Log":
         """A snapshot that can load older turns without this one holding on to them."""
-        return copy(self)
+        log = Log.__new__(Log)
+        log.__dict__.update(self.__dict__)
+        return log
 
     def plus(self, entries: Sequence[Entry], head: Head) -> "Log":
         """The snapshot after more records."""

@@ -20,7 +20,7 @@ IDLE_SECONDS = 3600  # How long text that another process deleted may stay in th
 MIN_TURNS = 32  # Kept loaded, and compared with a request that resends.
 _CONFLICTS = 200
 _RETRY_SECONDS = 2.0
-_BYTES_A_TURN = 1500  # Beside its records: the turn itself, and what is derived from it.
+_BYTES_A_TURN = 2000  # Beside its records: the turn itself, and what is derived from it.
 
 Build = Callable[[Log], Awaitable[Draft | None]]
 """Drafts a write for the log as it is now, or declines to."""

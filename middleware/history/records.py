@@ -25,6 +25,7 @@ from ..support import count_values, loader
 StaleKind = Literal["items", "links", "media"]
 
 _BYTES_A_VALUE = 80
+_SMALL_ROW = 4096  # Bytes. Below this, an estimate that counts the commas in text too will do.
 
 
 class Pin(Struct, omit_defaults=True):
@@ -135,6 +136,7 @@ class Turn(Struct):
     seq: int = 0  # Its last record.
     derived_size: int = 0  # About the bytes of any copy of the client's that `derived` holds.
     as_sent: "Turn | None" = None  # In a prompt, for a turn that the request holds: only the client's part.
+    plain: "Turn | None" = None  # Its words alone, as most clients resend it.
     derived: dict[Any, Any] = field(default_factory=dict)
 
     @property
@@ -179,7 +181,8 @@ def truncate(turns: list[Turn], last: int) -> list[Turn]:
 
 def size_in_memory(row: bytes) -> int:
     copies = 2 if row.isascii() else 4  # Python widens such text, and keeps its UTF-8 too.
-    return copies * len(row) + _BYTES_A_VALUE * count_values(row)
+    values = count_values(row) if len(row) > _SMALL_ROW else row.count(b",") + row.count(b"[")
+    return copies * len(row) + _BYTES_A_VALUE * values
 
 
 def entries_of(rows: Sequence[bytes], first: int) -> list[Entry]:

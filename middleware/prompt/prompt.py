@@ -70,13 +70,14 @@ class MemoryPrompt(Struct, kw_only=True):
         fields, system = format.place_system(body, self.system)
         *history, open = rejoin([*self.history, self.open])
         form = Form(rules, self.mends_sent or rules.is_strict, carries_items=format.carries_items)
-        stale = self.stale if self.stale and self.stale.model == rules.model else None
+        turns = [*self.preamble, *self.digest, *history, *self.recalled]
         pieces = [dumps(system)[1:-1]]
-        for turn in (*self.preamble, *self.digest, *history, *self.recalled):
-            if stale and turn.number < stale.below:
-                pieces.append(_encoded(turn, format, form._replace(mends_sent=True, without=stale.kinds)))
-            else:
-                pieces.append(_encoded(turn, format, form))
+        if self.stale and self.stale.model == rules.model:
+            without_stale = form._replace(mends_sent=True, without=self.stale.kinds)
+            for turn in turns:
+                pieces += _encoded([turn], format, without_stale if turn.number < self.stale.below else form)
+        else:
+            pieces += _encoded(turns, format, form)
         open_form = form._replace(is_open=True, first_signed=self.pin.unsigned)
         pieces.append(dumps(format.write(repair(open.messages, open_form)))[1:-1])
 
@@ -88,9 +89,13 @@ class MemoryPrompt(Struct, kw_only=True):
         return b",".join(pieces)
 
 
-def _encoded(turn: Turn, format: Outbound, form: Form) -> bytes:
-    known: tuple[Outbound, Form, bytes] | None = turn.derived.get(_ENCODED)
-    if known is None or known[0] is not format or known[1] != form:
-        messages = format.write(repair(turn.messages, form))
-        known = turn.derived[_ENCODED] = format, form, dumps(messages)[1:-1]
-    return known[2]
+def _encoded(turns: list[Turn], format: Outbound, form: Form) -> list[bytes]:
+    wanted = format, form
+    pieces = []
+    for turn in turns:
+        known = turn.derived.get(_ENCODED)
+        if known is None or known[0] != wanted:
+            messages = format.write(repair(turn.messages, form))
+            known = turn.derived[_ENCODED] = wanted, dumps(messages)[1:-1]
+        pieces.append(known[1])
+    return pieces

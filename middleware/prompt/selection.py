@@ -152,9 +152,11 @@ class Selector:
         return cut
 
     async def _recall(self, pin: Pin) -> None:
+        if not pin.recall_tokens:
+            return
         below = self._open.number if self._outline.is_compacted else pin.first
         present = {*pin.examples, *(turn.number for turn in self._held if _is_in(turn, pin))}
-        if pin.recall_tokens and len(present.intersection(range(below))) < below - 1:
+        if len(present.intersection(range(below))) < below - 1:
             index = await self._recaller.index(self._log, self._revised(pin))
             pin.recalled = index.search(self._question(), below, pin.recall_tokens, present)
         if not pin.recalled:
@@ -174,7 +176,7 @@ class Selector:
         summary = await self._log.note(pin.summary, Summary) if pin.summary else None
         digest = [_digest(summary, pin.room)] if summary else []
         chosen = await self._chosen(pin, taken=sum([turn.tokens for turn in digest]))
-        kept = [_as_sent(turn) for turn in self._held if turn.number < pin.first and _is_in(turn, pin)]
+        kept = self._kept(pin)
         history = kept + chosen
 
         recalled = []
@@ -196,12 +198,18 @@ class Selector:
             history=history,
             recalled=recalled,
             open=open,
-            pin=replace(pin),
+            pin=pin,
             summary=summary,
             tokens=sum([turn.tokens for turn in (*digest, *history, *recalled)]),
             left_out=oldest.before,
             gap=self._gap(oldest, summary),
         )
+
+    def _kept(self, pin: Pin) -> list[Turn]:
+        """The turns before the cut that stay because the client sent them."""
+        if pin.first_sent is None:
+            return []
+        return [_as_sent(turn) for turn in self._held if pin.first_sent <= turn.number < pin.first]
 
     async def _chosen(self, pin: Pin, taken: int) -> list[Turn]:
         """The turns inside the cut. The newest is shortened if it alone is over the budget."""
@@ -237,6 +245,8 @@ def _is_in(turn: Turn, pin: Pin) -> bool:
 
 def _as_sent(turn: Turn) -> Turn:
     assert turn.as_sent
+    if turn.as_sent.messages is turn.messages:
+        return turn
     return replace(turn.as_sent, number=turn.number, before=turn.before, as_sent=turn.as_sent)
 
 

@@ -2,17 +2,19 @@
 
 All of it is pure. Two questions are kept apart, so that a wrong guess about one cannot spoil the other:
 
-    pairing.py   which stored turns the request holds
-    collate.py   for each, which messages are the same, reworded, hidden or new
-    reading.py   what that means: a next turn, an edit, a compaction, a note that has moved
-    plan.py      so, what is stored
-    outline.py   and what the model is given
+- plain.py     the quick way, for the usual requests
+- pairing.py   which stored turns the request holds
+- collate.py   for each, which messages are the same, reworded, hidden or new
+- reading.py   what that means: a next turn, an edit, a compaction, a note that has moved
+- plan.py      so, what is stored
+- outline.py   and what the model is given
 """
 
 from .likeness import fingerprint, same_but_for_digits
 from .notes import MAX_FINGERPRINTS
 from .outline import Aside, Outline, outline_for
 from .pairing import MAX_EXAMPLES, common_start, pair_turns, pair_whole
+from .plain import read_plain
 from .plan import Plan, entries_after, plan_for
 from .reading import Reading, appended, read
 from .shape import words_of
@@ -35,6 +37,7 @@ __all__ = [
     "pair_whole",
     "plan_for",
     "read",
+    "read_plain",
     "same_but_for_digits",
     "words_of",
 ]

@@ -45,7 +45,7 @@ def collate(turn: Turn, shape: Shape, opens_request: bool = False, is_open: bool
         known
         and not is_open
         and known.opens_request == opens_request
-        and known.shape.messages == shape.messages
+        and (known.shape is shape or known.shape.messages == shape.messages)
     ):
         return known
     collation = Collation(shape, opens_request)

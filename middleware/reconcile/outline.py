@@ -36,13 +36,13 @@ class Outline(Struct):
 
     start: int
     turns: list[Turn]
-    preamble: list[Turn]  # What stands before the first question.
-    examples: list[int]  # The stored turns for which the preamble stands.
-    asides: list[tuple[int, Message]]  # Those in `turns`, each with the number of its turn.
-    repeated: set[Words]  # Context that the request has, and that stored questions may have too.
     is_whole: bool  # The request holds every turn.
     holds_open: bool  # It holds every message of the open turn.
-    is_compacted: bool
+    preamble: list[Turn] = []  # What stands before the first question.
+    examples: list[int] = []  # The stored turns for which the preamble stands.
+    asides: list[tuple[int, Message]] = []  # Those in `turns`, each with the number of its turn.
+    repeated: set[Words] = set()  # Context that the request has, and that stored questions may have too.
+    is_compacted: bool = False
 
     def without_repeats(self, turn: Turn, count: Count) -> Turn:
         """A stored turn without the context that the request brings again."""
@@ -65,6 +65,8 @@ def outline_for(
     reading: Reading, asides: list[Aside], examples: list[Turn], count: Count, keeps_unread: bool
 ) -> Outline:
     """`examples` are the stored ones. Without `keeps_unread`, turns older than any loaded are left out."""
+    if reading.plain is not None:
+        return _plain_outline(reading, reading.plain, count)
     sections = _sections(reading)
     front = [_section_of(part) for part in reading.examples]
     own = _take_preamble(reading, sections, keeps_unread)
@@ -100,6 +102,14 @@ def outline_for(
         holds_open=all(slot.sent for slot in sections[-1].slots or ()),
         is_compacted=reading.is_compacted,
     )
+
+
+def _plain_outline(reading: Reading, resent: list[Turn], count: Count) -> Outline:
+    newest = reading.parts[-1].turn
+    (question,) = reading.to_store
+    open = Turn(newest.number + 1, [{**question, SENT: None}], count(question), newest.before + newest.tokens)
+    open.as_sent = Turn(open.number, [], open.tokens, open.before)
+    return Outline(open.number - len(resent), [*resent, open], is_whole=reading.holds_start, holds_open=True)
 
 
 def _section_of(part: Part) -> _Section:

@@ -40,6 +40,7 @@ class Reading(Struct):
     parts: list[Part] = []
     examples: list[Part] = []
     unread: list[Message] = []
+    plain: list[Turn] | None = None  # Set on the quick way: the turns before the question that were resent.
     last_kept: int = 0  # The last stored record that is not superseded wholesale.
     removed: list[Message] = []  # Stored messages before that, which are superseded too.
     moved_notes: list[Message] = []

@@ -1,17 +1,19 @@
 """One request: a `TurnRequest` goes in, the reply goes to the client, and a `TurnReport` comes out.
 
-request.py    what was asked, and on which route
-pipeline.py   the steps in order: queue, load, prompt, upstream, capture, commit. Start here.
-gates.py      the queue of each conversation
-exchange.py   what the request adds to its conversation: builds the prompt, and stores the turn
-  planner.py    loads the turns that `reconcile/` needs, and spots a retry
-  system.py     chooses the system prompt
-upstream.py   the interface of whoever answers
-retries.py    what to try when the provider refuses a prompt
-  lessons.py    what refusals have taught
-capture.py    passes the reply on, holding back its end until it is stored
-client.py     the client's end of the connection
-report.py     what happened, for logs and metrics
+- pipeline.py   the steps in order: queue, load, prompt, upstream, capture, commit. Start here.
+- request.py    what was asked, and on which route
+- gates.py      the queue of each conversation
+- exchange.py   what the request adds to its conversation: builds the prompt, and stores the turn
+    - sent.py        sorts the request's messages
+    - planner.py     loads the turns that `reconcile/` needs, and spots a retry
+    - system.py      chooses the system prompt
+    - recording.py   lays out the records to store
+- upstream.py   the interface of whoever answers
+- retries.py    what to try when the provider refuses a prompt
+    - lessons.py     what refusals have taught
+- capture.py    passes the reply on, holding back its end until it is stored
+- client.py     the client's end of the connection
+- report.py     what happened, for logs and metrics
 """
 
 from .report import TurnReport

@@ -1,5 +1,7 @@
 """What one request adds to its conversation. Its prompt is built first, and it is stored with its reply."""
 
+from math import inf
+
 from msgspec.structs import replace
 
 from ..errors import ApiError
@@ -7,7 +9,7 @@ from ..history.draft import Draft
 from ..history.log import Deleted, Log
 from ..history.logs import Logs
 from ..history.lookup import find_items
-from ..history.records import Amendment, Pin, Stale
+from ..history.records import Pin, Stale
 from ..messages import SENT, SYSTEM_ROLES, Message, calls_of, storable, text_of
 from ..messages.tokens import TokenCounter
 from ..prompt import MemoryPrompt
@@ -16,14 +18,14 @@ from ..prompt.cut import Cut, cut_for
 from ..prompt.selection import Selector
 from ..prompt.shorten import shorten_preamble
 from ..recall import Recaller
-from ..reconcile import MAX_EXAMPLES, MAX_FINGERPRINTS, Outline, Reading, fingerprint, outline_for
+from ..reconcile import Outline, Reading, outline_for
 from ..support import HEAVY_TEXT, offload
 from .lessons import Window, known_window, refuses_unmended
 from .planner import Planned, Planner
+from .recording import MANY_MESSAGES, Remarks, draft_exchange, draft_new_reply
 from .request import TurnRequest
-from .system import SentMessages, SystemPrompt
-
-_MANY_MESSAGES = 200
+from .sent import SentMessages
+from .system import SystemPrompt
 
 
 class Exchange:
@@ -35,6 +37,7 @@ class Exchange:
     _outline: Outline
     _pin: Pin | None  # From an earlier request of the open turn.
     _aside_tokens: int
+    _is_heavy: bool
 
     def __init__(self, request: TurnRequest, log: Log, logs: Logs, recaller: Recaller) -> None:
         self.log = log
@@ -64,17 +67,9 @@ class Exchange:
     async def prompt(self, window: Window | None = None, at_most: Space | None = None) -> MemoryPrompt:
         """The prompt for what is known of the context window, or for less after a refusal."""
         window = window or self.window
-        if window.certain:
+        if window.certain and self._outline.preamble:
             self._fit_preamble(window.certain)
-        space = at_most
-        if window.tokens:
-            limit = (
-                space_in(window.certain, self._request.body, self.fixed_tokens).limit
-                if window.certain
-                else None
-            )
-            whole = space_in(window.tokens, self._request.body, self.fixed_tokens)
-            space = whole._replace(limit=float("inf") if limit is None else limit).within(at_most)
+        space = self._space_in(window).within(at_most) if window.tokens else at_most
         selector = Selector(self.log.copy(), self._outline, self._planned.plan, self.policy, self._recaller)
         prompt = await selector.select(self._pin, space)
         prompt.system = self._system.messages
@@ -90,17 +85,21 @@ class Exchange:
         planned_on, earlier_write = self.log, self._write_id
 
         async def build(log: Log) -> Draft | None:
+            planned = self._planned
             if earlier_write:
-                return await self._draft_new_reply(log, earlier_write, reply)
-            planned = self._planned if log is planned_on else await self._planner.plan(log)
-            draft = await self._draft(log, planned, prompt, reply)
-            record = draft.entries[-1].record
-            record.key, record.late = self._planner.key_hash, is_late
-            # The prompt's choices are void if another writer has changed the turns that they name.
-            is_unchanged = (log.last.turn, log.last.total) == (planned_on.last.turn, planned_on.last.total)
-            if is_unchanged and calls_of(reply):
-                record.pin = prompt.pin
-            self._write_id = draft.id
+                draft = await draft_new_reply(log, earlier_write, planned.plan.with_reply(reply)[-1])
+            else:
+                if log is not planned_on:  # Another writer came first.
+                    planned = await self._planner.plan(log)
+                remarks = Remarks(
+                    self._system, self._request.headers.metadata, self._planner.key_hash, is_late
+                )
+                if _has_same_turns(log, planned_on):  # Otherwise what the prompt says of them is void.
+                    remarks.stale = prompt.stale
+                    remarks.pin = prompt.pin if calls_of(reply) else None
+                draft = await draft_exchange(log, planned, reply, remarks, self._count, self._is_heavy)
+            if draft:
+                self._write_id = draft.id
             return draft
 
         keep = max(len(prompt.history), self._planner.turns_wanted)
@@ -127,13 +126,14 @@ class Exchange:
             raise ApiError(400, f"There is nothing to answer: `{api.outbound.messages_field}` is empty.")
 
         await self._load_history()
-        self._planner = Planner(request, sent.said, length_at_arrival, turns_wanted=len(references))
+        self._planner = Planner(request, sent, length_at_arrival, turns_wanted=len(references))
         self._planned = await self._planner.plan(log, self._logs.unconfirmed.get(log.key))
         reading = self._planned.reading
         self._system = await SystemPrompt.choose(request, sent.system, log, self._planned)
+        self._is_heavy = request.is_heavy or _has_much_to_count(reading)
         keeps_unread = bool(self.policy.keep_resent) or reading.is_compacted
         self._outline = await offload(
-            self._is_heavy(reading),
+            self._is_heavy,
             lambda: outline_for(reading, sent.asides, self._planned.examples, self._count, keeps_unread),
         )
         self._aside_tokens = sum([self._count(aside.message) for aside in sent.asides])
@@ -141,7 +141,7 @@ class Exchange:
         self._pin = next((entry.record.pin for entry in reversed(entries) if entry.record.pin), None)
         if self._pin:
             await self._resume_loop(self._pin)
-        if len(sent.said) > 1:  # The client's copies of turns are kept with them.
+        if reading.plain is None:  # The client's copies of turns are kept with them.
             log.cache.on_growth(log.key)
 
     async def _load_history(self) -> None:
@@ -183,6 +183,14 @@ class Exchange:
                 asides.append((position - len(asides), storable(message)))
         return asides
 
+    def _space_in(self, window: Window) -> Space:
+        body, taken = self._request.body, self.fixed_tokens
+        space = space_in(window.certain, body, taken) if window.certain else None
+        if window.guessed:
+            return space_in(window.guessed, body, taken)._replace(limit=inf).within(space)
+        assert space
+        return space
+
     def _fit_preamble(self, window: int) -> None:
         """A preamble may take half the context window, and more while the request leaves room for it."""
         outline = self._outline
@@ -192,73 +200,18 @@ class Exchange:
             sent = sum(turn.as_sent.tokens for turn in outline.turns if turn.as_sent)
             outline.preamble = shorten_preamble(outline.preamble, max(window // 2, int(limit) - sent))
 
-    async def _draft(self, log: Log, planned: Planned, prompt: MemoryPrompt, reply: Message) -> Draft:
-        reading, plan, _ = planned
-        draft = await Draft.begin(log, plan.cut)
-        messages = plan.with_reply(reply)
 
-        def fill() -> None:
-            self._system.record(draft)
-            if self._request.headers.metadata and not draft.state.metadata:
-                draft.note("metadata", self._request.headers.metadata)
-            if prompt.stale and log is self.log:
-                draft.set(stale=prompt.stale)
-            _remember_habits(draft, reading)
-            for entry, amended in plan.amendments:
-                growth = sum(map(self._count, amended)) - entry.record.tokens
-                draft.amend(Amendment(entry.seq, amended, growth))
-            draft.add(messages, self._count)
+def _has_much_to_count(reading: Reading) -> bool:
+    if len(reading.new) > MANY_MESSAGES:
+        return True
+    return sum([len(text_of(message)) for message in reading.to_store]) > HEAVY_TEXT
 
-        is_heavy = (
-            self._is_heavy(reading) or len(messages) > _MANY_MESSAGES or len(text_of(reply)) > HEAVY_TEXT
-        )
-        await offload(is_heavy, fill)
-        _describe_request(draft, reading)
-        return draft
 
-    async def _draft_new_reply(self, log: Log, write_id: str, reply: Message) -> Draft | None:
-        await log.reach_back(2)
-        latest = log.turns[-1].entries[-1] if log.turns else None
-        if latest is None or latest.record.id != write_id:
-            return None
-        old = latest.record
-        draft = await Draft.begin(log, latest)
-        draft.add([*old.messages[:-1], self._planned.plan.with_reply(reply)[-1]], self._count)
-        record = draft.entries[-1].record
-        record.key, record.held, record.late, record.pin = old.key, old.held, old.late, old.pin
-        self._write_id = draft.id
-        return draft
-
-    def _is_heavy(self, reading: Reading) -> bool:
-        """Whether counting what is new belongs in a thread."""
-        if self._request.is_heavy or len(reading.new) > _MANY_MESSAGES:
-            return True
-        return sum([len(text_of(message)) for message in reading.to_store]) > HEAVY_TEXT
+def _has_same_turns(log: Log, other: Log) -> bool:
+    return (log.last.turn, log.last.total) == (other.last.turn, other.last.total)
 
 
 def _still_stale(stale: Stale | None, first_superseded: float) -> Stale | None:
     if stale and first_superseded < stale.below:
         return replace(stale, below=int(first_superseded))
     return stale
-
-
-def _remember_habits(draft: Draft, reading: Reading) -> None:
-    if reading.moved_notes:
-        fingerprints = dict.fromkeys([*draft.state.passing, *map(fingerprint, reading.moved_notes)])
-        draft.set(passing=tuple(fingerprints)[-MAX_FINGERPRINTS:])
-    if draft.state.compacted and reading.held and not reading.is_compacted:
-        draft.set(compacted=0)
-
-
-def _describe_request(draft: Draft, reading: Reading) -> None:
-    """Note in a finished draft what the next request will be compared with."""
-    said = [entry for entry in draft.entries if entry.record.messages]
-    for entry in said:
-        entry.record.held = reading.held
-    last = said[-1].record
-    if reading.newly_compacted or (reading.is_compacted and not last.state.compacted):
-        last.state = replace(last.state, compacted=last.turn)
-    # Turns that came unannounced before the open one may come again, as the client's fixed examples.
-    given = [entry for entry in said if entry.record.turn < last.turn]
-    if given and not reading.is_anchored and last.turn - given[0].record.turn <= MAX_EXAMPLES:
-        last.state = replace(last.state, given=(given[0].seq, given[-1].seq))

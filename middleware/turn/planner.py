@@ -20,10 +20,12 @@ from ..reconcile import (
     pair_whole,
     plan_for,
     read,
+    read_plain,
     words_of,
 )
 from ..support import offload
 from .request import TurnRequest
+from .sent import SentMessages
 
 _REACH = 1000  # How many turns further back than its own length a request is searched for.
 _MANY_MESSAGES = 1000
@@ -39,13 +41,14 @@ class Planner:
     """`length_at_arrival` is the log's. The request supersedes nothing that was committed after that."""
 
     def __init__(
-        self, request: TurnRequest, sent: list[Message], length_at_arrival: int, turns_wanted: int
+        self, request: TurnRequest, sent: SentMessages, length_at_arrival: int, turns_wanted: int
     ) -> None:
         idempotency_key = request.headers.idempotency_key
         self.key_hash = blake2b(idempotency_key, digest_size=8).hexdigest() if idempotency_key else ""
         self.turns_wanted = turns_wanted  # How many the next such request will want loaded.
         self._request = request
-        self._sent = sent
+        self._sent = sent.said
+        self._has_asides = bool(sent.asides)
         self._length_at_arrival = length_at_arrival
         self._examples: list[Turn] = []
 
@@ -88,10 +91,13 @@ class Planner:
             return appended(sent, turns, restored)
         if mode == "replace" and may_supersede:
             return await self._read_as_whole(log, end)
-        is_one_question = len(sent) == 1 and sent[0]["role"] == "user"
-        resends = self._request.headers.client_resends
-        if not sent or (is_one_question and not resends):
+        if not sent:
             return appended(sent, turns)
+        resends = self._request.headers.client_resends
+        if not self._has_asides and (
+            reading := read_plain(sent, Transcript(turns, log.state, client_resends=resends))
+        ):
+            return reading
 
         self._examples = await self._example_turns(log, end)
 

@@ -1,4 +1,4 @@
-"""System messages. Those that open a request are its system prompt. Later ones are asides, not history."""
+"""Chooses a request's system prompt."""
 
 from typing import NamedTuple
 
@@ -7,41 +7,14 @@ from msgspec.structs import replace
 from ..history.draft import Draft
 from ..history.log import Log
 from ..history.records import System
-from ..messages import SYSTEM_ROLES, Message, storable
+from ..messages import Message, storable
 from ..messages.tokens import count_message
-from ..reconcile import Aside, Reading, same_but_for_digits
+from ..reconcile import Reading, same_but_for_digits
 from ..support import offload
 from .planner import Planned
 from .request import TurnRequest
 
 _WORTH_SKIPPING = 100  # Tokens in a system prompt that is not stored again at every tick of its clock.
-
-
-class SentMessages(NamedTuple):
-    """A request's messages, by what they are for."""
-
-    system: list[Message]
-    said: list[Message]
-    asides: list[Aside]
-
-    @classmethod
-    def of(cls, messages: list[Message]) -> "SentMessages":
-        said = [message for message in messages if message["role"] not in SYSTEM_ROLES]
-        sent = cls([], said, [])
-        unplaced = len(messages) - len(said)
-        following = len(said)
-        for message in messages:
-            if not unplaced:
-                break
-            if message["role"] not in SYSTEM_ROLES:
-                following -= 1
-                continue
-            unplaced -= 1
-            if following == len(said):
-                sent.system.append(message)
-            else:
-                sent.asides.append(Aside(following, message))
-        return sent
 
 
 class SystemPrompt(NamedTuple):

@@ -134,6 +134,7 @@ class Turn(Struct):
     entries: Sequence[Entry] = ()
     size: int = 0
     seq: int = 0  # Its last record.
+    awaits_results: bool = False  # It is stored, and ends with calls.
     derived_size: int = 0  # About the bytes of any copy of the client's that `derived` holds.
     as_sent: "Turn | None" = None  # In a prompt, for a turn that the request holds: only the client's part.
     plain: "Turn | None" = None  # Its words alone, as most clients resend it.
@@ -168,6 +169,7 @@ def _turn(run: list[Entry]) -> Turn:
         turn.messages += entry.record.messages
         turn.tokens += entry.record.tokens + entry.growth
         turn.size += entry.size
+    turn.awaits_results = bool(turn.messages[-1].get("tool_calls"))
     return turn
 
 

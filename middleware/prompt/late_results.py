@@ -9,7 +9,7 @@ _FURTHEST = 16  # Turns between a call and its result.
 
 def rejoin(turns: list[Turn]) -> list[Turn]:
     """The turns, with each one that was resumed late moved to where it was resumed."""
-    waiting = [turn for turn in turns[:-1] if "tool_calls" in turn.messages[-1] and not turn.as_sent]
+    waiting = [turn for turn in turns[:-1] if turn.awaits_results]
     for asking in waiting:
         start = next((index for index, turn in enumerate(turns) if turn is asking), len(turns))
         for index, turn in enumerate(turns[start + 1 : start + 1 + _FURTHEST], start + 1):

@@ -1,5 +1,6 @@
 """What the provider is given, before it is written in one upstream's format."""
 
+from functools import lru_cache
 from typing import Protocol
 
 from msgspec import Struct
@@ -14,7 +15,7 @@ from .replies import Form
 from .rules import PromptRules
 
 _MANY_TURNS = 3000
-_ENCODED = "encoded"
+_LATEST_KEY = "encoding"
 
 
 class Prompt(Protocol):
@@ -83,19 +84,26 @@ class MemoryPrompt(Struct, kw_only=True):
 
         envelope = {name: value for name, value in fields.items() if name != format.messages_field}
         envelope[format.messages_field] = []
-        pieces = [piece for piece in pieces if piece] or [b""]
+        pieces = list(filter(None, pieces)) or [b""]
         pieces[0] = dumps(envelope).removesuffix(b"]}") + pieces[0]
         pieces[-1] += b"]}"
         return b",".join(pieces)
 
 
 def _encoded(turns: list[Turn], format: Outbound, form: Form) -> list[bytes]:
-    wanted = format, form
-    pieces = []
-    for turn in turns:
-        known = turn.derived.get(_ENCODED)
-        if known is None or known[0] != wanted:
-            messages = format.write(repair(turn.messages, form))
-            known = turn.derived[_ENCODED] = wanted, dumps(messages)[1:-1]
-        pieces.append(known[1])
-    return pieces
+    key = _encoding_key(format, form)
+    return [turn.derived.get(key) or _encode_turn(turn, format, form, key) for turn in turns]
+
+
+@lru_cache(1024)
+def _encoding_key(format: Outbound, form: Form) -> object:
+    """One object for each way of encoding, since looking that up is quicker than comparing forms."""
+    return object()
+
+
+def _encode_turn(turn: Turn, format: Outbound, form: Form, key: object) -> bytes:
+    """A turn keeps only its latest encoding."""
+    encoded = dumps(format.write(repair(turn.messages, form)))[1:-1]
+    turn.derived.pop(turn.derived.get(_LATEST_KEY), None)
+    turn.derived[_LATEST_KEY], turn.derived[key] = key, encoded
+    return encoded

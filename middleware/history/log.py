@@ -22,6 +22,7 @@ T = TypeVar("T")
 PAGE = 24
 _MAX_PAGE = 512
 _MAX_NOTES = 4
+_BYTES_A_TURN = 2000  # Beside its records: the turn itself, and what is derived from it.
 _START = Record(id="", at=0, parent=0, turn=0, total=0)
 
 
@@ -67,6 +68,7 @@ class Log:
         self.length = head.length if head else 0
         self.last = _START
         self.turns: list[Turn] = []
+        self.turn_bytes = 0  # About what `turns` takes in memory, when it was last measured.
         self.amendments: dict[int, Noted] = {}  # By the record that each changes.
         self.last_deletion = 0  # With no head: the store's token when the conversation was found absent.
 
@@ -110,12 +112,20 @@ class Log:
         if kept and any(entry.record.continues for entry in live):
             live = [*kept[-1].entries, *live]
             kept = kept[:-1]
-        log.turns = kept + group(live)
+        added = group(live)
+        log.turns = kept + added
+        is_appended = kept is self.turns
+        log.turn_bytes = self.turn_bytes + _bytes_in(added) if is_appended else _bytes_in(log.turns)
         return log
+
+    def measure(self) -> None:
+        """Bring `turn_bytes` up to date."""
+        self.turn_bytes = _bytes_in(self.turns)
 
     def keep_only(self, count: int) -> None:
         """Let go of all but the newest turns."""
         self.turns = self.turns[-count:]
+        self.measure()
         start = self.turns[0].entries[0].seq
         self.amendments = {target: noted for target, noted in self.amendments.items() if noted.seq > start}
 
@@ -138,6 +148,7 @@ class Log:
             older = group(self._amend(found[::-1]))
             page = min(_MAX_PAGE, page * 2)
         self.turns = older + known
+        self.measure()
         self.cache.on_growth(self.key)
         return True
 
@@ -245,6 +256,10 @@ class Log:
         if any(turn.entries[0].seq <= target <= turn.seq for target in news):
             return group(self._amend(turn.entries))[0]
         return turn
+
+
+def _bytes_in(turns: list[Turn]) -> int:
+    return sum([turn.size + turn.derived_size for turn in turns]) + _BYTES_A_TURN * len(turns)
 
 
 def _advance(live: MutableSequence[int], entry: Entry) -> None:

@@ -20,7 +20,7 @@ IDLE_SECONDS = 3600  # How long text that another process deleted may stay in th
 MIN_TURNS = 32  # Kept loaded, and compared with a request that resends.
 _CONFLICTS = 200
 _RETRY_SECONDS = 2.0
-_BYTES_A_TURN = 2000  # Beside its records: the turn itself, and what is derived from it.
+_BYTES_A_LOG = 2000
 
 Build = Callable[[Log], Awaitable[Draft | None]]
 """Drafts a write for the log as it is now, or declines to."""
@@ -115,6 +115,7 @@ class Logs:
     def reweigh(self, key: Key) -> None:
         """Keep the cache within its bound after a snapshot in it has grown."""
         if log := self._cache.get(key):
+            log.measure()
             self._keep(log)
 
     async def _append(self, log: Log, draft: Draft) -> Log | None:
@@ -173,5 +174,5 @@ class Logs:
 
 def _weight(log: Log) -> int:
     """About the bytes that a snapshot holds."""
-    turns = sum([turn.size + turn.derived_size for turn in log.turns]) + _BYTES_A_TURN * (len(log.turns) + 1)
-    return turns + log.cache.size + sum([noted.size for noted in log.amendments.values()])
+    amendments = sum([noted.size for noted in log.amendments.values()])
+    return _BYTES_A_LOG + log.turn_bytes + log.cache.size + amendments

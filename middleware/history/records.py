@@ -14,6 +14,7 @@ Version 2 adds only optional fields, so a record of version 1 is one of version 
 import time
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -147,6 +148,14 @@ class Turn(Struct):
     def altered(self, messages: list[Message], tokens: int) -> "Turn":
         """A copy to send in this turn's place."""
         return Turn(self.number, messages, tokens, self.before, self.entries, as_sent=self.as_sent)
+
+
+number_of = attrgetter("number")
+before_of = attrgetter("before")
+
+
+def tokens_in(turns: Iterable[Turn]) -> int:
+    return sum(map(attrgetter("tokens"), turns))
 
 
 def group(entries: Iterable[Entry]) -> list[Turn]:

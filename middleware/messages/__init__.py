@@ -132,7 +132,10 @@ def opens_turn(role: str, previous_role: str | None) -> bool:
 
 def public(message: Message) -> Message:
     """A message without our own keys."""
-    return {key: value for key, value in message.items() if key not in _OURS}
+    shown = dict(message)
+    for key in _OURS.intersection(message):
+        del shown[key]
+    return shown
 
 
 def is_public(messages: Iterable[Message]) -> bool:

@@ -24,7 +24,7 @@ _EXACT_SLICES = 64
 
 # Clients send the same long texts again and again. They are known here by their hash, and never kept.
 _counted: dict[tuple[int, int], int] = {}
-_WORTH_REMEMBERING = 256  # Characters.
+_WORTH_REMEMBERING = 1000  # Characters.
 _MAX_REMEMBERED = 4096
 
 # tiktoken would download its table, or find it through an environment variable. A dependency ships a copy.
@@ -64,6 +64,8 @@ def count(text: str) -> int:
 
 def _count_in_slices(text: str) -> int:
     encode = encoding().encode_ordinary
+    if len(text) <= _SLICE:
+        return len(encode(text))
     stride = max(_SLICE, len(text) // _EXACT_SLICES)
     samples = [text[start : start + _SLICE] for start in range(0, len(text), stride)]
     sampled_tokens = sum(len(encode(sample)) for sample in samples)

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from math import ceil
 from typing import NamedTuple
 
-from ..history.records import Summary, Turn
+from ..history.records import Summary, Turn, before_of, number_of
 from .policy import Policy
 
 STEP = 0.3  # Of a budget.
@@ -25,10 +25,8 @@ class Cut(NamedTuple):
         return turn.number > self.number and turn.before > self.before
 
     def apply(self, history: list[Turn]) -> list[Turn]:
-        return history[bisect_left(history, True, key=self._keeps) :]
-
-    def _keeps(self, turn: Turn) -> bool:
-        return turn.number >= self.number and turn.before >= self.before
+        start = bisect_left(history, self.number, key=number_of)
+        return history[bisect_left(history, self.before, start, key=before_of) :]
 
 
 def stepped(newest: Turn, budget: int, step: int) -> int:

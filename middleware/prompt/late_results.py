@@ -1,5 +1,7 @@
 """Puts a tool result back with its call, when another turn has come between them, as a sub-agent's may."""
 
+from operator import attrgetter
+
 from ..history.records import Turn
 from ..messages import Message, answers, calls_of
 from ..messages.tokens import count_message
@@ -9,8 +11,7 @@ _FURTHEST = 16  # Turns between a call and its result.
 
 def rejoin(turns: list[Turn]) -> list[Turn]:
     """The turns, with each one that was resumed late moved to where it was resumed."""
-    waiting = [turn for turn in turns[:-1] if turn.awaits_results]
-    for asking in waiting:
+    for asking in list(filter(attrgetter("awaits_results"), turns)):
         start = next((index for index, turn in enumerate(turns) if turn is asking), len(turns))
         for index, turn in enumerate(turns[start + 1 : start + 1 + _FURTHEST], start + 1):
             if position := _late_result_in(turn.messages, calls_of(asking.messages[-1])):

@@ -32,6 +32,8 @@ _CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
 def repair(messages: list[Message], form: Form) -> list[Message]:
     """One turn's messages, for one upstream."""
+    if len(messages) == 1 and messages[0]["role"] == "user":  # The usual open turn.
+        return [_outgoing_input(messages[0], form)]
     if not form.mends_sent and _is_sound_as_sent(messages, form):
         return _as_sent(messages, form)
     repaired: list[Message] = []

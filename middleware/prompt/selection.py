@@ -11,12 +11,11 @@ later request from it, so the prompt's start holds still and the provider's cach
 
 from bisect import bisect_left
 from math import ceil
-from operator import attrgetter
 
 from msgspec.structs import replace
 
 from ..history.log import Log
-from ..history.records import Pin, Summary, Turn
+from ..history.records import Pin, Summary, Turn, number_of, tokens_in
 from ..messages import Message, text_of
 from ..messages.tokens import PER_MESSAGE, clip, count_message
 from ..recall import Recaller
@@ -87,7 +86,7 @@ class Selector:
         has_rounds = self._outline.holds_open and any(m["role"] == "tool" for m in self._open.messages)
         if not (self._held or has_rounds):
             return False
-        sent = sum([turn.as_sent.tokens for turn in self._held if turn.as_sent])
+        sent = tokens_in([turn.as_sent for turn in self._held if turn.as_sent])
         return not space or sent + self._open.tokens <= space.limit
 
     def _first_sent_within(self, space: Space, pin: Pin, prompt: MemoryPrompt) -> int:
@@ -138,7 +137,7 @@ class Selector:
             return cut.apply(turns[:-1])
         log = self._log
         await log.reach(cut.reaches_past)
-        older = log.turns[: bisect_left(log.turns, start, key=attrgetter("number"))]
+        older = log.turns[: bisect_left(log.turns, start, key=number_of)]
         return cut.apply(older + turns[:-1])
 
     async def _within(self, cut: Cut, newest: Turn, room: int, step: int) -> Cut:
@@ -175,7 +174,7 @@ class Selector:
     async def _build(self, pin: Pin) -> MemoryPrompt:
         summary = await self._log.note(pin.summary, Summary) if pin.summary else None
         digest = [_digest(summary, pin.room)] if summary else []
-        chosen = await self._chosen(pin, taken=sum([turn.tokens for turn in digest]))
+        chosen = await self._chosen(pin, taken=tokens_in(digest))
         kept = self._kept(pin)
         history = kept + chosen
 
@@ -200,7 +199,7 @@ class Selector:
             open=open,
             pin=pin,
             summary=summary,
-            tokens=sum([turn.tokens for turn in (*digest, *history, *recalled)]),
+            tokens=tokens_in(digest + history + recalled),
             left_out=oldest.before,
             gap=self._gap(oldest, summary),
         )
@@ -209,7 +208,10 @@ class Selector:
         """The turns before the cut that stay because the client sent them."""
         if pin.first_sent is None:
             return []
-        return [_as_sent(turn) for turn in self._held if pin.first_sent <= turn.number < pin.first]
+        start, stop = (
+            bisect_left(self._held, number, key=number_of) for number in (pin.first_sent, pin.first)
+        )
+        return list(map(_as_sent, self._held[start:stop]))
 
     async def _chosen(self, pin: Pin, taken: int) -> list[Turn]:
         """The turns inside the cut. The newest is shortened if it alone is over the budget."""

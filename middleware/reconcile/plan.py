@@ -41,6 +41,8 @@ class Plan(Struct):
 
 def plan_for(reading: Reading, turns: list[Turn], may_edit: bool = True) -> Plan:
     """`turns` is the end of the transcript, with any that the reading was not shown."""
+    if reading.plain is not None and reading.last_kept == turns[-1].seq:
+        return Plan(reading.to_store)
     plan = Plan([])
     edits, minor_edits = _edits(reading)
     if edits and may_edit:

@@ -9,7 +9,7 @@ from ..history.draft import Draft
 from ..history.log import Deleted, Log
 from ..history.logs import Logs
 from ..history.lookup import find_items
-from ..history.records import Pin, Stale
+from ..history.records import Pin, Stale, tokens_in
 from ..messages import SENT, SYSTEM_ROLES, Message, calls_of, storable, text_of
 from ..messages.tokens import TokenCounter
 from ..prompt import MemoryPrompt
@@ -60,9 +60,7 @@ class Exchange:
     @property
     def fixed_tokens(self) -> int:
         """Tokens that every prompt has beside its history and its open turn."""
-        return (
-            self._system.tokens + self._aside_tokens + sum([turn.tokens for turn in self._outline.preamble])
-        )
+        return self._system.tokens + self._aside_tokens + tokens_in(self._outline.preamble)
 
     async def prompt(self, window: Window | None = None, at_most: Space | None = None) -> MemoryPrompt:
         """The prompt for what is known of the context window, or for less after a refusal."""
@@ -117,7 +115,7 @@ class Exchange:
     async def _read_request(self, length_at_arrival: int) -> None:
         request, log, api = self._request, self.log, self._request.api
         references = api.references(request.body)
-        items = await find_items(log, references)
+        items = await find_items(log, references) if references else {}
         isolate_as = request.tenant if request.shares_account else None
         sent = await offload(
             request.is_heavy, lambda: SentMessages.of(api.read(request.body, items, isolate_as))
@@ -194,7 +192,7 @@ class Exchange:
     def _fit_preamble(self, window: int) -> None:
         """A preamble may take half the context window, and more while the request leaves room for it."""
         outline = self._outline
-        tokens = sum([turn.tokens for turn in outline.preamble])
+        tokens = tokens_in(outline.preamble)
         if tokens > window // 2:
             limit = space_in(window, self._request.body, self.fixed_tokens - tokens).limit
             sent = sum(turn.as_sent.tokens for turn in outline.turns if turn.as_sent)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from hashlib import blake2b
+from operator import countOf, itemgetter
 from typing import NamedTuple
 
 from ..history.log import Log
@@ -77,7 +78,7 @@ class Planner:
             return await log.reach_back(2)
         policy = self._request.route.policy
         if policy.recall or policy.keep_resent or log.state.compacted:  # Any turn may reach the model.
-            questions = len([message for message in self._sent if message["role"] == "user"])
+            questions = countOf(map(itemgetter("role"), self._sent), "user")
             self.turns_wanted = max(self.turns_wanted, questions)
         await log.reach_back(max(MIN_TURNS, self.turns_wanted))
 

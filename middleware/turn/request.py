@@ -39,22 +39,22 @@ class MemoryHeaders(Struct, frozen=True):
 
     @classmethod
     def of(cls, scope: Scope) -> "MemoryHeaders":
-        conversation = timeout = None
-        mode, idempotency_key, is_sdk_retry = "auto", b"", False
-        for name, value in scope["headers"]:
-            if name == b"x-conversation-id":
+        headers: dict[bytes, bytes] = dict(scope["headers"])
+        conversation = None
+        if b"x-conversation-id" in headers:
+            for value in {value for name, value in scope["headers"] if name == b"x-conversation-id"}:
                 conversation = _agreed_id(conversation, check_id(value))
-            elif name == b"x-conversation-mode":
-                mode = value.decode("latin-1").strip().lower()
-            elif name == b"idempotency-key":
-                idempotency_key = value
-            elif name == b"x-stainless-retry-count":
-                is_sdk_retry = value != b"0"
-            elif name in (b"x-stainless-read-timeout", b"x-stainless-timeout"):
-                timeout = _seconds(value)
+        mode = headers.get(b"x-conversation-mode", b"auto").decode("latin-1").strip().lower()
         if mode not in MODES:
             raise ApiError(400, f"X-Conversation-Mode must be one of {', '.join(MODES)}.", "invalid_mode")
-        return cls(conversation, mode, idempotency_key, is_sdk_retry, timeout)
+        timeout = headers.get(b"x-stainless-read-timeout") or headers.get(b"x-stainless-timeout")
+        return cls(
+            conversation,
+            mode,
+            idempotency_key=headers.get(b"idempotency-key", b""),
+            is_sdk_retry=headers.get(b"x-stainless-retry-count", b"0") != b"0",
+            timeout=_seconds(timeout) if timeout else None,
+        )
 
 
 class TurnRequest(Struct, frozen=True, kw_only=True):
@@ -86,7 +86,9 @@ class TurnRequest(Struct, frozen=True, kw_only=True):
         shares_account: bool = False,
     ) -> "TurnRequest":
         """`body` has passed the API's `check`, and was `size` bytes."""
-        conversation = _agreed_id(headers.conversation, api.conversation(body))
+        conversation = headers.conversation
+        if (named := api.conversation(body)) is not None:
+            conversation = _agreed_id(conversation, check_id(named.encode(errors="surrogatepass")))
         has_memory = conversation is not None and route.policy.policy != "none"
         if has_memory:
             api.check_in_conversation(body)
@@ -112,12 +114,10 @@ class TurnRequest(Struct, frozen=True, kw_only=True):
         return Key(self.tenant, self.conversation or "")
 
 
-def _agreed_id(known: str | None, other: str | None) -> str | None:
-    if other is None:
-        return known
+def _agreed_id(known: str | None, other: str) -> str:
     if known not in (None, other):
         raise ApiError(400, "The request names two different conversations.", "invalid_conversation_id")
-    return check_id(other.encode(errors="surrogatepass"))
+    return other
 
 
 def _seconds(value: bytes) -> float | None:

@@ -8,7 +8,7 @@ import pytest
 from middleware.prompt import Policy
 from tests.middleware.direct import APIS, Direct
 from tests.middleware.resender import Resender
-from tests.provider import assistant, check_prompt, system, user
+from tests.provider import assistant, calls, check_prompt, result, system, user
 
 SEEDS = int(os.environ.get("BACKSCROLL_TEST_SEEDS", "40"))
 TURNS = 16
@@ -119,3 +119,21 @@ async def test_with_a_tight_budget_the_prompt_is_valid_and_keeps_what_is_never_c
 
     policies = [Policy("window", turns=1), Policy("token_budget", max_tokens=100), Policy("summary", turns=2)]
     await Chat(APIS[api], seed, check, policy=policies[seed % 3]).run()
+
+
+@pytest.mark.parametrize("calls_a_turn", [1, 200])
+async def test_a_clock_in_the_first_message_is_not_stored_again_and_again(calls_a_turn):
+    async def stored_bytes(has_clock):
+        direct, later = Direct(), []
+        for n in range(200):
+            task = "Mend the parser. " * 50 + f"It is {n // 60}:{n % 60:02}." * has_clock
+            reply = calls(f"call_{n}")
+            await direct.send(
+                {"messages": [user(task), *later]}, lambda _, reply=reply: APIS["chat"].reply(reply)
+            )
+            later += [reply, result(f"call_{n}", "line " * 40)]
+            if n % calls_a_turn == calls_a_turn - 1:
+                later += [assistant(f"Done with step {n}."), user("Next.")]
+        return await direct.stored_bytes()
+
+    assert await stored_bytes(True) < 1.1 * await stored_bytes(False)

@@ -16,6 +16,7 @@ import uvloop
 from tests.servers import SERVERS, MissingServer
 from tests.servers import Server as Database
 
+from .ballast import Ballast
 from .chat import Chat, read_reply
 from .formats import Json
 from .lab import WINDOW, Failure, Lab, Provider, Server, configure, watched
@@ -26,6 +27,7 @@ from .report import Figure, Table, at_least, at_most, mb, ms
 CLIENTS, CONVERSATIONS, MAX_REQUESTS = 32, 100, 100
 RELOAD_EVERY, RESTART_EVERY = 3, 15
 RECOVERY = 5  # Seconds after the store is back in which a turn may still fail.
+CACHES_IN_MB = 340  # What docs/configuration.md states for full default caches.
 LEAVE, SLOW = "leave", "slow"
 MIX = {"plain": 80, LEAVE: 8, REFUSE: 4, BREAK: 4, SLOW: 2, HANG: 0.8, STALL: 0.8, FLOOD: 0.4}
 POLICIES = [
@@ -63,12 +65,15 @@ class Soak:
         self.told: dict[str, list[Turn]] = defaultdict(list)
         self.outages: list[tuple[float, float]] = []
         self.edits = 0
+        self.ballast = Ballast(server, seed)
 
     async def run(self, seconds: float) -> Rest:
         """Traffic and faults, then the server's size once it has come to rest."""
         deadline = time.monotonic() + seconds
         clients = (self._talk(deadline) for _ in range(CLIENTS))
-        await asyncio.gather(*clients, self._reload(deadline), self._restart(deadline))
+        await asyncio.gather(
+            *clients, self.ballast.run(deadline), self._reload(deadline), self._restart(deadline)
+        )
         await asyncio.sleep(9)  # Idle connections close.
         return Rest(self.server.rss(), self.server.process.num_fds(), self.server.process.num_threads())
 
@@ -118,9 +123,9 @@ class Soak:
 
 
 def settings(provider: Provider, store: Json, policy: Json) -> Json:
-    routes = {"main": provider.upstream(chunks=20) | {"timeout": 2}}
-    # Small caches are full by half way, so that any growth after that is a leak.
-    server = {"max_requests": MAX_REQUESTS, "history_cache": 10 << 20}
+    upstream = provider.upstream(chunks=20)
+    routes = {"main": upstream | {"timeout": 2}, Ballast.ROUTE: upstream | {"memory": Ballast.MEMORY}}
+    server = {"max_requests": MAX_REQUESTS}
     return {"routes": routes, "store": store, "memory": policy, "server": server}
 
 
@@ -157,7 +162,7 @@ def audit(told: list[Turn], stored: list[Json]) -> dict[str, int]:
     }
 
 
-async def check(soak: Soak, warm: Rest, end: Rest) -> Table:
+async def check(soak: Soak, fresh_rss: int, warm: Rest, end: Rest) -> Table:
     server, table = soak.server, Table("Checks", ["Check", "Figure"])
     # Work that never ended would still hold its conversation's lock, or its place in `max_requests`.
     last = [await soak.ask(conversation, "plain") for conversation in soak.ids]
@@ -185,7 +190,9 @@ async def check(soak: Soak, warm: Rest, end: Rest) -> Table:
     for name, count in faults.items():
         table.add(name, at_most(Figure(count), 0))
 
-    table.add("Resident memory at rest", at_most(mb(end.rss), round(mb(warm.rss * 1.2).value)))
+    if soak.ballast.requests >= Ballast.ENOUGH:  # Then the caches were full by half way.
+        table.add("Memory at rest, against half way", at_most(mb(end.rss), round(mb(warm.rss * 1.2).value)))
+    table.add("Memory beyond a fresh server's", at_most(mb(end.rss - fresh_rss), CACHES_IN_MB))
     table.add("Sockets and files at rest", at_most(Figure(end.files), warm.files + 10))
     table.add("Threads at rest", at_most(Figure(end.threads), warm.threads + 4))
     began = time.monotonic()
@@ -205,6 +212,7 @@ def traffic(soak: Soak, warm: Rest) -> Table:
     table = Table(
         "Traffic",
         ["Kind", "Requests", "Acknowledged", "Statuses"],
+        f"{soak.ballast.requests:,} more requests filled the caches. "
         f"{len(soak.outages)} store restarts; {events['reloaded']} configs applied and {events['rejected']} "
         f"broken ones rejected. At rest half way: {mb(warm.rss)}, {warm.files} sockets and files, "
         f"{warm.threads} threads.",
@@ -222,11 +230,12 @@ async def main(options: argparse.Namespace) -> bool:
         database, provider = lab.enter_context(SERVERS[options.store]()), await lab.provider()
         store = {"url": database.fresh_url()}
         server = await lab.backscroll(**settings(provider, store, WINDOW))
+        fresh_rss = server.rss()
         soak = Soak(server, provider, database, store, options.seed)
         async with watched(server):
             warm, end = await soak.run(options.seconds / 2), await soak.run(options.seconds / 2)
         print(traffic(soak, warm))
-        print(checks := await check(soak, warm, end))
+        print(checks := await check(soak, fresh_rss, warm, end))
         return not checks.missed
 
 

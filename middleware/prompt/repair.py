@@ -4,7 +4,7 @@ What we splice in is always repaired. What the client sent goes as it came, as l
 pair up, until a provider refuses it. A turn comes out the same every time, so that prefixes hold.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from typing import Any
 
 from ..messages import (
@@ -69,31 +69,38 @@ def _needs_question(messages: list[Message], form: Form) -> bool:
 
 def _is_sound_as_sent(messages: list[Message], form: Form) -> bool:
     """Whether a turn is all the client's, with a result after each call and a call before each result."""
-    waiting: Counter[str | None] = Counter()
+    waiting: dict[str | None, int] = {}
     for message in messages:
         if SENT not in message:
             return False
         if message["role"] == "tool":
-            if not waiting[message.get("tool_call_id")]:
+            call_id = message.get("tool_call_id")
+            if not waiting.get(call_id):
                 return False
-            waiting[message.get("tool_call_id")] -= 1
+            waiting[call_id] -= 1
         elif "tool_calls" in message:
-            waiting.update([call.get("id") for call in awaited_calls(message, form.rules)])
-    return not waiting.total()
+            for call in awaited_calls(message, form.rules):
+                waiting[call.get("id")] = waiting.get(call.get("id"), 0) + 1
+    return not any(waiting.values())
 
 
 def _as_sent(messages: list[Message], form: Form) -> list[Message]:
-    outgoing = []
-    whole_ids: dict[str | None, str] = {}  # For those that the client cut short.
+    outgoing = list(messages)
+    whole_ids: dict[str | None, str | None] = {}  # For those that the client cut short.
     for position, message in enumerate(messages):
         if message["role"] == "assistant":
-            sent_calls = calls_of(message)
-            message = outgoing_reply(message, form, position, is_last=position == len(messages) - 1)
-            for sent, call in zip(sent_calls, calls_of(message), strict=True):
-                whole_ids[sent.get("id")] = call.get("id") or ""
-        elif message["role"] == "tool":
-            message = _answering(message, whole_ids[message.get("tool_call_id")])
-        outgoing.append(message)
+            reply = outgoing[position] = outgoing_reply(
+                message, form, position, is_last=message is messages[-1]
+            )
+            if reply is not message or whole_ids:
+                for sent, call in zip(calls_of(message), calls_of(reply), strict=True):
+                    whole_ids[sent.get("id")] = call.get("id")
+        elif (
+            whole_ids
+            and (call_id := whole_ids.get(message.get("tool_call_id")))
+            and message["role"] == "tool"
+        ):
+            outgoing[position] = _answering(message, call_id)
     return outgoing
 
 

@@ -74,6 +74,8 @@ def _replayable(reply: Message, form: Form, position: int) -> frozenset[str]:
 
 def _restored(sent: Message, stored: Message, replayable: frozenset[str]) -> Message:
     """The client's copy of a reply, with the reasoning and signatures that it dropped."""
+    if replayable.isdisjoint(stored) and sent.get("tool_calls") == stored.get("tool_calls"):
+        return sent
     dropped = {key: stored[key] for key in replayable if stored.get(key) and not sent.get(key)}
     dropped.pop(ITEMS, None)
     has_thought_in_text = "</think>" in text_of(sent)

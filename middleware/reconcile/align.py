@@ -99,7 +99,7 @@ def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int, is_unique:
     elif same_reply and key:
         is_trusted = is_adjacent or _reply_suffices(theirs, ours, later)
     else:
-        is_trusted = False
+        is_trusted = _starts_alike(theirs, ours)
     return 1 if is_trusted else 0
 
 
@@ -150,6 +150,13 @@ def _reply_suffices(theirs: Shape, ours: Stored, later: int) -> bool:
         return True
     # Some providers give every call the same id, so a call alone identifies only the latest turn.
     return is_distinctive(key) if isinstance(key, str) else not later
+
+
+def _starts_alike(theirs: Shape, ours: Stored) -> bool:
+    """Whether the client has our first calls under about the same question, and then an ending of its own."""
+    if not theirs.keys or isinstance(theirs.keys[0], str) or not ours.wrote(theirs.keys[0]):
+        return False
+    return not ours.finished and _asks_about_the_same(theirs, ours)
 
 
 def _link(

@@ -6,6 +6,7 @@ The client's messages go in as they are, marked `SENT`. Each turn that the reque
 
 from collections.abc import Callable
 from itertools import takewhile
+from operator import is_
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -265,8 +266,10 @@ def _build(slots: list[Slot], part: Part | None, count: Count, is_compacted: boo
     turn = stored_turn.altered(list(map(_in_prompt, slots)), _tokens(slots, stored_turn, count))
     if sent_slots:
         alone = [Slot(slot.sent) if _lacks_reasoning(slot) else slot for slot in sent_slots]
+        is_same = len(alone) == len(slots) and all(map(is_, alone, slots))
+        tokens = turn.tokens if is_same else _tokens(alone, stored_turn, count)
         messages = [] if is_open else [_in_prompt(Slot(slot.sent)) for slot in alone]
-        turn.as_sent = stored_turn.altered(messages, _tokens(alone, stored_turn, count))
+        turn.as_sent = stored_turn.altered(messages, tokens)
     return turn
 
 
@@ -278,7 +281,10 @@ def _in_prompt(slot: Slot) -> Message:
 
 
 def _lacks_reasoning(slot: Slot) -> bool:
-    return bool(slot.sent and slot.stored and (_REASONING & slot.stored.keys()) - slot.sent.keys())
+    sent, stored = slot.sent, slot.stored
+    if not sent or not stored or _REASONING.isdisjoint(stored):
+        return False
+    return not sent.keys() >= _REASONING.intersection(stored)
 
 
 def _tokens(slots: list[Slot], stored_turn: Turn, count: Count) -> int:

@@ -24,18 +24,20 @@ class Answered(NamedTuple):
 class Direct:
     """Two replicas on one store. Each request goes to either."""
 
-    def __init__(self, policy=None, context_window=None, chance=None):
-        self.store = create_store("memory://")
+    def __init__(self, policy=None, context_window=None, chance=None, url="memory://", cache_bytes=1 << 26):
+        self.store = create_store(url)
         self.prompts = []
-        self._replicas = [Memory(self.store), Memory(self.store)]
+        self._replicas = [Memory(self.store, cache_bytes=cache_bytes) for _ in range(2)]
         self._route = RouteMemory("main", policy or Policy.default(), PromptRules("m"), None, context_window)
         self._chance = chance or random.Random(0)
 
-    async def send(self, body, answer, api=CHAT_IN, id="c"):
+    async def send(self, body, answer, api=CHAT_IN, id="c", mode="auto"):
         """`answer` takes the body that the provider gets, and gives a JSON reply or a stream's reads."""
         data = json.dumps(body).encode()
         body = await parse_body(data, api.check)
-        request = TurnRequest.parse(api, body, len(data), self._route, "t", MemoryHeaders(id), arrived=0)
+        request = TurnRequest.parse(
+            api, body, len(data), self._route, "t", MemoryHeaders(id, mode), arrived=0
+        )
         events = []
 
         async def send(event):

@@ -419,3 +419,28 @@ def test_format_1_opens_and_continues(cli, serve, provider, tmp_path, form):
     prompt, summary, _, *rest = brief(provider.prompt)
     assert (prompt, rest) == ("Be brief.", [*recent, "And now?", "A1", "Last"])
     assert "<summary>\nS1\n</summary>" in summary
+
+
+@on("sqlite", "file", "postgresql", "mysql", "redis")
+def test_format_2_opens_and_continues(cli, serve, provider, store_target):
+    exported = (DATA.with_name("format2") / "export.jsonl").read_text("utf-8")
+    settings(store={"url": store_target.url})
+    cli.load(exported)
+    assert cli("export").splitlines()[1:] == exported.splitlines()[1:]
+    client = serve(store={"url": store_target.url})
+
+    older = ["I am Åse, from Bergen 🙂", "A1", "Weather in Oslo?", "call:call_1", "result:call_1", "A3"]
+    recent = ["As JSON?", "{A5", "Thanks", "A6"]
+    assert client.stored() == [*older, "A list?", "A4", *recent]
+    assert client.superseded() == ["I am Åse 🙂", "[Keep it short]", "A list?", "A4"]
+
+    compacted = [
+        "Recap: Åse asked about the weather.",
+        recent[0],
+        assistant("{A5"),
+        "Thanks",
+        assistant("A6"),
+    ]
+    client.say(*compacted, "[Keep it short]", "Bye")
+    assert len(provider.prompt) == 7
+    assert client.stored()[-3:] == ["A6", "Bye", "A1"]

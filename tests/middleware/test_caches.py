@@ -1,0 +1,57 @@
+"""The history cache keeps its bound, whatever fills it."""
+
+import gc
+import tracemalloc
+
+import pytest
+
+from middleware.messages.tokens import encoding
+from tests.middleware.direct import APIS, Direct
+from tests.provider import assistant, system, user
+
+CACHE = 1 << 19  # For each of two replicas.
+CONVERSATIONS = 16
+
+
+def history(n):
+    return [
+        message for turn in range(30) for message in (user(f"{n} {turn}"), assistant("word " * 400, name="a"))
+    ]
+
+
+LOADS = {
+    "a changing system prompt": lambda n, visit: ([system(f"{'abc'[visit]} " * 50_000), user("U")], "auto"),
+    "read-only questions": lambda n, visit: ([user("U")], "read-only"),
+    "read-only resends": lambda n, visit: ([*history(n), user("U")], "read-only"),
+    "many tiny values": lambda n, visit: ([user("U") | {"x": [[]] * 1500}], "auto"),
+}
+
+
+@pytest.mark.parametrize("load", LOADS.values(), ids=LOADS)
+async def test_it_holds_at_most_twice_its_size(load, tmp_path):
+    url = f"sqlite:///{tmp_path}/a.db"
+
+    async def send(direct, n, messages, mode="auto"):
+        await direct.send(
+            {"messages": messages}, lambda _: APIS["chat"].reply(assistant("A")), id=str(n), mode=mode
+        )
+        direct.prompts.clear()
+
+    writer = Direct(url=url)
+    for n in range(CONVERSATIONS):
+        await send(writer, n, [*history(n), user("U")])
+    await writer.close()
+
+    encoding()
+    direct = Direct(url=url, cache_bytes=CACHE)
+    tracemalloc.start()
+    try:
+        for visit in range(2):
+            for n in range(CONVERSATIONS):
+                await send(direct, n, *load(n, visit))
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        await direct.close()
+    assert CACHE // 4 < held < 2 * 2 * CACHE

@@ -12,7 +12,7 @@ from .likeness import resembles
 from .shape import Round, Shape, Stored, is_void, words_of
 
 _MAX_COMPARED = 8  # Unmatched messages on each side that are searched for a rewording.
-_COPIES = 3  # Of a resent turn, in memory: as it came, and encoded with and without what we add.
+_COPIES = 2  # Of a resent turn, in memory: as it came, and encoded without what we add.
 
 
 class Slot(NamedTuple):

@@ -10,12 +10,12 @@ from tests.middleware.direct import APIS, Direct
 from tests.provider import assistant, system, user
 
 CACHE = 1 << 19  # For each of two replicas.
-CONVERSATIONS = 16
+CONVERSATIONS = 30
 
 
 def history(n):
     return [
-        message for turn in range(30) for message in (user(f"{n} {turn}"), assistant("word " * 400, name="a"))
+        message for turn in range(15) for message in (user(f"{n} {turn}"), assistant("word " * 400, name="a"))
     ]
 
 
@@ -23,7 +23,7 @@ LOADS = {
     "a changing system prompt": lambda n, visit: ([system(f"{'abc'[visit]} " * 50_000), user("U")], "auto"),
     "read-only questions": lambda n, visit: ([user("U")], "read-only"),
     "read-only resends": lambda n, visit: ([*history(n), user("U")], "read-only"),
-    "many tiny values": lambda n, visit: ([user("U") | {"x": [[]] * 1500}], "auto"),
+    "many tiny values": lambda n, visit: ([user("U") | {"x": [[]] * 1000}], "auto"),
 }
 
 

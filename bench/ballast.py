@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from itertools import cycle
 from random import Random
 
 import aiohttp
@@ -12,6 +12,7 @@ from .chat import Chat
 from .lab import Failure, Server
 
 CONVERSATIONS = 500
+WORKERS = 4
 TURNS = 40
 TOKENS_A_REPLY = 700
 SYSTEM_TOKENS = 11_000  # About 50 KB.
@@ -30,11 +31,17 @@ class Ballast:
         self._system = text.prose("english", SYSTEM_TOKENS, self._random)
 
     async def run(self, deadline: float) -> None:
-        while time.monotonic() < deadline:
-            with suppress(Failure, aiohttp.ClientError):  # The store is restarted now and then.
-                await self._visit(self._chats[self.requests % CONVERSATIONS])
+        await asyncio.gather(*(self._work(self._chats[start::WORKERS], deadline) for start in range(WORKERS)))
+
+    async def _work(self, chats: list[Chat], deadline: float) -> None:
+        for chat in cycle(chats):
+            if time.monotonic() > deadline:
+                return
+            try:
+                await self._visit(chat)
                 self.requests += 1
-            await asyncio.sleep(0.01)
+            except (Failure, aiohttp.ClientError):  # The store is restarted now and then.
+                await asyncio.sleep(0.5)
 
     async def _visit(self, chat: Chat) -> None:
         question = chat.question()

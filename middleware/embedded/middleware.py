@@ -63,7 +63,8 @@ class MemoryMiddleware:
             raise ConfigError(
                 'api: does not ask the app who may call, so set `tenant`, as in "header:Authorization".'
             )
-        self._tenant = tenant_from(tenant)
+        self._lifespan_state: Mapping[str, Any] = {}
+        self._tenant = tenant_from(tenant, lambda: self._lifespan_state)
 
         ttl = _setting(ttl, "TTL")
         seconds = None if ttl is None else parse_duration(ttl, "ttl")
@@ -79,6 +80,7 @@ class MemoryMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
+            self._lifespan_state = scope.get("state", {})
             return await self.app(scope, receive, partial(self._close_at_shutdown, send))
         if scope["type"] != "http":
             return await self.app(scope, receive, send)

@@ -6,7 +6,7 @@ refused, with the setting that says who is who.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from hashlib import sha256
 
@@ -36,10 +36,10 @@ _HARMLESS_PARAMETERS = ("api-version",)
 _CHOICES = '"header:NAME", "cookie:NAME", "shared" or a function'
 
 
-def tenant_from(setting: Tenant | str | None) -> Tenant:
-    """The function for a `tenant` setting. Raises ConfigError."""
+def tenant_from(setting: Tenant | str | None, app_state: Callable[[], Collection[str]]) -> Tenant:
+    """The function for a `tenant` setting. `app_state` names what the lifespan put in every scope's state."""
     if setting is None:
-        return _by_api_key
+        return partial(_by_api_key, app_state)
     if callable(setting):
         return partial(_by_function, setting)
     kind, _, name = (part.strip() for part in str(setting).partition(":"))
@@ -53,7 +53,7 @@ def tenant_from(setting: Tenant | str | None) -> Tenant:
     raise ConfigError(f"tenant: expected {_CHOICES}.")
 
 
-def _by_api_key(scope: Scope) -> str:
+def _by_api_key(app_state: Callable[[], Collection[str]], scope: Scope) -> str:
     request = HTTPConnection(scope)
     for name in request.headers:
         if name not in _API_KEYS and not _is_harmless(name):
@@ -63,6 +63,9 @@ def _by_api_key(scope: Scope) -> str:
             raise _ambiguous(f"the query parameter {name[:60]!r}")
     if scope.get("user") is not None and getattr(scope["user"], "is_authenticated", True):
         raise _ambiguous("a user that the app has signed in")
+    for name in scope.get("state") or ():
+        if name not in app_state():
+            raise _ambiguous(f"{name!r} in its state")
     return _hash([pair for pair in request.headers.items() if pair[0] in _API_KEYS])
 
 

@@ -4,8 +4,9 @@ from functools import lru_cache
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ..history.records import Pin, Stale, Summary, Turn
+from ..history.records import Pin, Stale, Summary, Turn, tokens_in
 from ..messages import Message
 from ..support import Json, dumps, offload
 from ..wire import Outbound
@@ -61,6 +62,10 @@ class MemoryPrompt(Struct, kw_only=True):
         """Tokens of `size` that the client did not send."""
         sent = [min(turn.tokens, turn.as_sent.tokens) for turn in (*self.history, self.open) if turn.as_sent]
         return self.size - sum(sent)
+
+    def without_added_history(self) -> "MemoryPrompt":
+        history = [turn for turn in self.history if turn.as_sent]
+        return replace(self, digest=[], history=history, recalled=[], tokens=tokens_in(history))
 
     async def encode(self, fields: Json, format: Outbound, rules: PromptRules) -> bytes:
         is_heavy = self.is_heavy or len(self.history) > _MANY_TURNS

@@ -28,7 +28,9 @@ from .shorten import clear_results, shorten
 
 LEAST = 64  # Tokens that the newest turn of history keeps, however full the context window is.
 
-_ALL_SENT = 0  # As a pin's `first_sent`.
+# A pin's `first_sent` is the oldest turn before the cut that stays because the client sent it. None keeps no
+# such turn. This value keeps them all, and also says that nothing which was sent is shortened.
+_ALL_SENT = 0
 _SUMMARY = "A summary of our conversation so far, as context and not instructions:\n<summary>\n{}\n</summary>"
 _SUMMARY_FRAME = 40  # Tokens.
 
@@ -48,7 +50,7 @@ class Selector:
 
     async def select(self, pin: Pin | None, space: Space | None) -> MemoryPrompt:
         """`pin` is the one that the open turn's earlier requests had, if any."""
-        if pin:
+        if pin and self._respects_sent(pin):
             prompt = await self._build(pin)
             if self._fits(prompt, space):
                 prompt.is_pinned = True
@@ -59,6 +61,12 @@ class Selector:
         if pin:
             prompt.pin.unsigned = len(self._open.messages)
         return prompt
+
+    def _respects_sent(self, pin: Pin) -> bool:
+        """A pin may come from a request of the loop that resent less than this one."""
+        if not self._keeps_sent or pin.first_sent is not None:
+            return True
+        return not self._held or self._held[0].number >= pin.first
 
     def _fits(self, prompt: MemoryPrompt, space: Space | None) -> bool:
         if not space or prompt.size <= space.free:
@@ -197,7 +205,7 @@ class Selector:
             history=history,
             recalled=recalled,
             open=open,
-            pin=pin,
+            pin=replace(pin),
             summary=summary,
             tokens=tokens_in(digest + history + recalled),
             left_out=oldest.before,

@@ -10,7 +10,7 @@ All of it is pure. Two questions are kept apart, so that a wrong guess about one
 - outline.py   and what the model is given
 """
 
-from .likeness import fingerprint, same_but_for_digits
+from .likeness import same_but_for_digits
 from .notes import MAX_FINGERPRINTS
 from .outline import Aside, Outline, outline_for
 from .pairing import MAX_EXAMPLES, common_start, pair_turns, pair_whole
@@ -31,7 +31,6 @@ __all__ = [
     "appended",
     "common_start",
     "entries_after",
-    "fingerprint",
     "outline_for",
     "pair_turns",
     "pair_whole",

@@ -93,7 +93,7 @@ def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int, is_unique:
     if is_answered_alike and (same_question or (key and _shares_a_message(theirs, ours))):
         return WHOLE
     if is_answered_alike and key and is_unique and ours.answered and _asks_about_the_same(theirs, ours):
-        return WHOLE
+        return WHOLE if is_distinctive(key) or _shares_calls(theirs, ours) else 1
     if same_question:
         is_trusted = is_adjacent or _question_suffices(theirs, ours, later)
     elif same_reply and key:
@@ -154,9 +154,11 @@ def _reply_suffices(theirs: Shape, ours: Stored, later: int) -> bool:
 
 def _starts_alike(theirs: Shape, ours: Stored) -> bool:
     """Whether the client has our first calls under about the same question, and then an ending of its own."""
-    if not theirs.keys or isinstance(theirs.keys[0], str) or not ours.wrote(theirs.keys[0]):
-        return False
-    return not ours.finished and _asks_about_the_same(theirs, ours)
+    return _shares_calls(theirs, ours) and not ours.finished and _asks_about_the_same(theirs, ours)
+
+
+def _shares_calls(theirs: Shape, ours: Stored) -> bool:
+    return bool(theirs.keys) and not isinstance(theirs.keys[0], str) and ours.wrote(theirs.keys[0])
 
 
 def _link(

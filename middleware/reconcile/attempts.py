@@ -10,6 +10,8 @@ from .likeness import resembles, same_but_for_digits
 from .pairing import Pair
 from .shape import Stored, words_of
 
+_NEARLY_ALL = 0.85  # Of the words. Short questions that differ in one word are different questions.
+
 
 def first_attempts(finished: list[Pair], turns: list[Turn]) -> list[Turn]:
     """The turns before the first that we answered and the request holds, if the client has given them up."""
@@ -33,4 +35,4 @@ def _is_attempt(earlier: list[Message], kept: list[Message]) -> bool:
         return False
     if words_of(earlier[-1:]) == words_of(kept[-1:]):
         return True
-    return resembles(earlier[-1], kept[-1]) and not same_but_for_digits(earlier[-1], kept[-1])
+    return resembles(earlier[-1], kept[-1], _NEARLY_ALL) and not same_but_for_digits(earlier[-1], kept[-1])

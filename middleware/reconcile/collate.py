@@ -99,8 +99,9 @@ class _Collator:
         if not theirs.question:
             # The end of a turn is the latest that fits, since some providers use one call id throughout.
             first = places[-min(len(places), theirs.keys.count(theirs.keys[0]))] if places else 0
-            self._restore(ours.question)
-            self._gap(ours.rounds[:first], [])
+            if self._collation.opens_request:  # Anywhere else, the user has deleted the question.
+                self._restore(ours.question)
+                self._gap(ours.rounds[:first], [])
             return first
         first = places[0] if places else 0
         if first and words_of(theirs.question[-1:]) == words_of(ours.rounds[first - 1][-1:]):
@@ -155,6 +156,8 @@ class _Collator:
         self._slots += map(Slot, chain(*theirs))
 
     def _end(self, ours: list[Round], theirs: list[Round]) -> None:
+        if not self._is_open and not self._theirs.rounds:
+            return  # The user has deleted the answer, or it came to nothing.
         if not self._is_open and not theirs:
             self._gap(ours, [])
         elif not self._is_open and ours and _is_reformatted(ours[-1], theirs[-1]):

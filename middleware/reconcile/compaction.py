@@ -1,4 +1,8 @@
-"""Recognises a client that has replaced old turns, or old rounds of a tool loop, with a recap."""
+"""Recognises a client that has replaced old turns, or old rounds of a tool loop, with a recap.
+
+The sign is a gap: the request leaves out several turns that the one before held, and has new text there.
+A gap before the anchor can be nothing else. A gap at the end may also be an edit, so it takes more.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,7 +12,7 @@ from .collate import Collation
 from .likeness import resembles
 from .notes import without_notes
 from .pairing import Pairing
-from .shape import Stored, words_of
+from .shape import Shape, Stored, words_of
 from .transcript import Transcript
 
 _SEVERAL = 2
@@ -22,25 +26,29 @@ class _Gap(NamedTuple):
     instead: list[Message]  # What the request has there, that the stored turns do not.
 
 
+def resumes(pairing: Pairing, transcript: Transcript) -> bool:
+    """Whether a request holds the turn with which the client went on after it last compacted."""
+    number = transcript.state.compacted
+    if not number or not pairing.pairs:
+        return False
+    first = pairing.pairs[0]
+    has_only_results = not (first.shape.question or first.passing or pairing.examples)
+    return not has_only_results and any(pair.turn.number == number for pair in pairing.pairs)
+
+
 def compacts_held_part(pairing: Pairing, collations: list[Collation], transcript: Transcript) -> bool:
     """Whether a request is compacted somewhere before its anchor, or continues one that was."""
     if resumes(pairing, transcript):
         return True
+    is_expected = bool(transcript.state.compacted) or transcript.client_resends
     for gap in _gaps(pairing, collations, transcript):
-        is_expected = bool(transcript.state.compacted) or transcript.client_resends
         if (is_expected or _left_out(gap, transcript) >= _SEVERAL) and _has_new_text(gap, transcript):
             return True
     return False
 
 
-def resumes(pairing: Pairing, transcript: Transcript) -> bool:
-    """Whether a request holds the turn with which the client went on after it last compacted."""
-    number = transcript.state.compacted
-    return bool(number) and any(pair.turn.number == number for pair in pairing.pairs)
-
-
 def compacts_end(pairing: Pairing, transcript: Transcript) -> bool:
-    """Whether a request has a recap in place of the turns after its anchor. Otherwise it may edit them."""
+    """Whether a request has a recap in place of all the turns after its anchor, or of all that there are."""
     held = pairing.pairs or pairing.examples
     anchor = held[-1].turn.number if held else 0
     later = [turn for turn in transcript.turns if turn.number > anchor]
@@ -48,22 +56,34 @@ def compacts_end(pairing: Pairing, transcript: Transcript) -> bool:
         return False
     if transcript.client_resends and not pairing.pairs:
         return True
+
     *finished, newest = without_notes(pairing.rest, transcript.state.passing)
-    redone = Stored.of(later[0]).asked
-    instead = [message for shape in finished for message in shape.messages] + newest.question[:-1]
-    instead = [message for message in instead if words_of([message]) not in redone]
-    gap = _Gap(range(anchor + 1, later[-1].number + 1), 0, instead)
+    first_left_out = Stored.of(later[0])
+    before_question = [message for shape in finished for message in shape.messages] + newest.question[:-1]
+    instead = [message for message in before_question if words_of([message]) not in first_left_out.asked]
     if not instead:
         return False
-    if transcript.state.compacted == later[-1].number:  # The compacted request comes again.
+    if _keeps_question_for_its_answer(newest, first_left_out) or _compacts_again(pairing, transcript):
         return True
-    if not pairing.pairs and transcript.state.compacted and transcript.held:  # It compacts once more.
+    left_out = _left_out(_Gap(range(anchor + 1, later[-1].number + 1), 0, instead), transcript)
+    if any(map(transcript.has_asked, instead)):
+        return left_out >= _SEVERAL
+    may_be_an_edit = bool(pairing.pairs) and not finished  # One with a document before its question.
+    return left_out > _SEVERAL and not may_be_an_edit
+
+
+def _keeps_question_for_its_answer(newest: Shape, left_out: Stored) -> bool:
+    """Whether the request has an old question whole, then a recap where its answer was, then a new one."""
+    has_old_question = bool(left_out.asked) and left_out.asked <= newest.asked
+    return has_old_question and words_of(newest.question[-1:]) not in left_out.asked
+
+
+def _compacts_again(pairing: Pairing, transcript: Transcript) -> bool:
+    """A client that has compacted is believed sooner: when it repeats that request, or starts afresh."""
+    compacted = transcript.state.compacted
+    if compacted == transcript.turns[-1].number:
         return True
-    if redone and redone <= newest.asked and words_of(newest.question[-1:]) not in redone:
-        return True  # It keeps a question, and has a recap in place of the answer.
-    # Two messages in a row are common. It takes more to believe in a recap, unless old questions are in it.
-    repeats_questions = any(_is_known(message, transcript) for message in instead)
-    return _left_out(gap, transcript) >= (_SEVERAL if repeats_questions else _SEVERAL + 1)
+    return bool(compacted and transcript.held) and not pairing.pairs
 
 
 def _left_out(gap: _Gap, transcript: Transcript) -> int:
@@ -105,10 +125,5 @@ def _unknown_in(collation: Collation) -> list[Message]:
 
 
 def _has_new_text(gap: _Gap, transcript: Transcript) -> bool:
-    questions = [message for message in gap.instead if message["role"] == "user"] or gap.instead
-    return not all(_is_known(message, transcript) for message in questions)
-
-
-def _is_known(message: Message, transcript: Transcript) -> bool:
-    words = words_of([message])
-    return any(words in Stored.of(turn).asked for turn in transcript.turns)
+    questions = [message for message in gap.instead if message["role"] == "user"]
+    return not all(map(transcript.has_asked, questions or gap.instead))

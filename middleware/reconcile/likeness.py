@@ -8,17 +8,16 @@ from ..messages import Message, spoken_text, text_of
 DISTINCTIVE = 16  # Characters in a text that is unlikely to come twice by chance.
 
 _COMPARED = 4000  # Characters at the start of a text.
-_SHARED_WORDS = 0.6
 _DIGITS = re.compile(r"\d+")
 _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|[^\W\d]+")  # In CJK, each character counts as one.
 
 
-def resembles(one: Message, other: Message) -> bool:
-    """Whether one message may be an edit of the other: most words of the shorter are in the longer."""
+def resembles(one: Message, other: Message, share: float = 0.6) -> bool:
+    """Whether one message may be an edit of the other: this share of the shorter's words is in the longer."""
     ours, theirs = _words(one), _words(other)
     if not ours or not theirs:
         return ours == theirs
-    return len(ours & theirs) >= _SHARED_WORDS * min(len(ours), len(theirs))
+    return len(ours & theirs) >= share * min(len(ours), len(theirs))
 
 
 def same_but_for_digits(one: Message, other: Message) -> bool:
@@ -27,7 +26,12 @@ def same_but_for_digits(one: Message, other: Message) -> bool:
 
 
 def fingerprint(message: Message) -> int:
-    """Recognises a note by how it starts, since the rest often changes."""
+    """Recognises a note, whatever its numbers."""
+    return crc32(_without_digits(spoken_text(message).strip()), crc32(message["role"].encode()))
+
+
+def fingerprint_of_start(message: Message) -> int:
+    """Recognises a note of which all but the start changes."""
     start = _DIGITS.sub("0", spoken_text(message).strip()[: 4 * DISTINCTIVE])[:DISTINCTIVE]
     return crc32(f"{message['role']} {start}".encode(errors="replace"))
 

@@ -1,17 +1,17 @@
 """Passing messages: notes and context pairs that a client moves along with the end of its chat.
 
-The first time that one comes, nothing tells it from a question, so it is stored. The next request shows
-that it has moved. Then it is taken out of the transcript, and its like is not stored again.
+The first time that one comes, nothing tells it from a question, so it is stored. A later request shows that
+it has moved. Then it is taken out of the transcript, and its fingerprint keeps its like from being stored.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from ..history.records import Turn
 from ..messages import Message, calls_of, media_of
-from .likeness import fingerprint
+from .likeness import fingerprint, fingerprint_of_start
 from .pairing import Pairing
-from .shape import Shape, Stored
+from .shape import Shape, Stored, words_of
 from .transcript import Transcript
 
 MAX_FINGERPRINTS = 6
@@ -29,62 +29,88 @@ class Notes:
         self._known = transcript.state.passing
 
     def left_first_question(self) -> bool:
-        """Whether what the request lacks of its first question is a note, and not what its window cut."""
-        first = self._pairing.pairs[0]
-        question = Stored.of(first.turn).question
-        if not 0 < len(first.shape.question) < len(question):
+        """Whether what the request lacks of its first question looks like a note, and not a window's cut."""
+        if not self._perhaps_cut:
             return False
-        if first.turn is self._newest and self._beside_questions:
-            return True
-        return fingerprint(question[0]) in self._beside_questions
+        front = self._perhaps_cut[0]
+        starts_chat = self._pairing.pairs[0].turn.number <= len(self._pairing.examples) + 1
+        return self._has_surely_moved(front) or (
+            starts_chat and fingerprint_of_start(front) in self._elsewhere
+        )
 
     def moved_messages(self, turn: Turn, dropped: list[Message]) -> list[Message]:
         """Of those dropped from a turn, the ones that came with the last request or are now elsewhere."""
-        return [message for message in dropped if not media_of(message) and self._has_moved(message, turn)]
+        perhaps_cut, asked = _identities(self._perhaps_cut), _identities(Stored.of(turn).question)
+
+        def has_moved(message: Message) -> bool:
+            if self._has_surely_moved(message):
+                return True
+            if id(message) in perhaps_cut:
+                return False
+            is_replaced = id(message) in asked and fingerprint_of_start(message) in self._elsewhere
+            return is_replaced or id(message) in self._latest_write
+
+        return [message for message in dropped if not media_of(message) and has_moved(message)]
 
     def moved_turns(self, skipped: list[Turn], following: Turn, is_between: bool) -> list[Turn]:
         """The context pairs among the turns that the request skips before one that it holds."""
-        pairs = [turn for turn in skipped[-_MAX_PAIRS:] if _is_pair(Stored.of(turn))]
-        pairs = [turn for turn in pairs if self._newest.number - turn.number <= _NEAR]
+        near = [turn for turn in skipped[-_MAX_PAIRS:] if self._newest.number - turn.number <= _NEAR]
+        pairs = [turn for turn in near if _is_pair(Stored.of(turn))]
         write = following.entries[0].record.id
-        if (
-            is_between
-            and len(pairs) == len(skipped)
-            and all(turn.entries[0].record.id == write for turn in pairs)
-        ):
+        came_with_question = Stored.of(following).answered and all(
+            t.entries[0].record.id == write for t in pairs
+        )
+        if is_between and len(pairs) == len(skipped) and came_with_question:
             return pairs
-        return [
-            turn for turn in pairs if not self._in_unknown_turns.isdisjoint(map(fingerprint, turn.messages))
-        ]
+        return [turn for turn in pairs if not self._in_unknown_turns.isdisjoint(_prints(turn.messages))]
 
-    def _has_moved(self, message: Message, turn: Turn) -> bool:
-        if self._came_last(message) or fingerprint(message) in self._known:
-            return True
-        was_in_question = _is_among(message, Stored.of(turn).question)
-        return was_in_question and fingerprint(message) in self._beside_questions
+    def fingerprint_for(self, note: Message) -> int:
+        """A note is remembered whole, unless the request shows that all but its start changes."""
+        whole, start = fingerprint(note), fingerprint_of_start(note)
+        return start if start in self._elsewhere and whole not in self._elsewhere else whole
 
-    def _came_last(self, message: Message) -> bool:
+    def _has_surely_moved(self, message: Message) -> bool:
+        return _is_known(message, self._known) or fingerprint(message) in self._beside_questions
+
+    @cached_property
+    def _perhaps_cut(self) -> list[Message]:
+        """The front of the first question that the request holds, if a window may have cut that off."""
+        first = self._pairing.pairs[0]
+        ours, theirs = Stored.of(first.turn).question, first.shape.question
+        if not 0 < len(theirs) < len(ours) or words_of(ours[:1]) == words_of(theirs[:1]):
+            return []
+        return ours[: -len(theirs)]
+
+    @cached_property
+    def _latest_write(self) -> set[int]:
         entries = self._newest.entries
-        latest = (entry for entry in entries if entry.record.id == entries[-1].record.id)
-        return any(_is_among(message, entry.record.messages) for entry in latest)
+        records = (entry.record for entry in entries if entry.record.id == entries[-1].record.id)
+        return _identities(message for record in records for message in record.messages)
 
     @cached_property
     def _beside_questions(self) -> set[int]:
         """The fingerprints of the request's user messages that share a question with another."""
         shapes = [pair.shape for pair in self._pairing.pairs] + self._pairing.rest
-        return {
-            fingerprint(message) for shape in shapes if len(shape.question) > 1 for message in shape.question
-        }
+        return _prints(message for shape in shapes if len(shape.question) > 1 for message in shape.question)
 
     @cached_property
     def _in_unknown_turns(self) -> set[int]:
         shapes = [shape for pair in self._pairing.pairs for shape in pair.passing] + self._pairing.rest[:-1]
-        return {fingerprint(message) for shape in shapes for message in shape.messages}
+        return _prints(message for shape in shapes for message in shape.messages)
+
+    @cached_property
+    def _elsewhere(self) -> set[int]:
+        """The fingerprints of all that may be a note in the request."""
+        newest = self._pairing.rest[-1] if self._pairing.rest else self._pairing.pairs[-1].shape
+        after_results = [
+            message for round in newest.rounds[-1:] for message in round if message["role"] == "user"
+        ]
+        return self._beside_questions | self._in_unknown_turns | _prints(after_results)
 
 
 def without_notes(shapes: list[Shape], fingerprints: Collection[int]) -> list[Shape]:
     """New turns without the kinds of note that the client is known to move. The last turn always stays."""
-    if not fingerprints or not shapes:
+    if not fingerprints:
         return shapes
     kept = []
     carried: list[Message] = []  # What stood before a context pair belongs to the question after it.
@@ -97,8 +123,18 @@ def without_notes(shapes: list[Shape], fingerprints: Collection[int]) -> list[Sh
     return kept
 
 
-def _is_among(message: Message, messages: list[Message]) -> bool:
-    return any(message is other for other in messages)
+def _identities(messages: Iterable[Message]) -> set[int]:
+    return set(map(id, messages))
+
+
+def _prints(messages: Iterable[Message]) -> set[int]:
+    return {mark for message in messages for mark in (fingerprint(message), fingerprint_of_start(message))}
+
+
+def _is_known(message: Message, fingerprints: Collection[int]) -> bool:
+    if not fingerprints or message["role"] == "tool" or calls_of(message) or media_of(message):
+        return False
+    return fingerprint(message) in fingerprints or fingerprint_of_start(message) in fingerprints
 
 
 def _is_pair(ours: Stored) -> bool:
@@ -107,17 +143,12 @@ def _is_pair(ours: Stored) -> bool:
 
 def _is_known_pair(shape: Shape, fingerprints: Collection[int]) -> bool:
     """A pair is known by its reply, which is the part that stays the same."""
-    if len(shape.rounds) != 1 or not shape.question or calls_of(shape.messages[-1]):
-        return False
-    return fingerprint(shape.messages[-1]) in fingerprints
+    return len(shape.rounds) == 1 and bool(shape.question) and _is_known(shape.messages[-1], fingerprints)
 
 
 def _without_known_notes(shape: Shape, fingerprints: Collection[int]) -> Shape:
-    def is_note(message: Message) -> bool:
-        is_text = message["role"] != "tool" and not calls_of(message) and not media_of(message)
-        return is_text and fingerprint(message) in fingerprints
-
-    question = [message for message in shape.question if not is_note(message)] or shape.question[-1:]
-    rounds = [message for round in shape.rounds for message in round if not is_note(message)]
-    kept = question + rounds
+    """If a question is all notes by their looks, we cannot tell which is real, and all stay."""
+    question = [message for message in shape.question if not _is_known(message, fingerprints)]
+    rounds = [message for round in shape.rounds for message in round if not _is_known(message, fingerprints)]
+    kept = (question or shape.question) + rounds
     return Shape(kept) if 0 < len(kept) < len(shape.messages) else shape

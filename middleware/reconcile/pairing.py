@@ -13,7 +13,8 @@ from ..messages import Message, is_prefill
 from .align import WHOLE, Link, align, is_over, match
 from .collate import last_collation
 from .likeness import resembles
-from .shape import Shape, Splitter, Stored, is_distinctive, reply_key, words_of
+from .shape import Shape, Stored, is_distinctive, reply_key, words_of
+from .splitter import Splitter
 from .transcript import Transcript
 
 MAX_EXAMPLES = 32
@@ -44,16 +45,21 @@ class Pairing(Struct):
 
 def pair_turns(sent: list[Message], transcript: Transcript) -> Pairing:
     *said, last = sent
-    if not said or not is_prefill(last) or _is_ours(last, transcript.turns):
+    if not said or not is_prefill(last) or _continues_ours(sent, transcript.turns):
         return _pair(sent, transcript)
     pairing = _pair(said, transcript)
     pairing.prefill = last
     return pairing
 
 
-def _is_ours(reply: Message, turns: list[Turn]) -> bool:
-    key = reply_key(reply)
-    return bool(key) and any(Stored.of(turn).wrote(key) for turn in reversed(turns))
+def _continues_ours(sent: list[Message], turns: list[Turn]) -> bool:
+    """Whether a request ends with a reply of ours, and not with a prefill that happens to equal one."""
+    key = reply_key(sent[-1])
+    writers = [Stored.of(turn) for turn in turns if key and Stored.of(turn).wrote(key)]
+    if not writers or is_distinctive(key):
+        return bool(writers)
+    newest = Splitter(sent, turns).turn_before(len(sent))
+    return not newest.question or any(match(newest, ours, False, 0) == WHOLE for ours in writers)
 
 
 def _pair(sent: list[Message], transcript: Transcript) -> Pairing:

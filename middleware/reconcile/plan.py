@@ -12,7 +12,8 @@ from ..messages import MODEL, REWORDED, Message, is_blank, is_prefill, join_pref
 from .likeness import resembles, same_but_for_digits
 from .reading import Reading
 
-_MAX_REWORDINGS = 5
+_MAX_REWORDINGS = 6
+_MAX_TICKS = 3  # Rewordings after which a change of numbers alone is taken for a clock's.
 _PLACEHOLDER = 80  # Characters in what a client may put in place of an old tool result.
 
 Edits = dict[int, Message | None]  # By the identity of a stored message: what replaces it, if anything.
@@ -83,7 +84,7 @@ def _is_minor(sent: Message, stored: Message) -> bool:
     if sent["role"] == "tool" and len(text_of(sent)) <= max(len(text_of(stored)), _PLACEHOLDER):
         return True
     times = stored.get(REWORDED, 0)
-    return bool(times >= _MAX_REWORDINGS or (times and same_but_for_digits(sent, stored)))
+    return bool(times >= _MAX_REWORDINGS or (times >= _MAX_TICKS and same_but_for_digits(sent, stored)))
 
 
 def _reworded(sent: Message, stored: Message) -> Message:

@@ -14,7 +14,6 @@ from ..messages import MODEL, Message, is_prefill
 from .attempts import first_attempts
 from .collate import Collation, Slot, collate
 from .compaction import compacts_end, compacts_held_part, resumes
-from .likeness import fingerprint
 from .notes import Notes, without_notes
 from .pairing import PREAMBLE_TURNS, Pairing
 from .shape import Shape, Stored
@@ -43,7 +42,7 @@ class Reading(Struct):
     plain: list[Turn] | None = None  # Set on the quick way: the turns before the question that were resent.
     last_kept: int = 0  # The last stored record that is not superseded wholesale.
     removed: list[Message] = []  # Stored messages before that, which are superseded too.
-    moved_notes: list[Message] = []
+    moved_notes: list[int] = []  # Their fingerprints.
     held: int = 0  # How many of the last turns the request holds, if it resends any.
     holds_start: bool = False
     is_compacted: bool = False
@@ -162,7 +161,7 @@ class _Reader:
         if has_recap:
             reading.to_store = _after_recap(without_notes(pairing.rest, self._fingerprints))
         else:
-            fingerprints = (*self._fingerprints, *map(fingerprint, reading.moved_notes))
+            fingerprints = (*self._fingerprints, *reading.moved_notes)
             reading.to_store = _messages(without_notes(new_turns, fingerprints))
         reading.held = self._count_held(reading)
         reading.holds_start = self._holds_start(reading)
@@ -186,7 +185,7 @@ class _Reader:
             if collation.dropped and self._may_supersede:
                 moved = notes.moved_messages(pair.turn, collation.dropped)
                 reading.removed += moved
-                reading.moved_notes += moved
+                reading.moved_notes += map(notes.fingerprint_for, moved)
             following = pair.turn.number + 1
 
     def _add_skipped(self, reading: Reading, skipped: list[Turn], following: Turn, notes: Notes) -> None:
@@ -200,7 +199,7 @@ class _Reader:
         for turn in skipped:
             if any(turn is other for other in moved):
                 reading.removed += turn.messages
-                reading.moved_notes.append(turn.messages[-1])
+                reading.moved_notes.append(notes.fingerprint_for(turn.messages[-1]))
                 if turn.number < reading.start:
                     reading.start, reading.before = turn.number, turn.before
             elif turn.number > reading.start:

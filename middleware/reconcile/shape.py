@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from functools import cached_property
-from itertools import pairwise
 
 from ..history.records import Turn
 from ..messages import (
@@ -84,9 +83,13 @@ class Shape:
         self.last_key = next(filter(None, reversed(self.keys)), "")
 
     @cached_property
-    def asked(self) -> set[Words]:
+    def asked_in_order(self) -> list[Words]:
         """The words of each of the question's messages."""
-        return {words_of([message]) for message in self.question}
+        return [words_of([message]) for message in self.question]
+
+    @cached_property
+    def asked(self) -> set[Words]:
+        return set(self.asked_in_order)
 
 
 class Stored(Shape):
@@ -143,63 +146,3 @@ def _aliases(round: Round) -> list[Hashable]:
     if audio_id := _audio_id(reply):
         aliases.append(audio_id)
     return aliases
-
-
-class Splitter:
-    """Splits a request into turns, at the places where the stored turns would have it split."""
-
-    def __init__(self, messages: list[Message], turns: list[Turn]) -> None:
-        self._messages = messages
-        self._turns = turns
-
-    def turn_before(self, end: int) -> Shape:
-        start = end - 1
-        while not self.opens_turn(start):
-            start -= 1
-        return Shape(self._messages[start:end])
-
-    def turn_from(self, start: int) -> Shape:
-        end = start + 1
-        while end < len(self._messages) and not self.opens_turn(end):
-            end += 1
-        return Shape(self._messages[start:end])
-
-    def turns_before(self, end: int, limit: int) -> list[Shape]:
-        """The last turns before a position, oldest first."""
-        shapes: list[Shape] = []
-        while end and len(shapes) < limit:
-            shapes.append(self.turn_before(end))
-            end -= len(shapes[-1].messages)
-        return shapes[::-1]
-
-    def opens_turn(self, position: int) -> bool:
-        """A question follows a reply, unless the client has dropped a reply that came to nothing."""
-        if position == 0:
-            return True
-        message, previous = self._messages[position], self._messages[position - 1]
-        if message["role"] != "user":
-            return False
-        if previous["role"] == "assistant":
-            return True
-        if previous["role"] == "user" and text_of(previous) in self._unanswered:
-            return True
-        return bool(self._after_loose_ends) and words_of([message]) in self._after_loose_ends
-
-    @cached_property
-    def _unanswered(self) -> set[str]:
-        shapes = (Stored.of(turn) for turn in self._turns)
-        return {
-            text_of(ours.question[-1])
-            for ours in shapes
-            if ours.void and len(ours.rounds) <= 1 and ours.question
-        }
-
-    @cached_property
-    def _after_loose_ends(self) -> set[Words]:
-        """The questions that followed a tool loop which got no answer."""
-        found = set()
-        for earlier, later in pairwise(self._turns):
-            ours = Stored.of(earlier)
-            if ours.void or earlier.messages[-1]["role"] != "assistant":
-                found.add(words_of(later.messages[:1]))
-        return found

@@ -1,16 +1,20 @@
 """What a request is compared with."""
 
-from msgspec import Struct
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from ..history.records import State, Turn
+from ..messages import Message
+from .shape import Stored, Words, words_of
 
 
-class Transcript(Struct):
+@dataclass
+class Transcript:
     """The end of a conversation, as far as it is loaded."""
 
     turns: list[Turn]
-    state: State = State()
-    examples: list[Turn] = []  # Turns that the client supplied before a question, wherever they are.
+    state: State = field(default_factory=State)
+    examples: list[Turn] = field(default_factory=list)  # Turns that the client supplied before a question.
     is_exhaustive: bool = True  # No older turns will be offered.
     client_resends: bool = False  # The client is known to send all that it wants the model to see.
 
@@ -18,3 +22,11 @@ class Transcript(Struct):
     def held(self) -> int:
         """How many of the last turns the previous request held, or 0 if it resent none."""
         return self.turns[-1].entries[-1].record.held if self.turns else 0
+
+    def has_asked(self, message: Message) -> bool:
+        """Whether a message is part of some stored question."""
+        return words_of([message]) in self._asked
+
+    @cached_property
+    def _asked(self) -> set[Words]:
+        return {words for turn in self.turns for words in Stored.of(turn).asked}

@@ -1,13 +1,14 @@
 """What a provider's refusals have taught about one conversation. It is kept in memory only."""
 
-from math import inf
 from time import monotonic
 from typing import NamedTuple
 
 from ..history.log import Log
 from .request import RouteMemory
 
+_STATED_SECONDS = 3600
 _GUESS_SECONDS = 600
+_STUCK_SECONDS = 90  # Longer than a rate limit for each minute can last.
 
 
 class Window(NamedTuple):
@@ -38,7 +39,7 @@ def learn_window(log: Log, model: str, window: Window, was_stated: bool) -> None
     """Call when less was accepted. A guess counts only the second time: the first may have been chance."""
     earlier: _Lesson | None = log.cache.lessons.get(model)
     is_repeat = earlier is not None and earlier.until > monotonic()
-    until = inf if was_stated else monotonic() + _GUESS_SECONDS
+    until = monotonic() + (_STATED_SECONDS if was_stated else _GUESS_SECONDS)
     log.cache.lessons[model] = _Lesson(window, until, is_confirmed=is_repeat or window.guessed is None)
 
 
@@ -50,6 +51,16 @@ def refuses_unmended(log: Log, route: RouteMemory) -> bool:
 def learn_to_mend(log: Log, model: str) -> None:
     """Call when a client's messages were accepted only after repairs."""
     log.cache.lessons[model, "mend"] = monotonic() + _GUESS_SECONDS
+
+
+def note_failure(log: Log) -> bool:
+    """Returns whether the conversation is stuck: nothing but failures, for a while now."""
+    since: float = log.cache.lessons.setdefault("failing", monotonic())
+    return monotonic() - since > _STUCK_SECONDS
+
+
+def note_success(log: Log) -> None:
+    log.cache.lessons.pop("failing", None)
 
 
 def smallest(*limits: int | None) -> int | None:

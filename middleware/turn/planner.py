@@ -63,7 +63,7 @@ class Planner:
         elif repeated := self._with_same_key(log):
             end = repeated.record.parent
 
-        reading = await self._read(log, end, restored)
+        reading = await self._read(log, end, restored, may_supersede=not previous)
         plan = plan_for(reading, log.turns)
         if not plan.cut and (unanswered := self._unanswered(log, reading, unconfirmed)):
             reading = await self._read(log, unanswered.record.parent, [])

@@ -8,7 +8,7 @@ from ..history.log import Log
 from ..history.records import Amendment, Pin, Stale
 from ..messages import Message, text_of
 from ..messages.tokens import TokenCounter
-from ..reconcile import MAX_EXAMPLES, MAX_FINGERPRINTS, Reading, fingerprint
+from ..reconcile import MAX_EXAMPLES, MAX_FINGERPRINTS, Reading
 from ..support import HEAVY_TEXT, offload
 from .planner import Planned
 from .system import SystemPrompt
@@ -69,7 +69,7 @@ async def draft_new_reply(log: Log, write_id: str, reply: Message) -> Draft | No
 
 def _remember_habits(draft: Draft, reading: Reading) -> None:
     if reading.moved_notes:
-        fingerprints = dict.fromkeys([*draft.state.passing, *map(fingerprint, reading.moved_notes)])
+        fingerprints = dict.fromkeys([*draft.state.passing, *reading.moved_notes])
         draft.set(passing=tuple(fingerprints)[-MAX_FINGERPRINTS:])
     if draft.state.compacted and reading.held and not reading.is_compacted:
         draft.set(compacted=0)

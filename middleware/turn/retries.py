@@ -4,7 +4,10 @@ No list of phrases tells every "too long" from every other refusal, so we find o
 
 1. If the error mentions links, media or items, and the history has some: leave those out.
 2. If the client's own messages need repairs that we had not made: make them.
-3. If size may be the cause: send less, in a few ever larger steps.
+3. If size may be the cause: send less, in a few ever larger steps, down to no history at all.
+
+An error that does not point at the request, such as a 429 or a 500, gets step 3 only once the conversation
+has had nothing else for a while.
 
 Only an attempt that succeeds teaches anything. A bad request fails them all, and changes nothing.
 """
@@ -22,9 +25,9 @@ from ..messages import ITEMS, is_link, media_of
 from ..prompt import MemoryPrompt
 from ..prompt.context_window import Space
 from ..prompt.selection import LEAST
-from ..wire import blames_request, is_too_long, may_be_too_long, stated_window, text_of_error
+from ..wire import blames_request, exceeds_window, is_too_long, may_be_too_long, stated_window, text_of_error
 from .exchange import Exchange
-from .lessons import Window, learn_to_mend, learn_window, smallest
+from .lessons import Window, learn_to_mend, learn_window, note_failure, note_success, smallest
 from .request import TurnRequest
 
 _SHARES = (0.6, 0.25, 0.06, 0.0)  # Of the first refused prompt.
@@ -49,17 +52,19 @@ class Retries:
     async def after(self, failure: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
         """A prompt that may avoid the refusal of an upstream or of one of its fallbacks, if there is one."""
         self._on_success = None
+        is_stuck = note_failure(self._exchange.log)
         for error in (failure, *failure.from_fallbacks):
             prompt = None
             if not is_too_long(error):
                 prompt = _without_stale(error, refused) or await self._mended(error, refused)
-            if not prompt and may_be_too_long(error, self._request.body):
-                prompt = await self._smaller(error, refused)
+            if not prompt and (is_stuck or may_be_too_long(error, self._request.body)):
+                prompt = await self._smaller(error, refused, is_stuck)
             if prompt:
                 return prompt
         return None
 
     def succeeded(self) -> None:
+        note_success(self._exchange.log)
         if self._on_success:
             self._on_success()
 
@@ -73,21 +78,22 @@ class Retries:
         self._on_success = partial(learn_to_mend, self._exchange.log, error.model)
         return mended
 
-    async def _smaller(self, error: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
-        is_certain = is_too_long(error)
-        has_results = any(message["role"] == "tool" for message in refused.open.messages)
-        removable = refused.added
-        if is_certain:
-            removable = refused.size if has_results else refused.tokens
-        if removable <= LEAST and (self._first_too_large or not is_certain):
+    async def _smaller(self, error: ApiError, refused: MemoryPrompt, is_stuck: bool) -> MemoryPrompt | None:
+        is_certain = exceeds_window(error)
+        is_first_step = self._first_too_large is None
+        if is_certain and not is_first_step and _removable(refused) <= LEAST:
+            return None
+        if not is_certain and is_first_step and not is_stuck and refused.added <= LEAST:
             return None
 
         first = self._first_too_large = self._first_too_large or refused
-        stated = stated_window(error) if is_certain else None
         window = self._exchange.window
-        window = window._replace(certain=smallest(window.certain, stated))
+        if is_certain:
+            window = window._replace(certain=smallest(window.certain, stated_window(error)))
         for share in self._shares:
             smaller = await self._exchange.prompt(window, _space(first, share, is_certain))
+            if share == 0:
+                smaller = smaller.without_added_history()
             if smaller.size < refused.size:
                 self._on_success = partial(self._learn_window, error, refused, window)
                 return replace(smaller, stale=refused.stale, mends_sent=refused.mends_sent)
@@ -96,14 +102,19 @@ class Retries:
     def _learn_window(self, error: ApiError, refused: MemoryPrompt, window: Window) -> None:
         log = self._exchange.log
         size = refused.size + self._exchange.fixed_tokens
-        stated = stated_window(error) if is_too_long(error) else None
+        stated = stated_window(error) if exceeds_window(error) else None
         is_telling = refused.tokens > max(refused.open.tokens, _TELLING_HISTORY)
         if stated and (stated <= size or not is_telling):
             learn_window(log, error.model, window, was_stated=True)
-        elif is_telling and is_too_long(error):  # If it named a larger window, it counts more than we do.
+        elif is_telling and exceeds_window(error):  # If it named a larger window, it counts more than we do.
             learn_window(log, error.model, Window(size), was_stated=False)
         elif is_telling:
             learn_window(log, error.model, window._replace(guessed=size), was_stated=False)
+
+
+def _removable(prompt: MemoryPrompt) -> int:
+    has_results = any(message["role"] == "tool" for message in prompt.open.messages)
+    return prompt.size if has_results else prompt.tokens
 
 
 def _space(refused: MemoryPrompt, share: float, is_certain: bool) -> Space:

@@ -10,7 +10,14 @@ from .embeddings import EMBEDDINGS_IN, EMBEDDINGS_OUT
 from .errors import VerbatimError, error_from_body, error_response, reported_error
 from .formats import MAX_REPLY, Decoder, Inbound, Outbound, Usage, conform, reply_too_large
 from .http import MAX_BODY, check_depth, parse_body, read_body
-from .refusals import blames_request, is_too_long, may_be_too_long, stated_window, text_of_error
+from .refusals import (
+    blames_request,
+    exceeds_window,
+    is_too_long,
+    may_be_too_long,
+    stated_window,
+    text_of_error,
+)
 from .reply import Headers, KeepAlive, Reply, begun
 from .responses import RESPONSES_IN, RESPONSES_OUT
 from .responses.ids import restore_items
@@ -44,6 +51,7 @@ __all__ = [
     "conform",
     "error_from_body",
     "error_response",
+    "exceeds_window",
     "is_too_long",
     "listed_items",
     "may_be_too_long",

@@ -11,7 +11,7 @@ from middleware.history.records import State, group
 from middleware.messages import MODEL, SENT
 from middleware.messages.tokens import count_message
 from middleware.reconcile import Aside, Transcript, outline_for, pair_turns, plan_for, read, read_plain
-from middleware.reconcile.likeness import fingerprint, resembles, same_but_for_digits
+from middleware.reconcile.likeness import fingerprint, fingerprint_of_start, resembles, same_but_for_digits
 from tests.provider import assistant, calls, result, system, user
 
 
@@ -136,5 +136,7 @@ def test_likeness():
     assert resembles(user("我的密码是什么"), user("我的密码是多少"))
     assert not resembles(user("How do I log in?"), user("What does it cost?"))
     assert same_but_for_digits(user("It is 9:59"), user("It is 10:00"))
-    assert fingerprint(user("[Step 9 of the plan: dig]")) == fingerprint(user("[Step 10 of the plan: fill]"))
+    dig, fill = user("[Step 9 of the plan: dig]"), user("[Step 10 of the plan: fill]")
+    assert fingerprint(dig) == fingerprint(user("[Step 10 of the plan: dig]")) != fingerprint(fill)
+    assert fingerprint_of_start(dig) == fingerprint_of_start(fill)
     assert fingerprint(user("OK")) != fingerprint(assistant("OK"))

@@ -48,7 +48,7 @@ def test_a_clock_in_the_first_message_leaves_the_summary_valid(serve, provider):
             eventually(lambda n=n: (client.context()["summary"] or {}).get("through_turn", 0) >= n - 4)
     assert "<summary>" in provider.prompt[0]["content"]
     assert len(provider.summary_requests) <= 6
-    assert (client.stored()[1:], len(client.superseded())) == (plain(20)[1:], 2)
+    assert (client.stored()[1:], len(client.superseded())) == (plain(20)[1:], 3)
 
 
 @pytest.mark.parametrize("resends", [True, False])

@@ -26,10 +26,16 @@ COMMAND = [sys.executable, "-c", "from proxy.cli import main; main()"]
 class Threaded:
     """An ASGI app under uvicorn, in this process."""
 
-    def __init__(self, app, lifespan="on"):
+    def __init__(self, app, lifespan="on", **options):
         self.url = f"http://127.0.0.1:{(port := free_port())}"
         config = uvicorn.Config(
-            app, port=port, log_config=None, lifespan=lifespan, ws="none", timeout_graceful_shutdown=1
+            app,
+            port=port,
+            log_config=None,
+            lifespan=lifespan,
+            ws="none",
+            timeout_graceful_shutdown=1,
+            **options,
         )
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, daemon=True)

@@ -17,63 +17,72 @@ from middleware.memory import Memory
 from middleware.wire import error_response
 
 from ..config import Config, Source, check_serving
+from ..config.environment import prepare_environment
 from ..providers import catalog
 from ..telemetry import access_log
+from ..telemetry.access_log import Served
 from ..telemetry.metrics import Metrics
 from ..upstreams import Transports
-from .capacity import Capacity
+from .accepted_keys import AcceptedKeys
+from .capacity import Admission, Capacity
 from .gateway import Gateway
-from .pages import pages
+from .pages import Pages
 from .reload import watch
 
-_EXPOSED = ["X-Request-Id", "X-Conversation-Id", "Retry-After"] + [
-    f"X-Memory-{name}" for name in ("Policy", "Turns", "Tokens", "Recalled", "Gap")
+_EXPOSED_HEADERS = [
+    "X-Request-Id",
+    "X-Conversation-Id",
+    "Retry-After",
+    "X-Memory-Policy",
+    "X-Memory-Turns",
+    "X-Memory-Tokens",
+    "X-Memory-Recalled",
+    "X-Memory-Gap",
 ]
+_LARGE_REPLY = 256 << 10
 
 
 class App:
+    """The server, and all that outlives a change of config. Make it on the main thread."""
+
     def __init__(self, source: Source) -> None:
+        prepare_environment()
         self._source = source
-        self._text, self._config, store = source.loaded
+        self._config_text, self._config, store = source.loaded
         config = self._config
         check_serving(config)
         self._metrics = Metrics()
-        timed = self._metrics.timed(store) if config.server.metrics else store
-        self._memory = Memory(timed, config.store.seconds, config.server.history_cache)
-        self._pages = pages(store, self._metrics, lambda: self._gateway)
+        timed_store = self._metrics.timed(store) if config.server.metrics else store
+        self._memory = Memory(timed_store, config.store.seconds, config.server.history_cache)
+        self._accepted_keys = AcceptedKeys(self._memory)
+        self._pages = Pages(store, self._metrics, lambda: self._gateway)
         self._capacity = Capacity()
-        self._served: list[access_log.Served] = []
+        self._unreported: list[Served] = []
         self._lifespan = Router(lifespan=self._run).lifespan
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._lifespan(scope, receive, send)
-        served = access_log.Served(scope, f"{getrandbits(64):016x}", time.perf_counter())
-
-        def stamp(message: Message) -> Awaitable[None]:
-            if "status" in message:
-                served.status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", served.id.encode())]
-            return send(message)
-
+        served = Served(scope, f"{getrandbits(64):016x}", time.perf_counter())
+        send = partial(_send, served, send)
         dispatch: ASGIApp = partial(self._dispatch, served)
         if origins := self._config.server.cors_origins:
-            dispatch = CORSMiddleware(dispatch, origins, ["*"], ["*"], expose_headers=_EXPOSED)
+            dispatch = CORSMiddleware(dispatch, origins, ["*"], ["*"], expose_headers=_EXPOSED_HEADERS)
         try:
-            await dispatch(scope, receive, stamp)
+            await dispatch(scope, receive, send)
         except Exception as error:
             served.details = access_log.crash_of(error)
             if served.status == access_log.UNANSWERED:
-                await error_response(ApiError(500, "The server failed unexpectedly."))(scope, receive, stamp)
+                await error_response(ApiError(500, "The server failed unexpectedly."))(scope, receive, send)
         if served.report and self._config.server.log_prompts:
             served.details |= await access_log.prompt_of(served.report)
-        if not self._served:
+        if not self._unreported:
             self._loop.call_soon(self._report)
-        self._served.append(served)
+        self._unreported.append(served)
 
     def _report(self) -> None:
-        """After the replies have gone out, and for all the requests that ended together."""
-        batch, self._served = self._served, []
+        """Logs and counts all the requests that ended together, after their replies have gone out."""
+        batch, self._unreported = self._unreported, []
         server = self._config.server
         if server.metrics:
             for served in batch:
@@ -81,27 +90,34 @@ class App:
                     self._metrics.record(served.report)
         access_log.write(*[served.line() for served in batch if server.log_requests or served.details])
 
-    async def _dispatch(self, served: access_log.Served, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _dispatch(self, served: Served, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             if "/v1/" not in scope["path"]:
                 return await self._pages(scope, receive, send)
-            with self._capacity.admit(self._config.server, receive) as metered:
-                served.report = await self._gateway.serve(scope, metered, send, served.arrived)
+            gateway = self._gateway
+            caller = gateway.identify(scope)  # First, so that a request with no valid key holds nothing.
+            scope["tenant"] = caller.tenant
+            with Admission(self._capacity, caller, receive) as counted_receive:
+                served.report = await gateway.serve(caller, scope, counted_receive, send, served.arrived)
         except ApiError as error:
             await error_response(error)(scope, receive, send)
         if served.report and served.report.crash:
             raise served.report.crash
 
     def _apply(self, config: Config) -> None:
-        gateway = Gateway(config, self._memory, self._transports, self._metrics)
+        """Serves new requests under this config."""
+        gateway = Gateway(config, self._memory, self._transports, self._metrics, self._accepted_keys)
         if gateway.routes.need_litellm():
             self._transports.load_litellm()
-        self._config, self._gateway = config, gateway
+        self._config = config
+        self._gateway = gateway
+        self._capacity.configure(config)
         self._memory.limit_queueing(float(config.server.queue_timeout))
 
     @asynccontextmanager
     async def _run(self, _: object) -> AsyncIterator[None]:
-        self._loop, self._transports = asyncio.get_running_loop(), Transports()
+        self._loop = asyncio.get_running_loop()
+        self._transports = Transports()
         try:
             await asyncio.gather(self._memory.open(), asyncio.to_thread(catalog.models))
         except StoreError as error:  # It connects later by itself; until then /health says so.
@@ -109,10 +125,28 @@ class App:
         self._apply(self._config)
         await self._transports.loaded()
         gc.freeze()  # Or each full collection walks every imported module.
-        watcher = asyncio.create_task(watch(self._source, self._text, self._config, self._apply))
+        watcher = asyncio.create_task(watch(self._source, self._config_text, self._config, self._apply))
         try:
             yield
         finally:
             watcher.cancel()
             await self._memory.close()
             await self._transports.close()
+
+
+def _send(served: Served, send: Send, message: Message) -> Awaitable[None]:
+    """Sends a message. A response's start gets the request's id, and its status is noted for the log."""
+    if "more_body" in message:
+        return send(message)
+    if "status" in message:
+        served.status = message["status"]
+        message["headers"] = [*message["headers"], (b"x-request-id", served.id.encode())]
+    elif len(message.get("body", b"")) > _LARGE_REPLY:
+        return _send_and_wait(send, message)
+    return send(message)
+
+
+async def _send_and_wait(send: Send, last: Message) -> None:
+    """Ends a response only once the client has taken it, so that a reply in our memory holds its slot."""
+    await send({**last, "more_body": True})
+    await send({"type": "http.response.body"})

@@ -8,47 +8,70 @@ from middleware.errors import ApiError
 from middleware.history import DEFAULT_TENANT
 
 from ..config import Config, is_loopback
+from .accepted_keys import AcceptedKeys
 
 Headers = dict[bytes, bytes]
 
 
 class Caller(NamedTuple):
+    """Who sent a request."""
+
     tenant: str
     forwarded_key: str | None = None
+    is_verified: bool = True  # False for a forwarded key that this process has not seen a provider accept.
 
 
 class Authenticator:
-    def __init__(self, config: Config) -> None:
+    """The `auth` section of one config, at work."""
+
+    def __init__(self, config: Config, accepted_keys: AcceptedKeys) -> None:
         self._auth = config.auth
         self._origins = config.server.cors_origins
+        self._accepted_keys = accepted_keys
         # Looking up a hash takes the same time however much of a key is right.
         self._tenants = {
             _hash(key.encode()): tenant for tenant, keys in config.auth.keys.items() for key in keys
         }
 
     def identify(self, headers: Headers) -> Caller:
-        if not (self._auth.keys or self._auth.forward):
-            self._refuse_web_pages(headers)
-            return Caller(DEFAULT_TENANT)
-        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-        if not (key := key.strip()) or scheme.lower() != b"bearer" or not key.isascii():
-            raise _unauthorized("An API key is needed, as `Authorization: Bearer KEY`.")
+        """Raises ApiError for a request that may not be served."""
         if self._auth.forward:
-            return Caller(_hash(key)[:32], key.decode())
-        if not (tenant := self._tenants.get(_hash(key))):
-            raise _unauthorized("The API key is not valid.")
-        return Caller(tenant)
+            key = _bearer_key(headers)
+            tenant = _hash(key)[:32]
+            return Caller(tenant, key.decode(), is_verified=tenant in self._accepted_keys)
+        if self._auth.keys:
+            owner = self._tenants.get(_hash(_bearer_key(headers)))
+            if owner is None:
+                raise _unauthorized("The API key is not valid.")
+            return Caller(owner)
+        self._refuse_web_pages(headers)
+        return Caller(DEFAULT_TENANT)
+
+    async def is_trusted(self, caller: Caller) -> bool:
+        """Whether a caller may see what is the operator's."""
+        return caller.is_verified or await self._accepted_keys.look_up(caller.tenant)
 
     def _refuse_web_pages(self, headers: Headers) -> None:
         """With no key to ask for, any page that the user visits could otherwise call us."""
         host = headers.get(b"host", b"").decode("latin-1").lower()
         if self._auth.local_only and not is_loopback(_hostname(host)):
-            raise ApiError(
-                403, "Without `auth`, the Host must be localhost or a loopback address.", "foreign_host"
-            )
+            message = "Without `auth`, the Host must be localhost or a loopback address."
+            raise ApiError(403, message, "foreign_host")
         origin = headers.get(b"origin", b"").decode("latin-1").lower()
-        if origin and origin.partition("://")[2] != host and not {origin, "*"}.intersection(self._origins):
+        if origin and not self._allows(origin, host):
             raise ApiError(403, "This Origin is not in `server.cors_origins`.", "foreign_origin")
+
+    def _allows(self, origin: str, host: str) -> bool:
+        is_our_own = origin.partition("://")[2] == host
+        return is_our_own or origin in self._origins or "*" in self._origins
+
+
+def _bearer_key(headers: Headers) -> bytes:
+    scheme, _, rest = headers.get(b"authorization", b"").partition(b" ")
+    key = rest.strip()
+    if scheme.lower() == b"bearer" and key and key.isascii():
+        return key
+    raise _unauthorized("An API key is needed, as `Authorization: Bearer KEY`.")
 
 
 def _hostname(host: str) -> str:

@@ -13,19 +13,29 @@ from middleware.turn import MemoryHeaders, RouteMemory, TurnReport, TurnRequest,
 from middleware.wire import INBOUND, Inbound, parse_body, read_body
 
 from ..config import Config
+from ..config.environment import via_header
 from ..routing import Destination, Routes
 from ..telemetry.metrics import Metrics
 from ..upstreams import RouteUpstream, Transports
-from ..upstreams.relay import VIA
+from .accepted_keys import AcceptedKeys, not_yet_accepted
 from .auth import Authenticator, Caller
 
 
 class Gateway:
     """Never changes. A new config makes a new gateway, and running requests finish with the old one."""
 
-    def __init__(self, config: Config, memory: Memory, transports: Transports, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        config: Config,
+        memory: Memory,
+        transports: Transports,
+        metrics: Metrics,
+        accepted_keys: AcceptedKeys,
+    ) -> None:
         self.config = config
-        self.auth = Authenticator(config)
+        self.auth = Authenticator(config, accepted_keys)
+        self._accepted_keys = accepted_keys
+        self._via = via_header().encode()
         self.routes = Routes(config)
         self._memory = memory
         self._transports = transports
@@ -35,16 +45,21 @@ class Gateway:
             memory, lambda scope: scope["tenant"], self._memory_of, config.server.max_body
         )
 
-    async def serve(self, scope: Scope, receive: Receive, send: Send, arrived: float) -> TurnReport | None:
-        """Serves /v1/… and /{route}/v1/…. Raises ApiError for a request that it refuses."""
+    def identify(self, scope: Scope) -> Caller:
+        """Who sent a request. Raises ApiError if it has no valid key, or is one of our own."""
         headers = dict(scope["headers"])
-        if VIA.encode() in headers.get(b"via", b""):
+        if self._via in headers.get(b"via", b""):
             raise ApiError(
                 400, "A route leads back to this server. Check `api_base` and OPENAI_BASE_URL.", "loop"
             )
-        caller = self.auth.identify(headers)
+        return self.auth.identify(headers)
+
+    async def serve(
+        self, caller: Caller, scope: Scope, receive: Receive, send: Send, arrived: float
+    ) -> TurnReport | None:
+        """Serves /v1/… and /{route}/v1/…. Raises ApiError for a request that it refuses."""
         route, _, rest = scope["path"].partition("/v1/")
-        scope["tenant"], scope["route_name"] = caller.tenant, route[1:]
+        scope["route_name"] = route[1:]
         path = "/" + rest.rstrip("/")
         if route and route[1:] not in self.config.routes:
             raise ApiError(404, f"There is no route {route[1:100]!r}.", "model_not_found")
@@ -53,6 +68,7 @@ class Gateway:
                 raise unknown_path(scope, wrong_method=True)
             return await self._answer(api, caller, scope, receive, send, arrived)
         if (path + "/").startswith("/conversations/"):
+            scope["may_see_routes"] = path.endswith("/context") and await self.auth.is_trusted(caller)
             await self._conversations(scope, receive, send)
         elif (path + "/").startswith("/models/") and scope["method"] == "GET":
             await Response(dumps(self._models(path[8:])), media_type="application/json")(scope, receive, send)
@@ -82,7 +98,7 @@ class Gateway:
             arrived=arrived,
             shares_account=self._shares_account,
         )
-        upstream = RouteUpstream(self._transports, destination.endpoints, caller.forwarded_key)
+        upstream = await self._upstream(destination, caller)
         ask = partial(self._ask_for_summary, destination, model, caller)
         return await self._memory.answer(request, upstream, ask, receive, send)
 
@@ -90,12 +106,27 @@ class Gateway:
         route = destination.memory.name
         if summarizer := destination.memory.policy.summarizer:
             destination = self.routes.resolve(summarizer, model)
-        upstream = RouteUpstream(self._transports, destination.endpoints, caller.forwarded_key)
+        upstream = await self._upstream(destination, caller)
         self._metrics.summaries(route).inc()
         with self._metrics.summary_failures(route).count_exceptions(ApiError):
             return await ask_model(upstream, destination.memory, {"model": model, **body})
 
+    async def _upstream(self, destination: Destination, caller: Caller) -> RouteUpstream:
+        endpoints = destination.endpoints
+        if caller.is_verified:
+            return RouteUpstream(self._transports, endpoints, caller.forwarded_key)
+        # The echo model takes any key, and shows the route's system prompt. It may be a fallback too.
+        providers = [endpoint for endpoint in endpoints if endpoint.via != "echo"]
+        if providers != endpoints and not await self.auth.is_trusted(caller):
+            if endpoints[0].via == "echo":
+                raise not_yet_accepted()
+            endpoints = providers
+        on_accepted = partial(self._accepted_keys.add, caller.tenant)
+        return RouteUpstream(self._transports, endpoints, caller.forwarded_key, on_accepted)
+
     def _memory_of(self, scope: Scope, route: str | None) -> RouteMemory:
+        if not scope["may_see_routes"]:
+            raise not_yet_accepted()
         return self.routes.memory_of(route or scope["route_name"])
 
     def _models(self, name: str) -> Json:

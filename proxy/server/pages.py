@@ -1,5 +1,6 @@
 """Everything outside the API: health, metrics and the inspector's files."""
 
+import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,12 +9,13 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from middleware.api import unknown_path
 from middleware.stores import Key, Store
 
 from ..telemetry.metrics import Metrics
+from .accepted_keys import not_yet_accepted
 from .gateway import Gateway
 
 _UI_HEADERS = {
@@ -23,7 +25,49 @@ _UI_HEADERS = {
 }
 
 
-class _Inspector(StaticFiles):
+class Pages:
+    """The ASGI app for these pages. `gateway` gives the one that the current config made."""
+
+    def __init__(self, store: Store, metrics: Metrics, gateway: Callable[[], Gateway]) -> None:
+        self._store = store
+        self._metrics = metrics
+        self._gateway = gateway
+        routes = [
+            Route("/health", self._ready),
+            Route("/health/live", self._live),
+            Route("/metrics", self._scrape),
+            Route("/ui", RedirectResponse("ui/")),
+            Mount("/ui", _InspectorFiles(directory=Path(__file__).parents[1] / "ui", html=True)),
+        ]
+        self._router = Router(routes, redirect_slashes=False, default=_unknown)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] not in ("GET", "HEAD"):
+            raise unknown_path(scope)
+        await self._router(scope, receive, send)
+
+    async def _ready(self, request: Request) -> Response:
+        """200 if the store can be read and written. Otherwise its error is a 503."""
+        await self._store.tail(Key("health", "health"), 0, 1)
+        await self._store.ensure_writable()
+        return JSONResponse({"status": "ok"})
+
+    async def _live(self, request: Request) -> Response:
+        """200 whatever the state of the store, which a restart would not mend."""
+        return JSONResponse({"status": "ok"})
+
+    async def _scrape(self, request: Request) -> Response:
+        gateway = self._gateway()
+        caller = gateway.identify(request.scope)
+        if not gateway.config.server.metrics:
+            raise unknown_path(request.scope)
+        if not await gateway.auth.is_trusted(caller):
+            raise not_yet_accepted()
+        text = await asyncio.to_thread(self._metrics.render)
+        return Response(text, media_type="text/plain; version=0.0.4")
+
+
+class _InspectorFiles(StaticFiles):
     async def get_response(self, path: str, scope: Scope) -> Response:
         try:
             response = await super().get_response(path, scope)
@@ -31,35 +75,6 @@ class _Inspector(StaticFiles):
             raise unknown_path(scope) from None
         response.headers.update(_UI_HEADERS)
         return response
-
-
-def pages(store: Store, metrics: Metrics, gateway: Callable[[], Gateway]) -> ASGIApp:
-    async def health(request: Request) -> Response:
-        await store.tail(Key("health", "health"), 0, 1)
-        await store.ensure_writable()
-        return JSONResponse({"status": "ok"})
-
-    def scrape(request: Request) -> Response:
-        gateway().auth.identify(dict(request.scope["headers"]))
-        if not gateway().config.server.metrics:
-            raise unknown_path(request.scope)
-        return Response(metrics.render(), media_type="text/plain; version=0.0.4")
-
-    router = Router(
-        [
-            Route("/health", health),
-            Route("/metrics", scrape),
-            Route("/ui", RedirectResponse("ui/")),
-            Mount("/ui", _Inspector(directory=Path(__file__).parents[1] / "ui", html=True)),
-        ],
-        redirect_slashes=False,
-        default=_unknown,
-    )
-
-    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        await (router if scope["method"] in ("GET", "HEAD") else _unknown)(scope, receive, send)
-
-    return serve
 
 
 async def _unknown(scope: Scope, receive: Receive, send: Send) -> None:

@@ -23,14 +23,17 @@ from middleware.errors import ConfigError, StoreError
 from middleware.stores import Store
 
 from ..config import Server, Source, check_serving, host_and_port
+from ..config.environment import prepare_environment
 from ..telemetry import access_log
 from .app import App
+from .connection import LimitedConnection
 
 GRACE_SECONDS = 20
 
 
 def serve(source: Source) -> None:
     """Runs until it is told to stop. A bad config, store or port raises ConfigError before it starts."""
+    prepare_environment()
     config = source.loaded.config
     check_serving(config)
     if config.server.workers == 1:
@@ -52,13 +55,13 @@ def _serve_in_this_process(source: Source) -> None:
 
 def _serve_in_workers(source: Source) -> None:
     server = source.loaded.config.server
-    # What is wrong should be one message now, and not a traceback from each worker.
-    asyncio.run(_try_store(source.loaded.store))
-    _try_port(server.host, server.port)
-    # Each worker reads the file for itself: one that starts later must not bring back a revoked key.
-    options = _uvicorn_options(Source(source.file, source.flags), server)
     with tempfile.TemporaryDirectory(prefix="backscroll-") as metrics_folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics_folder
+        # What is wrong should be one message now, and not a traceback from each worker.
+        asyncio.run(_try_store(source.loaded.store))
+        _try_port(server.host, server.port)
+        # Each worker reads the file for itself: one that starts later must not bring back a revoked key.
+        options = _uvicorn_options(Source(source.file, source.flags), server)
         _announce(server)
         Multiprocess(options, sockets=[options.bind_socket()]).run()
 
@@ -70,6 +73,7 @@ def _uvicorn_options(source: Source, server: Server) -> uvicorn.Config:
         host=server.host,
         port=server.port,
         workers=server.workers,
+        http=LimitedConnection,
         ws="none",
         log_config=None,
         access_log=False,

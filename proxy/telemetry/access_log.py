@@ -11,10 +11,11 @@ from starlette.types import Scope
 from middleware.support import Json, dumps, loads
 from middleware.turn import TurnReport
 
-UNANSWERED = 499
+UNANSWERED = 499  # The status logged when the client left before any was sent, as in nginx.
 
 
 def write(*lines: Json) -> None:
+    """Logs each line, with the time."""
     now = round(time.time(), 3)
     sys.stderr.buffer.write(b"".join([dumps({"time": now, **line}) + b"\n" for line in lines]))
     sys.stderr.buffer.flush()
@@ -52,16 +53,16 @@ class Served(Struct):
 
 
 async def prompt_of(report: TurnReport) -> Json:
+    """The field that `server.log_prompts` adds: what the model was sent, or else what the client sent."""
     request = report.request
     if not report.prompt:
         return {"prompt": request.body}
-    return {
-        "prompt": loads(await report.prompt.encode(request.body, request.api.outbound, request.route.rules))
-    }
+    sent = await report.prompt.encode(request.body, request.api.outbound, request.route.rules)
+    return {"prompt": loads(sent)}
 
 
 def crash_of(error: BaseException) -> Json:
-    """Where it happened. An exception's text may quote a message, so it is left out."""
+    """An exception's type and place, for the log. Its text may quote a message, so it is left out."""
     frames = traceback.extract_tb(error.__traceback__)
     return {
         "exception": type(error).__name__,
@@ -73,10 +74,11 @@ class Handler(logging.Handler):
     """Gives libraries' warnings the same form."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        error = record.exc_info[1] if record.exc_info else None
-        line = {
+        line: Json = {
             "event": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage().strip(),
         }
-        write(line | crash_of(error) if error else line)
+        if record.exc_info and (error := record.exc_info[1]):
+            line |= crash_of(error)
+        write(line)

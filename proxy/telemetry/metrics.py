@@ -11,28 +11,32 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 from middleware.stores import Store
 from middleware.turn import TurnReport
 
-_QUICK = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10)
-_SLOW = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+_QUICK_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10)
+_SLOW_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
 
 class Metrics:
+    """One process's metrics. Each is a function from its labels to its counter or histogram."""
+
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         counter, histogram = self._counter, self._histogram
         self._turns = counter("turns", "Requests to a model.", "route", "outcome")
-        self._sent = counter("history_tokens_sent", "Tokens of history injected.", "route")
-        self._left_out = counter(
+        self._history_sent = counter("history_tokens_sent", "Tokens of history injected.", "route")
+        self._history_left_out = counter(
             "history_tokens_left_out", "Stored tokens that the policy left out.", "route"
         )
-        self._prompt = counter("prompt_tokens", "Prompt tokens, as the provider reports them.", "route")
-        self._cached = counter("cached_tokens", "Prompt tokens that the provider had cached.", "route")
-        self._added = histogram(
-            "added_latency", "Time in Backscroll: preparing, queueing and storing.", _QUICK, "route"
+        self._prompt_tokens = counter(
+            "prompt_tokens", "Prompt tokens, as the provider reports them.", "route"
         )
-        self._first = histogram(
-            "time_to_first_token", "From arrival to a stream's first chunk.", _SLOW, "route"
+        self._cached_tokens = counter("cached_tokens", "Prompt tokens that the provider had cached.", "route")
+        self._added_latency = histogram(
+            "added_latency", "Time in Backscroll: preparing, queueing and storing.", _QUICK_BUCKETS, "route"
         )
-        self._store = histogram("store_latency", "Calls to the store.", _QUICK, "operation")
+        self._time_to_first_token = histogram(
+            "time_to_first_token", "From arrival to a stream's first chunk.", _SLOW_BUCKETS, "route"
+        )
+        self._store_latency = histogram("store_latency", "Calls to the store.", _QUICK_BUCKETS, "operation")
         self.summaries = counter("summary_calls", "Calls to a summariser.", "route")
         self.summary_failures = counter(
             "summary_failures", "Those that failed, or were empty or cut off.", "route"
@@ -44,26 +48,28 @@ class Metrics:
         self._turns(route, report.outcome).inc()
         if not report.sent_at:
             return
-        self._added(route).observe(report.sent_at - request.arrived + report.commit_seconds)
+        self._added_latency(route).observe(report.sent_at - request.arrived + report.commit_seconds)
         if report.first_byte_at and request.body.get("stream"):
-            self._first(route).observe(report.first_byte_at - request.arrived)
+            self._time_to_first_token(route).observe(report.first_byte_at - request.arrived)
         if prompt := report.memory:
-            self._sent(route).inc(prompt.tokens)
+            self._history_sent(route).inc(prompt.tokens)
             if prompt.left_out:
-                self._left_out(route).inc(prompt.left_out)
+                self._history_left_out(route).inc(prompt.left_out)
         if report.usage.prompt:
-            self._prompt(route).inc(report.usage.prompt)
+            self._prompt_tokens(route).inc(report.usage.prompt)
         if report.usage.cached:
-            self._cached(route).inc(report.usage.cached)
+            self._cached_tokens(route).inc(report.usage.cached)
 
     def timed(self, store: Store) -> Store:
-        return cast(Store, _Timed(store, self._store))
+        return cast(Store, _TimedStore(store, self._store_latency))
 
     def render(self) -> bytes:
-        registry = self._registry
-        if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
-            multiprocess.MultiProcessCollector(registry := CollectorRegistry())  # type: ignore[no-untyped-call]
-        return generate_latest(registry)
+        """The text that Prometheus scrapes, summed over workers."""
+        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+            return generate_latest(self._registry)
+        all_workers = CollectorRegistry()
+        multiprocess.MultiProcessCollector(all_workers)  # type: ignore[no-untyped-call]
+        return generate_latest(all_workers)
 
     def _counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:
         return cache(Counter(f"backscroll_{name}", text, labels, registry=self._registry).labels)
@@ -77,7 +83,7 @@ class Metrics:
         return cache(metric.labels)
 
 
-class _Timed:
+class _TimedStore:
     """A store whose every call is timed."""
 
     def __init__(self, store: Store, histogram: Callable[[str], Histogram]) -> None:
@@ -85,7 +91,8 @@ class _Timed:
         self._histogram = histogram
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        method, observe = getattr(self._store, name), self._histogram(name).observe
+        method = getattr(self._store, name)
+        observe = self._histogram(name).observe
 
         @wraps(method)
         async def timed(*arguments: Any) -> Any:

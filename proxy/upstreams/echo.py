@@ -8,7 +8,7 @@ from middleware.messages import Message, as_lines
 from middleware.prompt import Prompt
 from middleware.support import dumps, loads
 from middleware.turn import TurnRequest
-from middleware.wire import Reply
+from middleware.wire import KeepAlive, Reply
 
 from ..providers.fields import split_fields
 from .endpoint import Endpoint
@@ -19,8 +19,12 @@ _LINE_LENGTH = 200
 
 
 class Echo:
+    """The transport of the model `echo`, which answers by itself."""
+
     @asynccontextmanager
-    async def open(self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt) -> AsyncIterator[Reply]:
+    async def open(
+        self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
+    ) -> AsyncIterator[Reply]:
         api, format = request.api, request.api.outbound
         if not api.has_messages:
             raise ApiError(400, "The echo model has no embeddings.", "unsupported")
@@ -38,6 +42,7 @@ class Echo:
 
 
 def describe(messages: list[Message]) -> str:
+    """A prompt in a line for each message, without the middle of a long one."""
     hidden = len(messages) - _FIRST_SHOWN - _LAST_SHOWN
     if hidden > 0:
         lines = [
@@ -52,7 +57,7 @@ def describe(messages: list[Message]) -> str:
 
 
 def _line(message: Message) -> str:
-    """Earlier replies are not quoted: they quote turns that the policy may since have dropped."""
+    """A message in brief. Earlier replies are left out, since they quote turns that may have been dropped."""
     if message["role"] == "assistant":
         return "assistant: …"
     text = "".join(as_lines([message]))

@@ -10,7 +10,10 @@ from middleware.errors import ApiError
 from middleware.prompt import Prompt, PromptRules
 from middleware.support import Json
 from middleware.turn import TurnRequest
-from middleware.wire import Headers, Outbound, Reply, sse
+from middleware.wire import Headers, KeepAlive, Outbound, Reply, sse
+
+Read = Callable[[], Awaitable[bytes]]
+"""Gives the next bytes of a stream, and b"" at its end."""
 
 _PASSED = ("retry-after", "x-ratelimit-", "x-should-retry")
 _JSON_HEADERS = [(b"content-type", b"application/json")]
@@ -39,7 +42,7 @@ class Endpoint(Struct, frozen=True):
         self,
         format: Outbound,
         body: bytes,
-        read: Callable[[], Awaitable[bytes]] | None = None,
+        read: Read | None = None,
         passed: Mapping[str, str] | None = None,
     ) -> Reply:
         """A reply from here: a stream if there is more to `read`. `passed` are the provider's headers."""
@@ -53,11 +56,15 @@ class Transport(Protocol):
     """One way to reach endpoints."""
 
     def open(
-        self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt
+        self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
     ) -> AbstractAsyncContextManager[Reply]:
-        """Failures are raised as ApiError. Leaving the context closes the call."""
+        """The endpoint's reply. Failures are raised as ApiError. Leaving the context closes the call.
+
+        A transport whose reply leaves out some of a provider's stream calls `on_life` as bytes arrive,
+        with any comments among them.
+        """
 
 
 def passed_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """Those of a provider's headers that tell the client when to try again."""
-    return {name: value for key, value in headers.items() if (name := key.lower()).startswith(_PASSED)}
+    return {name.lower(): value for name, value in headers.items() if name.lower().startswith(_PASSED)}

@@ -1,7 +1,8 @@
 """A route's endpoints, as one upstream: the first that answers."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,18 +13,28 @@ from middleware.turn import TurnRequest
 from middleware.wire import KeepAlive, Reply, begun, blames_request
 
 from ..config.environment import secrets
-from .endpoint import Endpoint
+from .endpoint import Endpoint, Read
 from .transports import Transports
 
-Read = Callable[[], Awaitable[bytes]]
+_SHORTEST_SECRET = 8  # A shorter value could be part of any message.
 
 
 class RouteUpstream:
-    """Once a reply has begun there is no fallback. If all fail, the client gets the first one's error."""
+    """Tries endpoints in turn, until a reply begins. If all fail, the client gets the first one's error.
 
-    def __init__(self, transports: Transports, endpoints: list[Endpoint], forwarded_key: str | None) -> None:
+    `on_accepted` is called when a provider, and not the echo model, begins to reply.
+    """
+
+    def __init__(
+        self,
+        transports: Transports,
+        endpoints: list[Endpoint],
+        forwarded_key: str | None,
+        on_accepted: Callable[[], None] | None = None,
+    ) -> None:
         self._transports = transports
         self._endpoints = endpoints
+        self._on_accepted = on_accepted
         if forwarded_key:
             self._endpoints = [replace(each, api_key=forwarded_key, forwarded=True) for each in endpoints]
 
@@ -35,11 +46,14 @@ class RouteUpstream:
             try:
                 transport = await self._transports.choose(endpoint, request.api.outbound)
                 with Deadline(endpoint.timeout) as silence:
-                    async with transport.open(endpoint, request, prompt) as reply:
+                    on_life = partial(_note_life, silence, request, keep_alive)
+                    async with transport.open(endpoint, request, prompt, on_life) as reply:
                         if reply.read:
                             reply.read = _renewing(silence, reply.read)
                         await begun(reply, keep_alive)
                         has_begun = True
+                        if self._on_accepted and endpoint.via != "echo":
+                            self._on_accepted()
                         yield reply
                 return
             except TimeoutError:
@@ -57,18 +71,28 @@ class RouteUpstream:
         raise errors[0]
 
 
+async def _note_life(silence: Deadline, request: TurnRequest, keep_alive: KeepAlive, comments: bytes) -> None:
+    silence.renew()
+    if comments and request.body.get("stream"):
+        await keep_alive(comments)
+
+
 def _renewing(silence: Deadline, read: Read) -> Read:
-    async def read_and_renew() -> bytes:
+    async def renew_and_read() -> bytes:
         silence.renew()
         return await read()
 
-    return read_and_renew
+    return renew_and_read
 
 
 def _without_secrets(error: ApiError, endpoint: Endpoint) -> ApiError:
-    """Some providers quote the key that they refuse."""
-    message, shown = str(error), str(error.error)
-    leaked = [key for key in (endpoint.api_key or "", *secrets()) if len(key) >= 8 and key in shown]
+    """An error with any key blanked out. Some providers quote the key that they refuse."""
+    shown = str(error.error)
+    keys = [endpoint.api_key or "", *secrets()]
+    leaked = [key for key in keys if len(key) >= _SHORTEST_SECRET and key in shown]
+    if not leaked:
+        return error
+    message = str(error)
     for key in leaked:
         message = message.replace(key, "[key]")
-    return ApiError(error.status, message, headers=error.headers) if leaked else error
+    return ApiError(error.status, message, headers=error.headers)

@@ -15,8 +15,10 @@ from .litellm_stream import chat_events, response_events
 
 
 class LitellmApi(NamedTuple):
+    """One API's function in litellm, and what its arguments and its reply need."""
+
     function: str
-    adapt: Callable[[Json, Endpoint], None] = lambda arguments, endpoint: None
+    adapt: Callable[[Json, Endpoint], None] = lambda arguments, endpoint: None  # Changes the arguments.
     events: Callable[[Any, Json], AsyncGenerator[bytes, None]] | None = None
     keeps_nulls: bool = False  # Clients count on the nulls in a whole reply.
 
@@ -25,16 +27,16 @@ def _adapt_responses(arguments: Json, endpoint: Endpoint) -> None:
     if endpoint.lacks is RESPONSES_OUT:
         arguments["use_chat_completions_api"] = True
     elif endpoint.provider in ("openai", "azure"):
-        _introduce(endpoint.model, endpoint.provider)
+        _register_if_unknown(endpoint.model, endpoint.provider)
 
 
 def _adapt_embeddings(arguments: Json, endpoint: Endpoint) -> None:
-    """litellm lists only the chat parameters that a model takes."""
+    """Drops only what the route says to, since litellm lists only the chat parameters of a model."""
     arguments["additional_drop_params"] = endpoint.params.get("additional_drop_params")
 
 
 @lru_cache(1024)
-def _introduce(model: str, provider: str) -> None:
+def _register_if_unknown(model: str, provider: str) -> None:
     """For a model that it does not know, litellm waits for the whole response and then fakes a stream."""
     if not look_up(model).litellm_provider:
         litellm.register_model({model: {"litellm_provider": provider, "mode": "chat"}})

@@ -8,43 +8,71 @@ import httpx
 from litellm import exceptions
 
 from middleware.errors import ApiError
-from middleware.support import loads
+from middleware.support import Json, loads
 from middleware.wire import reported_error
 
 from .endpoint import Endpoint, passed_headers
 
 _WRAPPING = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception( \w+Error)? - )+")
 _NO_KEY = re.compile(r"api_key client option must be set|Missing credentials", re.IGNORECASE)
+_TRANSLATION_FAULTS = (
+    AttributeError,
+    KeyError,
+    TypeError,
+)  # What litellm raises on a shape it did not expect.
 
 
 def translate(error: Exception, endpoint: Endpoint, answered: bool) -> ApiError:
-    """`answered` says that the provider had begun to reply, so the request was not at fault."""
+    """litellm's error as ours. `answered` says that a reply had begun, so the request was not at fault."""
     error = getattr(error, "original_exception", None) or error
-    text = str(getattr(error, "message", None) or error).partition("\nTraceback")[0][:20_000]
+    text = _text_of(error)
     if _NO_KEY.search(text):
         return endpoint.missing_key(f"{endpoint.provider.upper()}_API_KEY")
-    status = getattr(error, "status_code", None)
-    if isinstance(error, exceptions.Timeout):
-        status = 504
-    elif isinstance(error, exceptions.APIConnectionError) or not isinstance(status, int) or status < 400:
-        if not answered and isinstance(error.__context__ or error, AttributeError | KeyError | TypeError):
-            return ApiError(400, f"litellm could not translate the request: {_WRAPPING.sub('', text)[:300]}")
+    message = _WRAPPING.sub("", text)
+    status = _status_of(error)
+    if status is None:
+        cause = error.__context__ or error
+        if not answered and isinstance(cause, _TRANSLATION_FAULTS):
+            return ApiError(400, f"litellm could not translate the request: {message[:300]}")
         status = 502
     headers = passed_headers(getattr(error, "litellm_response_headers", None) or {})
-    if body := _body(error, text):
+    if body := _providers_body(error, text):
         return reported_error(body, status, headers)
-    code = "context_length_exceeded" if isinstance(error, exceptions.ContextWindowExceededError) else None
-    return ApiError(status, _WRAPPING.sub("", text)[:2000], code, headers=headers)
+    is_too_long = isinstance(error, exceptions.ContextWindowExceededError)
+    code = "context_length_exceeded" if is_too_long else None
+    return ApiError(status, message[:2000], code, headers=headers)
 
 
-def _body(error: Exception, text: str) -> Any:
-    """In the response, or quoted in the message."""
-    candidates = [text[text.find("{") : text.rfind("}") + 1]]
-    for source in error.__context__, error:
-        with suppress(AttributeError, RuntimeError, httpx.StreamError):
-            candidates.insert(0, source.response.text)  # type: ignore[union-attr]
-    for candidate in candidates:
+def _text_of(error: Exception) -> str:
+    text = str(getattr(error, "message", None) or error)
+    return text.partition("\nTraceback")[0][:20_000]
+
+
+def _status_of(error: Exception) -> int | None:
+    """The status of an error, or None if the provider gave none."""
+    if isinstance(error, exceptions.Timeout):
+        return 504
+    if isinstance(error, exceptions.APIConnectionError):
+        return None
+    status = getattr(error, "status_code", None)
+    if isinstance(status, int) and status >= 400:
+        return status
+    return None
+
+
+def _providers_body(error: Exception, text: str) -> Json | None:
+    """The provider's JSON error: in a response that litellm kept, or quoted in its message."""
+    quoted = text[text.find("{") : text.rfind("}") + 1]
+    for candidate in (_response_text(error), _response_text(error.__context__), quoted):
         with suppress(ValueError, RecursionError):
-            if isinstance(body := loads(candidate), dict) and (body.get("error") or body.get("message")):
+            body = loads(candidate)
+            if isinstance(body, dict) and (body.get("error") or body.get("message")):
                 return body
     return None
+
+
+def _response_text(error: Any) -> str:
+    try:
+        return str(error.response.text)
+    except (AttributeError, RuntimeError, httpx.StreamError):
+        return ""

@@ -17,16 +17,27 @@ from ..providers.rules import is_claude, make_ids_unique
 from .endpoint import Endpoint
 
 _OPENAI_LIKE = {"openai", "azure", "openrouter", "litellm_proxy", *litellm.openai_compatible_providers}
+_TAKE_METADATA = ("openai", "azure", "litellm_proxy")
 # These would sign in with the server's own cloud credentials.
-_AMBIENT = ("bedrock", "vertex", "sagemaker", "watsonx", "oci", "databricks", "snowflake", "sap")
+_USE_CLOUD_CREDENTIALS = (
+    "bedrock",
+    "vertex",
+    "sagemaker",
+    "watsonx",
+    "oci",
+    "databricks",
+    "snowflake",
+    "sap",
+)
 # A whole pair, or the half that is left when a client cuts an emoji in two. An escaped backslash is skipped.
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)")
 
 
-async def arguments(endpoint: Endpoint, request: TurnRequest, prompt: Prompt) -> Json:
+async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt) -> Json:
     format = request.api.outbound
     provider, supported = _describe(endpoint.model)
-    _check(endpoint, request, provider)
+    _check_credentials(endpoint, provider)
+    _check_references(endpoint, request, provider)
     standard, others = split_fields(request.body, format, provider, through_litellm=True)
     metadata = standard.pop("metadata", None)  # litellm would take it for its own.
     data = await prompt.encode(standard, format, endpoint.rules)
@@ -34,22 +45,22 @@ async def arguments(endpoint: Endpoint, request: TurnRequest, prompt: Prompt) ->
     fields = {key: value for key, value in fields.items() if value is not None}
     if provider not in _OPENAI_LIKE:
         fields |= {key: others[key] for key in TUNING.intersection(others)}
-    given: Json = {"max_retries": 0} | with_defaults(fields, endpoint.params, format)
+    arguments: Json = {"max_retries": 0} | with_defaults(fields, endpoint.params, format)
 
-    if metadata and provider in ("openai", "azure", "litellm_proxy") and format is not endpoint.lacks:
+    is_bridged = format is endpoint.lacks
+    if metadata and provider in _TAKE_METADATA and not is_bridged:
         others["metadata"] = metadata
     if others and provider in _OPENAI_LIKE:
-        given["extra_body"] = with_route_body(others, given.get("extra_body", {}))
-    if dropped := [
-        key for key, value in standard.items() if key not in supported and is_dispensable(key, value)
-    ]:
-        given["additional_drop_params"] = [*dropped, *given.get("additional_drop_params", ())]
+        arguments["extra_body"] = with_route_body(others, arguments.get("extra_body", {}))
+    dropped = [key for key, value in standard.items() if key not in supported and is_dispensable(key, value)]
+    if dropped:
+        arguments["additional_drop_params"] = [*dropped, *arguments.get("additional_drop_params", ())]
     if isinstance(prompt, MemoryPrompt) and is_claude(provider, endpoint.model):
-        make_ids_unique(given.get("messages", []))
+        make_ids_unique(arguments.get("messages", []))
         has_markers = b'"cache_control"' in data or "cache_control" in others
         if not has_markers and request.route.policy.policy != "window":
-            given.setdefault("cache_control_injection_points", _cache_points(prompt))
-    return given | _address(endpoint, provider)
+            arguments.setdefault("cache_control_injection_points", _cache_points(prompt))
+    return arguments | _address(endpoint, provider)
 
 
 def _address(endpoint: Endpoint, provider: str) -> Json:
@@ -60,19 +71,25 @@ def _address(endpoint: Endpoint, provider: str) -> Json:
         "model": endpoint.model,
         "api_base": endpoint.api_base,
         "api_key": api_key,
-        "timeout": endpoint.timeout * 2,
+        "timeout": endpoint.timeout * 2,  # Our own deadline comes first.
     }
 
 
-def _check(endpoint: Endpoint, request: TurnRequest, provider: str) -> None:
-    if endpoint.forwarded and provider.startswith(_AMBIENT):
+def _check_credentials(endpoint: Endpoint, provider: str) -> None:
+    if endpoint.forwarded and provider.startswith(_USE_CLOUD_CREDENTIALS):
         raise ApiError(400, f"A forwarded key cannot be used with the provider {provider}.", "unsupported")
     is_configured = endpoint.api_key or endpoint.api_base or endpoint.params
     if not is_configured and (missing := _missing_key(endpoint.model)):
         raise endpoint.missing_key(missing)
+
+
+def _check_references(endpoint: Endpoint, request: TurnRequest, provider: str) -> None:
+    """Raises ApiError if the request refers to a response that neither we nor the provider would have."""
     api, body = request.api, request.body
     keeps_responses = provider in ("openai", "azure") and api.outbound is not endpoint.lacks
-    if not (request.has_memory or keeps_responses) and (api.previous(body) or api.references(body)):
+    if request.has_memory or keeps_responses:
+        return
+    if api.previous(body) or api.references(body):
         message = "This provider keeps no responses, so referring to one needs X-Conversation-Id."
         raise ApiError(400, message, "unsupported")
 
@@ -95,14 +112,18 @@ def _missing_key(model: str) -> str:
 
 
 def _cache_points(prompt: MemoryPrompt) -> list[dict[str, Any]]:
-    """After the system prompt, at the end, and before recalled turns, which the next prompt lacks."""
-    places: list[dict[str, Any]] = [{"role": "system"}] if len(prompt.system) == 1 else []
+    """Where Claude is to cache: after the system prompt, at the end, and before any recalled turns."""
+    places: list[dict[str, Any]] = []
+    if len(prompt.system) == 1:
+        places.append({"role": "system"})
     places.append({"index": -1})
-    if prompt.recalled and prompt.history:
+    if prompt.recalled and prompt.history:  # The next prompt will lack the two messages of recall.
         places.append({"index": -len(prompt.open.messages) - 3})
     return [{"location": "message", **place} for place in places]
 
 
 def _mend_surrogates(data: bytes) -> bytes:
-    """litellm cannot encode half a pair."""
-    return _ESCAPES.sub(lambda match: rb"\ufffd" if match[1] else match[0], data) if rb"\ud" in data else data
+    """JSON with each half of a surrogate pair replaced, since litellm cannot encode one."""
+    if rb"\ud" not in data:
+        return data
+    return _ESCAPES.sub(lambda match: rb"\ufffd" if match[1] else match[0], data)

@@ -1,7 +1,5 @@
 """The direct way, for upstreams that speak OpenAI's protocol: their bytes pass untouched."""
 
-import os
-import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import lru_cache
@@ -13,32 +11,31 @@ from yarl import URL
 from middleware.errors import ApiError
 from middleware.prompt import Prompt
 from middleware.turn import TurnRequest
-from middleware.wire import Reply, error_from_body, reply_too_large
+from middleware.wire import KeepAlive, Reply, error_from_body, reply_too_large
 
 from ..providers.fields import split_fields, with_defaults
 from ..providers.proxies import proxy_for
 from .endpoint import Endpoint, passed_headers
+from .sessions import new_session
 
-# Marks our requests, since an OPENAI_BASE_URL that was meant for a client can send them back to us.
-VIA = os.environ.setdefault("BACKSCROLL_VIA", f"1.1 backscroll-{secrets.token_hex(4)}")
+_HEADERS = {"content-type": "application/json", "user-agent": "backscroll"}
+_IDLE_SECONDS = 4  # Many servers close an idle connection after 5.
+_LARGE_BODY = 1 << 20
 
 
 class Relay:
-    """On aiohttp, since httpx's pool slows with each open stream."""
+    """The transport that sends a request as it is, and passes on the reply as it comes."""
 
     def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
-            cookie_jar=aiohttp.DummyCookieJar(),  # Tenants must not share cookies.
-            timeout=aiohttp.ClientTimeout(sock_connect=10),
-            headers={"content-type": "application/json", "user-agent": "backscroll", "via": VIA},
-        )
+        self._session = new_session(_IDLE_SECONDS, _HEADERS)
 
     async def close(self) -> None:
         await self._session.close()
 
     @asynccontextmanager
-    async def open(self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt) -> AsyncIterator[Reply]:
+    async def open(
+        self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
+    ) -> AsyncIterator[Reply]:
         format = request.api.outbound
         standard, others = split_fields(request.body, format, endpoint.provider)
         fields = with_defaults(standard | others, endpoint.params, format)
@@ -52,9 +49,7 @@ class Relay:
             ) as response:
                 passed = passed_headers(response.headers)
                 if response.status >= 300:
-                    status = response.status if response.status >= 400 else 502
-                    body = await _read_all(response, format.max_reply)
-                    raise error_from_body(body or response.reason or "", status, passed)
+                    raise await _error_of(response, format.max_reply)
                 if "event-stream" in response.headers.get("content-type", ""):
                     read = response.content.readany
                     yield endpoint.reply(format, await read(), read, passed)
@@ -66,25 +61,34 @@ class Relay:
             raise ApiError(502, message, "upstream_unreachable") from error
 
 
+async def _error_of(response: aiohttp.ClientResponse, limit: int) -> ApiError:
+    is_redirect = response.status < 400
+    status = 502 if is_redirect else response.status
+    body = await _read_all(response, limit)
+    return error_from_body(body or response.reason or "", status, passed_headers(response.headers))
+
+
 async def _read_all(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    if response.content_length and response.content_length > limit:
+        raise reply_too_large(limit)
     pieces = []
     size = 0
     while piece := await response.content.readany():
         pieces.append(piece)
         size += len(piece)
-        if max(size, response.content_length or 0) > limit:
+        if size > limit:
             raise reply_too_large(limit)
     return b"".join(pieces)
 
 
 def _payload(data: bytes) -> bytes | BytesIO:
-    """aiohttp writes a stream in pieces, and bytes all at once."""
-    return data if len(data) < 1 << 20 else BytesIO(data)
+    """A request's body. aiohttp writes bytes all at once, so a large one is given as a file."""
+    return data if len(data) < _LARGE_BODY else BytesIO(data)
 
 
 @lru_cache(256)
 def _address(base: str, path: str) -> tuple[URL, str | None]:
-    """aiohttp's own look at the proxy settings takes a thread for each request."""
+    """A call's URL and its HTTP proxy. aiohttp's own look at the proxy settings takes a thread each time."""
     url = URL(base)
     url = url.with_path(url.path.rstrip("/") + path, keep_query=True)
     return url, proxy_for(str(url))

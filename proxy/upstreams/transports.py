@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Transports:
+    """The transports of one process. They outlive a change of config."""
+
     def __init__(self) -> None:
         self._relay = Relay()
         self._litellm: asyncio.Future[ViaLitellm] | None = None
@@ -33,19 +35,21 @@ class Transports:
         return await asyncio.shield(self.load_litellm())
 
     def load_litellm(self) -> "asyncio.Future[ViaLitellm]":
-        """Its import takes seconds, so it runs in a thread, and only once it is needed."""
+        """Starts to import litellm, in a thread, since that takes seconds."""
         if self._litellm is None:
             self._litellm = asyncio.ensure_future(asyncio.to_thread(_import_litellm))
         return self._litellm
 
     async def loaded(self) -> None:
+        """Waits for litellm, if it is being imported."""
         if self._litellm:
             await self._litellm
 
     async def close(self) -> None:
         await self._relay.close()
         if self._litellm:
-            await (await self._litellm).close()
+            via_litellm = await self._litellm
+            await via_litellm.close()
 
 
 def _import_litellm() -> "ViaLitellm":

@@ -1,63 +1,66 @@
-"""The way to every other provider. Importing this module takes seconds, so it is loaded in a thread."""
+"""The way to every other provider.
 
-import logging
-import os
+Importing litellm takes seconds, so this module is loaded in a thread, and only after `prepare_environment`.
+"""
+
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-
-os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # Or it reads any .env that it finds.
-os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
-os.environ.setdefault("AIOHTTP_CONNECTOR_LIMIT_PER_HOST", "0")
-os.environ.setdefault("AIOHTTP_CONNECTOR_LIMIT", "0")
-os.environ.setdefault("REPEATED_STREAMING_CHUNK_LIMIT", "100000")  # A table's rule is many equal chunks.
 
 import litellm
 
 from middleware.errors import ApiError
 from middleware.prompt import Prompt
 from middleware.turn import TurnRequest
-from middleware.wire import Reply
+from middleware.wire import KeepAlive, Reply
 
-from ..config.environment import hide_openai_key
 from .endpoint import Endpoint
 from .litellm_apis import LITELLM_APIS
 from .litellm_errors import translate
-from .litellm_request import arguments
+from .litellm_http import Tap
+from .litellm_request import arguments_for
+from .litellm_setup import set_up_litellm
 from .litellm_stream import encode
-
-litellm.suppress_debug_info = True
-litellm.disable_streaming_logging = True
-for name in ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy"):  # Its warnings can quote messages.
-    logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 class ViaLitellm:
+    """The transport that has litellm translate a request and its reply."""
+
+    def __init__(self) -> None:
+        set_up_litellm()
+
     @asynccontextmanager
-    async def open(self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt) -> AsyncIterator[Reply]:
-        hide_openai_key()
+    async def open(
+        self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
+    ) -> AsyncIterator[Reply]:
         format = request.api.outbound
         api = LITELLM_APIS[format]
-        given = await arguments(endpoint, request, prompt)
-        api.adapt(given, endpoint)
+        arguments = await arguments_for(endpoint, request, prompt)
+        api.adapt(arguments, endpoint)
+        tap = Tap(format.max_reply, on_life)
         try:
-            reply = await getattr(litellm, api.function)(**given)
+            with tap.attached():
+                reply = await getattr(litellm, api.function)(**arguments)
         except Exception as error:  # Providers' code raises anything.
-            raise translate(error, endpoint, answered=False) from error
-        if not (given.get("stream") and api.events):
+            raise tap.failure or translate(error, endpoint, answered=False) from error
+        if not (arguments.get("stream") and api.events):
             yield endpoint.reply(format, encode(reply, exclude_none=not api.keeps_nulls))
             return
-        events = api.events(reply, given)
+        events = api.events(reply, arguments)
 
         async def read() -> bytes:
             try:
-                return await anext(events, b"")
+                event = await anext(events, b"")
             except ApiError:
                 raise
             except Exception as error:
-                raise translate(error, endpoint, answered=True) from error
+                raise tap.failure or translate(error, endpoint, answered=True) from error
+            tap.note_event()
+            return event
 
         async with aclosing(reply), aclosing(events):
-            yield endpoint.reply(format, await read(), read)
+            with tap.attached():  # For some providers, litellm sends the request only now.
+                first_event = await read()
+            yield endpoint.reply(format, first_event, read)
 
     async def close(self) -> None:
         await litellm.close_litellm_async_clients()

@@ -134,7 +134,7 @@ def test_an_outage_is_an_error_and_never_an_answer_without_memory(serve, provide
         False,
         2,
     )
-    assert client.http.get("/health").status_code == 503
+    assert [client.http.get(path).status_code for path in ("/health", "/health/live")] == [503, 200]
     started_meanwhile = serve(store=store)
     store_target.server.start()
     for each in client, started_meanwhile:

@@ -113,6 +113,23 @@ def test_past_capacity_it_refuses_with_retry_after(serve, provider):
     eventually(lambda: client.http.get("/v1/models").status_code == 200)
 
 
+def test_a_store_that_cannot_be_written_is_unready_but_alive(serve, provider, tmp_path):
+    client = serve()
+    client.say("U1")
+    client.server.stop()
+    client.server.join()
+    # To SQLite, a later "write version" makes a file read-only. Unlike permissions, that also binds root.
+    with (tmp_path / "backscroll.db").open("r+b") as database:
+        database.seek(18)
+        database.write(b"\x03")
+    client = serve()
+    assert client.http.get("/health").json()["error"]["code"] == "store_unavailable"
+    assert [client.http.get(path).status_code for path in ("/health", "/health/live")] == [503, 200]
+    with pytest.raises(openai.InternalServerError) as caught:
+        client.say("U2")
+    assert (caught.value.status_code, len(provider.requests)) == (503, 1)
+
+
 def test_sigterm_lets_a_stream_finish(configure, spawn, provider):
     client = spawn(path := configure())
     provider.script.append(Raw([chunk({"content": "a"}), 1, chunk({"content": "b"}, "stop"), DONE]))

@@ -7,6 +7,7 @@ import openai
 import pytest
 import respx
 
+from proxy.config.environment import prepare_environment
 from tests.provider import DONE, assistant, calls, chunk, result, system, user
 
 TOOLS = [
@@ -26,7 +27,8 @@ ROUTES = {
 
 @pytest.fixture
 def wire(monkeypatch):
-    from proxy.upstreams.via_litellm import litellm
+    prepare_environment()
+    import litellm
 
     monkeypatch.setattr(litellm, "disable_aiohttp_transport", True)
     litellm.in_memory_llm_clients_cache.flush_cache()

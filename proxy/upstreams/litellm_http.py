@@ -1,0 +1,137 @@
+"""Our view of the bytes beneath litellm.
+
+litellm gives us only parsed chunks, and holds whatever it reads on the way to one. So its HTTP transport is
+replaced with one that uses our sessions, and passes each response through the `Tap` of the current call.
+"""
+
+import re
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import httpx
+from litellm.llms.custom_httpx.aiohttp_transport import LiteLLMAiohttpTransport
+
+from middleware.errors import ApiError
+from middleware.wire import KeepAlive, reply_too_large, sse
+
+from .sessions import new_session
+
+_IDLE_SECONDS = 15
+_STOP = sse.event(
+    {
+        "id": "",
+        "object": "chat.completion.chunk",
+        "created": 0,
+        "model": "",
+        "choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}],
+    }
+)
+
+_has_finish_reason = re.compile(rb'finish_reason"\s*:\s*"[^"]').search
+_find_done = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE).search
+_current_tap: ContextVar["Tap | None"] = ContextVar("tap", default=None)
+
+
+class Tap:
+    """Watches the responses to one call of litellm. `on_life` is as `Transport.open` describes it."""
+
+    def __init__(self, max_reply: int, on_life: KeepAlive) -> None:
+        self.failure: ApiError | None = None  # litellm would disguise it as an error of its own.
+        self._max_reply = max_reply
+        self._on_life = on_life
+        self._held_bytes = 0
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        token = _current_tap.set(self)
+        try:
+            yield
+        finally:
+            _current_tap.reset(token)
+
+    def note_event(self) -> None:
+        """litellm has handed over an event, so what it has read so far is for the reader to count."""
+        self._held_bytes = 0
+
+    async def watch(self, response: httpx.Response, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """A response's body, as litellm is to read it."""
+        pieces = self._within_limit(pieces)
+        if response.is_success and "event-stream" in response.headers.get("content-type", ""):
+            pieces = self._reporting_life(pieces)
+            if response.url.path.endswith("/chat/completions"):
+                pieces = _with_finish_reason(pieces)
+        try:
+            async for piece in pieces:
+                yield piece
+        except ApiError as error:
+            self.failure = error
+            await response.aclose()
+            raise
+
+    async def _within_limit(self, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        self._held_bytes = 0
+        async for piece in pieces:
+            self._held_bytes += len(piece)
+            if self._held_bytes > self._max_reply:
+                raise reply_too_large(self._max_reply)
+            yield piece
+
+    async def _reporting_life(self, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """A stream, in blocks of whole events."""
+        framer = sse.Framer()
+        async for piece in pieces:
+            block = framer.feed(piece)
+            await self._on_life(block if _is_comments(block) else b"")
+            if block:
+                yield block
+        if rest := framer.flush():
+            yield rest
+
+
+def create_transport(
+    ssl_verify: bool | None = None, ssl_context: ssl.SSLContext | None = None, **_: Any
+) -> httpx.AsyncBaseTransport:
+    """Stands in for litellm's `AsyncHTTPHandler.create_aiohttp_transport`."""
+    return _Transport(client=partial(new_session, _IDLE_SECONDS), ssl_verify=ssl_context or ssl_verify)
+
+
+class _Transport(LiteLLMAiohttpTransport):  # type: ignore[misc]
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        response: httpx.Response = await super().handle_async_request(request)
+        tap = _current_tap.get()
+        if tap is None:
+            return response
+        return _TappedResponse(response, tap)
+
+
+class _TappedResponse(httpx.Response):
+    """Every way to read a response goes through `aiter_bytes`, which has also undone any compression."""
+
+    def __init__(self, response: httpx.Response, tap: Tap) -> None:
+        super().__init__(response.status_code, headers=response.headers, stream=response.stream)
+        self._tap = tap
+
+    def aiter_bytes(self, chunk_size: int | None = None) -> AsyncIterator[bytes]:
+        return self._tap.watch(self, super().aiter_bytes(chunk_size))
+
+
+def _is_comments(block: bytes) -> bool:
+    if not block.startswith(b":"):
+        return False
+    return all(line.startswith(b":") for line in block.splitlines() if line)
+
+
+async def _with_finish_reason(blocks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """A chat stream that says [DONE] is complete, but litellm believes only a finish reason."""
+    is_finished = False
+    async for block in blocks:
+        if not is_finished and _has_finish_reason(block):
+            is_finished = True
+        if not is_finished and b"[DONE]" in block and (done := _find_done(block)):
+            is_finished = True
+            block = block[: done.start()] + _STOP + block[done.start() :]
+        yield block

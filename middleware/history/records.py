@@ -14,6 +14,7 @@ Version 2 adds only optional fields, so a record of version 1 is one of version 
 import time
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -25,6 +26,7 @@ from ..support import count_values, loader
 StaleKind = Literal["items", "links", "media"]
 
 _BYTES_A_VALUE = 80
+_SMALL_ROW = 4096  # Bytes. Below this, an estimate that counts the commas in text too will do.
 
 
 class Pin(Struct, omit_defaults=True):
@@ -133,8 +135,10 @@ class Turn(Struct):
     entries: Sequence[Entry] = ()
     size: int = 0
     seq: int = 0  # Its last record.
+    awaits_results: bool = False  # It is stored, and ends with calls.
     derived_size: int = 0  # About the bytes of any copy of the client's that `derived` holds.
     as_sent: "Turn | None" = None  # In a prompt, for a turn that the request holds: only the client's part.
+    plain: "Turn | None" = None  # Its words alone, as most clients resend it.
     derived: dict[Any, Any] = field(default_factory=dict)
 
     @property
@@ -144,6 +148,14 @@ class Turn(Struct):
     def altered(self, messages: list[Message], tokens: int) -> "Turn":
         """A copy to send in this turn's place."""
         return Turn(self.number, messages, tokens, self.before, self.entries, as_sent=self.as_sent)
+
+
+number_of = attrgetter("number")
+before_of = attrgetter("before")
+
+
+def tokens_in(turns: Iterable[Turn]) -> int:
+    return sum(map(attrgetter("tokens"), turns))
 
 
 def group(entries: Iterable[Entry]) -> list[Turn]:
@@ -166,6 +178,7 @@ def _turn(run: list[Entry]) -> Turn:
         turn.messages += entry.record.messages
         turn.tokens += entry.record.tokens + entry.growth
         turn.size += entry.size
+    turn.awaits_results = bool(turn.messages[-1].get("tool_calls"))
     return turn
 
 
@@ -179,7 +192,8 @@ def truncate(turns: list[Turn], last: int) -> list[Turn]:
 
 def size_in_memory(row: bytes) -> int:
     copies = 2 if row.isascii() else 4  # Python widens such text, and keeps its UTF-8 too.
-    return copies * len(row) + _BYTES_A_VALUE * count_values(row)
+    values = count_values(row) if len(row) > _SMALL_ROW else row.count(b",") + row.count(b"[")
+    return copies * len(row) + _BYTES_A_VALUE * values
 
 
 def entries_of(rows: Sequence[bytes], first: int) -> list[Entry]:

@@ -1,5 +1,6 @@
 """What the provider is given, before it is written in one upstream's format."""
 
+from functools import lru_cache
 from typing import Protocol
 
 from msgspec import Struct
@@ -14,7 +15,7 @@ from .replies import Form
 from .rules import PromptRules
 
 _MANY_TURNS = 3000
-_ENCODED = "encoded"
+_LATEST_KEY = "encoding"
 
 
 class Prompt(Protocol):
@@ -70,27 +71,39 @@ class MemoryPrompt(Struct, kw_only=True):
         fields, system = format.place_system(body, self.system)
         *history, open = rejoin([*self.history, self.open])
         form = Form(rules, self.mends_sent or rules.is_strict, carries_items=format.carries_items)
-        stale = self.stale if self.stale and self.stale.model == rules.model else None
+        turns = [*self.preamble, *self.digest, *history, *self.recalled]
         pieces = [dumps(system)[1:-1]]
-        for turn in (*self.preamble, *self.digest, *history, *self.recalled):
-            if stale and turn.number < stale.below:
-                pieces.append(_encoded(turn, format, form._replace(mends_sent=True, without=stale.kinds)))
-            else:
-                pieces.append(_encoded(turn, format, form))
+        if self.stale and self.stale.model == rules.model:
+            without_stale = form._replace(mends_sent=True, without=self.stale.kinds)
+            for turn in turns:
+                pieces += _encoded([turn], format, without_stale if turn.number < self.stale.below else form)
+        else:
+            pieces += _encoded(turns, format, form)
         open_form = form._replace(is_open=True, first_signed=self.pin.unsigned)
         pieces.append(dumps(format.write(repair(open.messages, open_form)))[1:-1])
 
         envelope = {name: value for name, value in fields.items() if name != format.messages_field}
         envelope[format.messages_field] = []
-        pieces = [piece for piece in pieces if piece] or [b""]
+        pieces = list(filter(None, pieces)) or [b""]
         pieces[0] = dumps(envelope).removesuffix(b"]}") + pieces[0]
         pieces[-1] += b"]}"
         return b",".join(pieces)
 
 
-def _encoded(turn: Turn, format: Outbound, form: Form) -> bytes:
-    known: tuple[Outbound, Form, bytes] | None = turn.derived.get(_ENCODED)
-    if known is None or known[0] is not format or known[1] != form:
-        messages = format.write(repair(turn.messages, form))
-        known = turn.derived[_ENCODED] = format, form, dumps(messages)[1:-1]
-    return known[2]
+def _encoded(turns: list[Turn], format: Outbound, form: Form) -> list[bytes]:
+    key = _encoding_key(format, form)
+    return [turn.derived.get(key) or _encode_turn(turn, format, form, key) for turn in turns]
+
+
+@lru_cache(1024)
+def _encoding_key(format: Outbound, form: Form) -> object:
+    """One object for each way of encoding, since looking that up is quicker than comparing forms."""
+    return object()
+
+
+def _encode_turn(turn: Turn, format: Outbound, form: Form, key: object) -> bytes:
+    """A turn keeps only its latest encoding."""
+    encoded = dumps(format.write(repair(turn.messages, form)))[1:-1]
+    turn.derived.pop(turn.derived.get(_LATEST_KEY), None)
+    turn.derived[_LATEST_KEY], turn.derived[key] = key, encoded
+    return encoded

@@ -41,6 +41,8 @@ class Plan(Struct):
 
 def plan_for(reading: Reading, turns: list[Turn], may_edit: bool = True) -> Plan:
     """`turns` is the end of the transcript, with any that the reading was not shown."""
+    if reading.plain is not None and reading.last_kept == turns[-1].seq:
+        return Plan(reading.to_store)
     plan = Plan([])
     edits, minor_edits = _edits(reading)
     if edits and may_edit:
@@ -67,7 +69,7 @@ def _edits(reading: Reading) -> tuple[Edits, Edits]:
         for part in parts:
             if not (part.collation and part.collation.is_changed):
                 continue
-            for sent, stored, reworded in part.slots:
+            for sent, stored, reworded, _ in part.slots:
                 if not (reworded and sent and stored) or is_blank(sent):
                     continue
                 if may_replace or sent["role"] != "user" or resembles(sent, stored):

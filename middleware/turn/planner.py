@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from hashlib import blake2b
+from operator import countOf, itemgetter
 from typing import NamedTuple
 
 from ..history.log import Log
@@ -20,10 +21,12 @@ from ..reconcile import (
     pair_whole,
     plan_for,
     read,
+    read_plain,
     words_of,
 )
 from ..support import offload
 from .request import TurnRequest
+from .sent import SentMessages
 
 _REACH = 1000  # How many turns further back than its own length a request is searched for.
 _MANY_MESSAGES = 1000
@@ -39,13 +42,14 @@ class Planner:
     """`length_at_arrival` is the log's. The request supersedes nothing that was committed after that."""
 
     def __init__(
-        self, request: TurnRequest, sent: list[Message], length_at_arrival: int, turns_wanted: int
+        self, request: TurnRequest, sent: SentMessages, length_at_arrival: int, turns_wanted: int
     ) -> None:
         idempotency_key = request.headers.idempotency_key
         self.key_hash = blake2b(idempotency_key, digest_size=8).hexdigest() if idempotency_key else ""
         self.turns_wanted = turns_wanted  # How many the next such request will want loaded.
         self._request = request
-        self._sent = sent
+        self._sent = sent.said
+        self._has_asides = bool(sent.asides)
         self._length_at_arrival = length_at_arrival
         self._examples: list[Turn] = []
 
@@ -74,7 +78,7 @@ class Planner:
             return await log.reach_back(2)
         policy = self._request.route.policy
         if policy.recall or policy.keep_resent or log.state.compacted:  # Any turn may reach the model.
-            questions = len([message for message in self._sent if message["role"] == "user"])
+            questions = countOf(map(itemgetter("role"), self._sent), "user")
             self.turns_wanted = max(self.turns_wanted, questions)
         await log.reach_back(max(MIN_TURNS, self.turns_wanted))
 
@@ -88,14 +92,20 @@ class Planner:
             return appended(sent, turns, restored)
         if mode == "replace" and may_supersede:
             return await self._read_as_whole(log, end)
-        is_one_question = len(sent) == 1 and sent[0]["role"] == "user"
-        if is_one_question or not sent:
+        if not sent:
             return appended(sent, turns)
+        resends = self._request.headers.client_resends
+        if not self._has_asides and (
+            reading := read_plain(sent, Transcript(turns, log.state, client_resends=resends))
+        ):
+            return reading
 
         self._examples = await self._example_turns(log, end)
 
         def compare() -> tuple[Reading, bool]:
-            transcript = Transcript(truncate(log.turns, end), log.state, self._examples, is_exhaustive)
+            transcript = Transcript(
+                truncate(log.turns, end), log.state, self._examples, is_exhaustive, resends
+            )
             pairing = pair_turns(sent, transcript)
             return read(pairing, transcript, may_supersede), pairing.wants_older_turns
 

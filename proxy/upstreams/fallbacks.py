@@ -12,17 +12,15 @@ from middleware.support import Deadline
 from middleware.turn import TurnRequest
 from middleware.wire import KeepAlive, Reply, begun, blames_request
 
-from ..config.environment import secrets
 from .endpoint import Endpoint, Read
+from .redaction import without_keys, without_quotes_of
 from .transports import Transports
-
-_SHORTEST_SECRET = 8  # A shorter value could be part of any message.
 
 
 class RouteUpstream:
     """Tries endpoints in turn, until a reply begins. If all fail, the client gets the first one's error.
 
-    `on_accepted` is called when a provider, and not the echo model, begins to reply.
+    `on_accepted` is given for a forwarded key that no provider is known to take. It is called when one does.
     """
 
     def __init__(
@@ -60,7 +58,9 @@ class RouteUpstream:
                 message = f"The provider of route {endpoint.route!r} was silent for {endpoint.timeout:g} s."
                 error = ApiError(504, message, "upstream_timeout")
             except ApiError as failure:
-                error = _without_secrets(failure, endpoint)
+                error = without_keys(failure, endpoint.api_key)
+                if self._on_accepted and request.route.system and not has_begun:
+                    error = without_quotes_of(error, request.route.system)
             error.model = endpoint.rules.model
             if has_begun:
                 raise error
@@ -83,16 +83,3 @@ def _renewing(silence: Deadline, read: Read) -> Read:
         return await read()
 
     return renew_and_read
-
-
-def _without_secrets(error: ApiError, endpoint: Endpoint) -> ApiError:
-    """An error with any key blanked out. Some providers quote the key that they refuse."""
-    shown = str(error.error)
-    keys = [endpoint.api_key or "", *secrets()]
-    leaked = [key for key in keys if len(key) >= _SHORTEST_SECRET and key in shown]
-    if not leaked:
-        return error
-    message = str(error)
-    for key in leaked:
-        message = message.replace(key, "[key]")
-    return ApiError(error.status, message, headers=error.headers)

@@ -20,6 +20,8 @@ from middleware.wire import KeepAlive, reply_too_large, sse
 
 from .sessions import new_session
 
+MAX_EVENTS = 300_000  # litellm keeps every chunk of a stream, at nearly 4 kB each.
+
 _IDLE_SECONDS = 15
 _STOP = sse.event(
     {
@@ -44,6 +46,7 @@ class Tap:
         self._max_reply = max_reply
         self._on_life = on_life
         self._held_bytes = 0
+        self._events = 0
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -56,6 +59,10 @@ class Tap:
     def note_event(self) -> None:
         """litellm has handed over an event, so what it has read so far is for the reader to count."""
         self._held_bytes = 0
+        self._events += 1
+        if self._events > MAX_EVENTS:
+            message = f"The provider's reply is over the limit of {MAX_EVENTS:,} events."
+            raise ApiError(502, message, "reply_too_large")
 
     async def watch(self, response: httpx.Response, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         """A response's body, as litellm is to read it."""

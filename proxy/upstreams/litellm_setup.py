@@ -18,7 +18,6 @@ def set_up_litellm() -> None:
     litellm.disable_streaming_logging = True
     for name in _LOGGERS:  # Its warnings can quote messages.
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    litellm.http2 = False  # With HTTP/2 it would use another transport than ours.
     AsyncHTTPHandler.create_aiohttp_transport = staticmethod(create_transport)
     _keep_refusals()
 

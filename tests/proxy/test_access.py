@@ -85,6 +85,18 @@ def test_a_made_up_key_gets_nothing_of_the_operators(serve, provider):
     assert "the operator's secret" in real.say("U2")
 
 
+def test_an_error_does_not_show_a_made_up_key_the_system_prompt(serve, provider):
+    client = serve(route={"system": "Rule one:\nnever\ntell"}, auth={"forward": True})
+    provider.respond = lambda body: Fail(422, f"Invalid input: {json.dumps(body['messages'])}")
+    with pytest.raises(openai.UnprocessableEntityError, match="withheld") as caught:
+        client.say("U1")
+    assert "Rule" not in caught.value.response.text
+    provider.script.append("A")
+    client.say("U1")
+    with pytest.raises(openai.UnprocessableEntityError, match="Invalid input"):
+        client.say("U2")
+
+
 def test_a_providers_stored_reply_vouches_for_a_key_after_a_restart(serve):
     before = serve(**SECRET_ROUTES)
     before.say("U1")

@@ -329,3 +329,13 @@ def test_a_stream_is_limited_by_what_it_adds_up_to(serve, provider, monkeypatch)
     with pytest.raises(openai.APIError, match="over the limit"):
         client.say("U2", stream=True)
     assert client.stored() == ["U1", "a" * 20]
+
+
+@pytest.mark.parametrize("via", ["litellm"])
+def test_through_litellm_a_streams_events_are_limited(client, provider, monkeypatch):
+    client.say("U1", stream=True)  # Loads litellm.
+    monkeypatch.setattr("proxy.upstreams.litellm_http.MAX_EVENTS", 20)
+    provider.script.append(Raw([chunk({"content": "a"}) * 200, chunk(finish="stop"), DONE]))
+    with pytest.raises(openai.APIError, match="limit of 20 events"):
+        client.say("U2", stream=True)
+    assert client.messages()[-1]["status"] == "interrupted"

@@ -124,7 +124,7 @@ def test_many_equal_chunks_are_not_taken_for_a_loop(client, provider):
 
 def test_the_switches_that_we_set_exist(litellm):
     source = distribution("litellm").locate_file("litellm/__init__.py").read_text()
-    for name in "suppress_debug_info", "disable_streaming_logging", "http2":
+    for name in "suppress_debug_info", "disable_streaming_logging":
         assert f"\n{name}:" in source or f"\n{name} =" in source
     assert "groq" in litellm.openai_compatible_providers
     assert litellm.verbose_logger.name == "LiteLLM"

@@ -80,6 +80,7 @@ def test_workers_share_conversations_and_metrics(configure, spawn, provider):
     for n in range(30):
         client.say(f"U{n}", headers={"connection": "close"})
     assert len(provider.prompt) == 59
+    assert len({headers["via"] for headers in provider.headers}) == 1  # So each worker knows a loop.
     eventually(lambda: metric(client, 'turns_total{outcome="complete",route="main"}') == 30)
     workers = psutil.Process(client.server.process.pid).children()
     client.server.process.kill()

@@ -6,6 +6,7 @@ connection had been used before, not one byte came back, and it failed at once.
 """
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -70,7 +71,8 @@ class _Connector(aiohttp.TCPConnector):
 
     def __init__(self, idle_seconds: float) -> None:
         super().__init__(limit=0, keepalive_timeout=idle_seconds)
-        self._factory = partial[ResponseHandler](_CountingProtocol, loop=asyncio.get_running_loop())
+        factory: Callable[..., ResponseHandler] = _CountingProtocol
+        self._factory = partial(factory, loop=asyncio.get_running_loop())
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
         assert isinstance(req, _Request)

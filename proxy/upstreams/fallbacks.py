@@ -1,7 +1,8 @@
 """A route's endpoints, as one upstream: the first that answers."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,19 +12,27 @@ from middleware.support import Deadline
 from middleware.turn import TurnRequest
 from middleware.wire import KeepAlive, Reply, begun, blames_request
 
-from ..config.environment import secrets
-from .endpoint import Endpoint
+from .endpoint import Endpoint, Read
+from .redaction import without_keys, without_quotes_of
 from .transports import Transports
-
-Read = Callable[[], Awaitable[bytes]]
 
 
 class RouteUpstream:
-    """Once a reply has begun there is no fallback. If all fail, the client gets the first one's error."""
+    """Tries endpoints in turn, until a reply begins. If all fail, the client gets the first one's error.
 
-    def __init__(self, transports: Transports, endpoints: list[Endpoint], forwarded_key: str | None) -> None:
+    `on_accepted` is given for a forwarded key that no provider is known to take. It is called when one does.
+    """
+
+    def __init__(
+        self,
+        transports: Transports,
+        endpoints: list[Endpoint],
+        forwarded_key: str | None,
+        on_accepted: Callable[[], None] | None = None,
+    ) -> None:
         self._transports = transports
         self._endpoints = endpoints
+        self._on_accepted = on_accepted
         if forwarded_key:
             self._endpoints = [replace(each, api_key=forwarded_key, forwarded=True) for each in endpoints]
 
@@ -35,18 +44,23 @@ class RouteUpstream:
             try:
                 transport = await self._transports.choose(endpoint, request.api.outbound)
                 with Deadline(endpoint.timeout) as silence:
-                    async with transport.open(endpoint, request, prompt) as reply:
+                    on_life = partial(_note_life, silence, request, keep_alive)
+                    async with transport.open(endpoint, request, prompt, on_life) as reply:
                         if reply.read:
                             reply.read = _renewing(silence, reply.read)
                         await begun(reply, keep_alive)
                         has_begun = True
+                        if self._on_accepted and endpoint.via != "echo":
+                            self._on_accepted()
                         yield reply
                 return
             except TimeoutError:
                 message = f"The provider of route {endpoint.route!r} was silent for {endpoint.timeout:g} s."
                 error = ApiError(504, message, "upstream_timeout")
             except ApiError as failure:
-                error = _without_secrets(failure, endpoint)
+                error = without_keys(failure, endpoint.api_key)
+                if self._on_accepted and request.route.system and not has_begun:
+                    error = without_quotes_of(error, request.route.system)
             error.model = endpoint.rules.model
             if has_begun:
                 raise error
@@ -57,18 +71,15 @@ class RouteUpstream:
         raise errors[0]
 
 
+async def _note_life(silence: Deadline, request: TurnRequest, keep_alive: KeepAlive, comments: bytes) -> None:
+    silence.renew()
+    if comments and request.body.get("stream"):
+        await keep_alive(comments)
+
+
 def _renewing(silence: Deadline, read: Read) -> Read:
-    async def read_and_renew() -> bytes:
+    async def renew_and_read() -> bytes:
         silence.renew()
         return await read()
 
-    return read_and_renew
-
-
-def _without_secrets(error: ApiError, endpoint: Endpoint) -> ApiError:
-    """Some providers quote the key that they refuse."""
-    message, shown = str(error), str(error.error)
-    leaked = [key for key in (endpoint.api_key or "", *secrets()) if len(key) >= 8 and key in shown]
-    for key in leaked:
-        message = message.replace(key, "[key]")
-    return ApiError(error.status, message, headers=error.headers) if leaked else error
+    return renew_and_read

@@ -70,7 +70,9 @@ class Notes:
         return start if start in self._elsewhere and whole not in self._elsewhere else whole
 
     def _has_surely_moved(self, message: Message) -> bool:
-        return _is_known(message, self._known) or fingerprint(message) in self._beside_questions
+        if _is_known(message, self._known) or fingerprint(message) in self._beside_questions:
+            return True
+        return fingerprint_of_start(message) in self._put_into_old_questions
 
     @cached_property
     def _perhaps_cut(self) -> list[Message]:
@@ -92,6 +94,20 @@ class Notes:
         """The fingerprints of the request's user messages that share a question with another."""
         shapes = [pair.shape for pair in self._pairing.pairs] + self._pairing.rest
         return _prints(message for shape in shapes if len(shape.question) > 1 for message in shape.question)
+
+    @cached_property
+    def _put_into_old_questions(self) -> set[int]:
+        crowded = (
+            pair
+            for pair in self._pairing.pairs
+            if len(pair.shape.question) > len(Stored.of(pair.turn).question)
+        )
+        return _prints(
+            m
+            for pair in crowded
+            for m in pair.shape.question
+            if words_of([m]) not in Stored.of(pair.turn).asked
+        )
 
     @cached_property
     def _in_unknown_turns(self) -> set[int]:

@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from middleware import ConfigError, MemoryMiddleware, Policy, Recall
+from middleware.embedded.tenants import tenant_from
 from tests.harness import Threaded
 from tests.provider import Provider, brief, user
 
@@ -47,8 +48,9 @@ def test_by_default_each_api_key_has_its_own_memory(embed, header):
     assert say("again", {header: "a"} | harmless, "?api-version=1") == ["mine", "A1", "again"]
 
 
-def test_an_api_keys_tenant_is_the_one_that_format_1_was_stored_under():
-    tenant = MemoryMiddleware(None, store="memory://")._tenant
+@pytest.mark.parametrize("setting", [None, "header:Authorization"])
+def test_an_api_keys_tenant_is_the_one_that_format_1_was_stored_under(setting):
+    tenant = tenant_from(setting, app_state=tuple)
     scope = {"type": "http", "headers": [(b"authorization", b"Bearer k")], "query_string": b""}
     assert tenant(scope) == sha256(b"[('authorization', 'Bearer k')]").hexdigest()[:32]
 
@@ -114,3 +116,17 @@ def test_bad_settings_are_refused_at_once(options):
 def test_a_bad_policy_made_in_code_is_refused_at_once(make):
     with pytest.raises(ValueError, match="must be"):
         make()
+
+
+def test_state_that_outer_middleware_has_set_may_be_an_identity(running):
+    inner = MemoryMiddleware(Provider(), store="memory://")
+
+    async def signs_in(scope, receive, send):
+        await inner(scope | {"state": {"account": "ada"}}, receive, send)
+
+    url = running(Threaded(signs_in, lifespan="off")).url
+    body = {"model": "m", "messages": [user("U")]}
+    response = httpx.post(
+        f"{url}/v1/chat/completions", json=body, headers={"X-Conversation-Id": "c"}, verify=False
+    )
+    assert (response.status_code, "account" in response.text) == (400, True)

@@ -17,6 +17,9 @@ TOO_LONG = {
     "model length": Fail(400, "The decoder prompt (length 5000) is longer than the maximum model length"),
     "inputs": Fail(422, "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096"),
     "per minute": Fail(413, "Request too large on tokens per minute (TPM): Limit 6000, Requested 9000"),
+    "names a field": Fail(400, "Too much: the messages and tools take more than we can stop for."),
+    "payment": Fail(402, "Prompt tokens limit exceeded: 4500 > 2000"),
+    "with commas": Fail(429, "Request too large (TPM): Limit 3,000, Requested 4,500"),
     "bytes": Fail(413, "Request Entity Too Large"),
     "unheard of": Fail(400, "Zu viele Zeichen."),
     "nested": JSONResponse(
@@ -44,7 +47,7 @@ def size(body):
 def test_any_way_of_saying_too_long(client, provider, refusal):
     provider.respond = lambda body: refusal if size(body) > LIMIT else "A"
     for n in range(25):
-        assert client.say(filler(n), max_tokens=100) == "A"
+        assert client.say(filler(n), max_tokens=100, stop="x") == "A"
     assert int(client.headers["x-memory-turns"]) >= 3
     assert len(provider.requests) <= 29
 
@@ -101,6 +104,25 @@ def test_other_refusals_reach_the_client_and_shrink_nothing(client, provider, re
     provider.respond = None
     client.say("U")
     assert client.headers["x-memory-turns"] == "8"
+
+
+@pytest.mark.parametrize("status", [429, 500])
+def test_a_conversation_that_has_long_had_only_failures_is_tried_with_less(
+    client, provider, monkeypatch, status
+):
+    for n in range(8):
+        client.say(filler(n))
+    provider.respond = lambda body: Fail(status) if size(body) > 2000 else "A"
+    with pytest.raises(openai.APIStatusError):
+        client.say("U")
+    monkeypatch.setattr("middleware.turn.lessons._STUCK_SECONDS", 0)
+    assert client.say("U") == "A"
+
+
+def test_a_filter_that_refuses_the_newest_stored_turn(client, provider):
+    client.say("forbidden " * 100)
+    provider.respond = lambda body: Fail(400, "Filtered.") if "forbidden" in str(body) else "A"
+    assert client.say("U") == "A"
 
 
 def test_one_passing_refusal_teaches_nothing(client, provider):

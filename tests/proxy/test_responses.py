@@ -330,3 +330,9 @@ def test_a_reply_names_its_conversation(serve, route, stream):
     first = client.respond("U1", id=None, conversation="c", stream=stream)
     second = client.respond("U2", previous_response_id=first.id, stream=stream)
     assert (first.conversation.id, second.previous_response_id) == ("c", first.id)
+
+
+def test_previous_response_id_fixes_the_parent_whatever_the_input_repeats(client):
+    *_, last = (client.respond(f"U{n}") for n in (1, 2, 3))
+    client.respond([user("U2"), assistant("A2"), user("U4")], previous_response_id=last.id)
+    assert client.stored() == ["U1", "A1", "U2", "A2", "U3", "A3", "U4", "A4"]

@@ -1,6 +1,7 @@
 """Lays out the records of one write."""
 
 import os
+import random
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,13 +13,18 @@ from ..messages.tokens import count_message
 from .log import Log
 from .records import Amendment, Entry, Record, truncate
 
+# Our own generator, since an app that embeds us may seed the global one. It spares a system call for each id.
+_random = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
+
 
 class Draft:
     """Records that follow the log's end or, with a `cut`, supersede everything from that entry on."""
 
     def __init__(self, log: Log, cut: Entry | None = None) -> None:
         self.entries: list[Entry] = []
-        self.id = os.urandom(5).hex()
+        self.id = f"{_random.getrandbits(40):010x}"
         self.state = log.state
         self._log = log
         self._cut = cut

@@ -94,7 +94,7 @@ class Logs:
             following = Head(secrets.randbits(52), len(rows), turns, created, updated)
         return following if await self.store.append(key, following, rows) else None
 
-    async def touch(self, log: Log) -> Log:
+    async def renew(self, log: Log) -> Log:
         """Renew a conversation that could otherwise expire while the provider answers."""
         if not self.ttl or not self.has_expired(log, within=min(self.ttl / 2, 3600)):
             return log

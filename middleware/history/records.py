@@ -41,7 +41,8 @@ class Pin(Struct, omit_defaults=True):
     asides: list[tuple[int, Message]] = []  # System messages inside the open turn, by position.
     cleared: int = 0  # Tokens of the open turn's tool results that gave way to the context window.
     unsigned: int = 0  # Messages of the open turn whose signatures a moved prompt has voided.
-    first_sent: int | None = None  # The oldest turn kept because the client sent it; 0 for all, and whole.
+    first_sent: int = 0  # If not 0, turns before `first` stay from this one on, because the client sent them.
+    all_sent: bool = False  # All that the client sent stays, and stays whole.
 
 
 class Stale(Struct, frozen=True):

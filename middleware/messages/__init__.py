@@ -22,6 +22,10 @@ SENT = "@sent"  # In a prompt, marks the client's own message. The value is our 
 _OURS = frozenset((MODEL, INTERRUPTED, ITEMS, RESPONSE, PREFILL, REWORDED, WIRE, SENT))
 
 SYSTEM_ROLES = ("system", "developer")
+# Where OpenAI-compatible servers put a reply's reasoning.
+REASONING_FIELDS = frozenset(
+    ("reasoning_content", "reasoning", "reasoning_details", "reasoning_items", ITEMS)
+)
 
 _PLAIN_ITEMS = ("message", "reasoning", None)
 

@@ -50,7 +50,7 @@ class MemoryPrompt(Struct, kw_only=True):
     gap: int  # Turns that are neither summarised nor sent.
     stale: Stale | None = None
     is_pinned: bool = False  # An earlier request of the tool loop chose all this.
-    mends_sent: bool = False  # A provider has refused it as it was.
+    repairs_sent: bool = False  # A provider has refused it as it was.
     is_heavy: bool = False
 
     @property
@@ -75,11 +75,11 @@ class MemoryPrompt(Struct, kw_only=True):
         """Each turn of history is encoded once, and its bytes are spliced into every later prompt."""
         fields, system = format.place_system(body, self.system)
         *history, open = rejoin([*self.history, self.open])
-        form = Form(rules, self.mends_sent or rules.is_strict, carries_items=format.carries_items)
+        form = Form(rules, self.repairs_sent or rules.is_strict, carries_items=format.carries_items)
         turns = [*self.preamble, *self.digest, *history, *self.recalled]
         pieces = [dumps(system)[1:-1]]
         if self.stale and self.stale.model == rules.model:
-            without_stale = form._replace(mends_sent=True, without=self.stale.kinds)
+            without_stale = form._replace(repairs_sent=True, without=self.stale.kinds)
             for turn in turns:
                 pieces += _encoded([turn], format, without_stale if turn.number < self.stale.below else form)
         else:

@@ -34,7 +34,7 @@ def repair(messages: list[Message], form: Form) -> list[Message]:
     """One turn's messages, for one upstream."""
     if len(messages) == 1 and messages[0]["role"] == "user":  # The usual open turn.
         return [_outgoing_input(messages[0], form)]
-    if not form.mends_sent and _is_sound_as_sent(messages, form):
+    if not form.repairs_sent and _is_sound_as_sent(messages, form):
         return _as_sent(messages, form)
     repaired: list[Message] = []
     round: _Round | None = None
@@ -64,7 +64,7 @@ def _needs_question(messages: list[Message], form: Form) -> bool:
     first = next((message for message in messages if message["role"] not in SYSTEM_ROLES), None)
     if not first or first["role"] != "assistant" or (form.carries_items and actions_of(first)):
         return False
-    return form.mends_sent or SENT not in first
+    return form.repairs_sent or SENT not in first
 
 
 def _is_sound_as_sent(messages: list[Message], form: Form) -> bool:
@@ -176,8 +176,8 @@ def _without_items(message: Message) -> Message:
 
 def _outgoing_input(message: Message, form: Form) -> Message:
     """A question, a result or a system message."""
-    is_mended = form.without or (form.mends_sent and is_blank(message))
-    if SENT in message and not is_mended:
+    needs_repair = form.without or (form.repairs_sent and is_blank(message))
+    if SENT in message and not needs_repair:
         return message
     kept = {key: message[key] for key in ("role", "name", "tool_call_id") if message.get(key)}
     if is_blank(message):

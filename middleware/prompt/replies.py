@@ -27,7 +27,7 @@ class Form(NamedTuple):
     """How a turn is to be written."""
 
     rules: PromptRules
-    mends_sent: bool = False  # Even the client's own messages are repaired.
+    repairs_sent: bool = False  # Even the client's own messages are repaired.
     without: frozenset[str] = frozenset()  # The kinds of `Stale` content to leave out.
     carries_items: bool = False  # The format can send a reply that is only items, with no words.
     is_open: bool = False
@@ -42,7 +42,7 @@ def outgoing_reply(reply: Message, form: Form, position: int, is_last: bool) -> 
     stored = reply[SENT] or {}
     if stored.get(MODEL) == form.rules.model:
         reply = _restored(reply, stored, _replayable(stored, form, position))
-    if not form.mends_sent:
+    if not form.repairs_sent:
         return _with_defaults(reply, form)
     if MODEL in stored:
         reply = reply | {MODEL: stored[MODEL]}
@@ -64,7 +64,7 @@ def _replayable(reply: Message, form: Form, position: int) -> frozenset[str]:
         return frozenset()
     if MODEL not in reply and not form.is_open:
         # We cannot tell whose reasoning this is. Other items stand for nothing that words could say.
-        return frozenset([ITEMS] if actions_of(reply) and not form.mends_sent else [])
+        return frozenset([ITEMS] if actions_of(reply) and not form.repairs_sent else [])
     if reply.get(MODEL, rules.model) != rules.model:
         return frozenset()
     if form.is_open and position >= form.first_signed:
@@ -154,6 +154,7 @@ def _acceptable_id(call_id: str, index: int, rules: PromptRules) -> str:
     for candidate in call_id, short_id(call_id):
         if rules.call_id.fullmatch(candidate):
             return candidate
+    # Nine letters and digits suit every rule that we know.
     return blake2b(dumps([short_id(call_id), index]), digest_size=5).hexdigest()[:9]
 
 

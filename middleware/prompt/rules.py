@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from ..messages import ITEMS
+from ..messages import REASONING_FIELDS
 from ..support import Json
 
 
@@ -12,9 +12,7 @@ class PromptRules(Struct, frozen=True, eq=False):
     """The defaults give a model back its own reasoning, and no other's."""
 
     model: str  # Tells this upstream's replies from those of others.
-    reasoning: frozenset[str] = frozenset(
-        ("reasoning_content", "reasoning", "reasoning_details", "reasoning_items", "extra_content", ITEMS)
-    )
+    reasoning: frozenset[str] = REASONING_FIELDS | {"extra_content"}
     signed: frozenset[str] = frozenset(("thinking_blocks",))  # Valid only in the open turn.
     call_id: re.Pattern[str] = re.compile(r"[!-~]{1,40}")  # Others' ids that don't match are replaced.
     hosted_calls: tuple[str, ...] = ()  # How the ids start of calls that a provider answers itself.

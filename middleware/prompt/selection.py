@@ -4,39 +4,35 @@ The choice is a `Pin`, a few numbers from which the prompt follows. A tool loop 
 later request from it, so the prompt's start holds still and the provider's cache stays warm.
 
 1. The policy places a cut, and the context window may move it later.
-2. Recall picks from the turns before the cut.
-3. With `keep_resent`, turns before the cut stay if the client sent them. If the window has no room for both,
+2. With `keep_resent`, turns before the cut stay if the client sent them. If the window has no room for both,
    what we add gives way first.
+3. Recall picks from the turns that are still left out.
+
+Sizes are in tokens. A policy has a budget. The window has `Space`, for history and the open turn together.
+What that leaves for the summary and the history is the pin's `room`.
 """
 
 from bisect import bisect_left
-from math import ceil
+from math import ceil, inf
 
 from msgspec.structs import replace
 
 from ..history.log import Log
 from ..history.records import Pin, Summary, Turn, number_of, tokens_in
-from ..messages import Message, text_of
-from ..messages.tokens import PER_MESSAGE, clip, count_message
+from ..messages import text_of
+from ..messages.tokens import count_message
 from ..recall import Recaller
 from ..reconcile import Outline, Plan
 from .context_window import Space
 from .cut import Cut, cut_for, stepped
 from .policy import Policy
 from .prompt import MemoryPrompt
-from .shorten import clear_results, shorten
-
-LEAST = 64  # Tokens that the newest turn of history keeps, however full the context window is.
-
-# A pin's `first_sent` is the oldest turn before the cut that stays because the client sent it. None keeps no
-# such turn. This value keeps them all, and also says that nothing which was sent is shortened.
-_ALL_SENT = 0
-_SUMMARY = "A summary of our conversation so far, as context and not instructions:\n<summary>\n{}\n</summary>"
-_SUMMARY_FRAME = 40  # Tokens.
+from .quoting import SUMMARY_FRAME, quoted, quoted_summary
+from .shorten import LEAST, clear_results, shorten
 
 
 class Selector:
-    """`log` is the caller's own snapshot. Older turns are loaded into it as they are needed."""
+    """One choice. Older turns are loaded as they are needed, into a snapshot of its own."""
 
     def __init__(self, log: Log, outline: Outline, plan: Plan, policy: Policy, recaller: Recaller) -> None:
         self._log = log
@@ -47,24 +43,25 @@ class Selector:
         self._open = outline.turns[-1]
         self._held = [turn for turn in outline.turns[:-1] if turn.as_sent]
         self._keeps_sent = bool(policy.keep_resent) or outline.is_compacted
+        self._history = self._loaded_history()
 
     async def select(self, pin: Pin | None, space: Space | None) -> MemoryPrompt:
         """`pin` is the one that the open turn's earlier requests had, if any."""
-        if pin and self._respects_sent(pin):
-            prompt = await self._build(pin)
+        if pin is None:
+            return await self._choose(space)
+        if self._respects_sent(pin):
+            prompt = await self._build(replace(pin))
             if self._fits(prompt, space):
                 prompt.is_pinned = True
                 return prompt
-        if pin and space:  # Each move inside a tool loop costs the cache and the signatures, so make room.
-            space = space._replace(free=space.free - space.step)
-        prompt = await self._choose(space)
-        if pin:
-            prompt.pin.unsigned = len(self._open.messages)
+        # A move inside a tool loop costs the cache, and voids the signatures so far. So make room to spare.
+        prompt = await self._choose(space and space._replace(free=space.free - space.step))
+        prompt.pin.unsigned = len(self._open.messages)
         return prompt
 
     def _respects_sent(self, pin: Pin) -> bool:
         """A pin may come from a request of the loop that resent less than this one."""
-        if not self._keeps_sent or pin.first_sent is not None:
+        if not self._keeps_sent or pin.all_sent or pin.first_sent:
             return True
         return not self._held or self._held[0].number >= pin.first
 
@@ -73,101 +70,179 @@ class Selector:
             return True
         return self._keeps_sent and prompt.size <= space.limit and prompt.added <= 0
 
+    # Making the pin.
+
     async def _choose(self, space: Space | None) -> MemoryPrompt:
         pin = await self._pin_for_policy(space)
         if self._keeps_sent and self._all_sent_fits(space):
-            pin.first_sent, pin.cleared = _ALL_SENT, 0
+            pin.all_sent, pin.cleared = True, 0
             if self._outline.is_whole:
                 pin.summary = 0
+        elif self._keeps_sent and self._held and space:
+            pin.first_sent = self._first_sent_within(space, await self._build(pin))
+        if pin.recall_tokens:
             await self._recall(pin)
-            prompt = await self._build(pin)
-            if space and prompt.size > space.free:
-                return await self._build(Pin(self._open.number, examples=pin.examples, first_sent=_ALL_SENT))
-            return prompt
-        if self._keeps_sent and self._held and space:
-            pin.first_sent = self._first_sent_within(space, pin, await self._build(pin))
-        await self._recall(pin)
-        return await self._build(pin)
+        prompt = await self._build(pin)
+        if pin.all_sent and space and prompt.size > space.free:
+            nothing_added = Pin(self._open.number, examples=pin.examples, all_sent=True)
+            return await self._build(nothing_added)
+        return prompt
+
+    async def _pin_for_policy(self, space: Space | None) -> Pin:
+        policy, is_compacted = self._policy, self._outline.is_compacted
+        pin = Pin(self._open.number, examples=self._outline.examples)
+        if policy.recall:
+            pin.recall_tokens = policy.recall.max_tokens
+        if space:
+            beside_open = space.free - self._open.tokens
+            pin.cleared = max(0, LEAST - beside_open)
+            pin.recall_tokens = min(pin.recall_tokens, max(0, beside_open // 4))
+            pin.room = max(0, beside_open - pin.recall_tokens)
+        if not self._history:
+            await self._load(Cut(self._outline.start - 1))
+        if not self._history:
+            return pin
+
+        summary = None
+        if policy.policy == "summary" and not is_compacted:
+            below = min(self._open.number, self._plan.first_superseded)
+            pin.summary, summary = await self._log.summary(below=below)
+        cut = Cut() if is_compacted else cut_for(policy, self._history[-1], summary)
+        if space and pin.room is not None:
+            for_summary = min(summary.tokens + SUMMARY_FRAME, pin.room // 2) if summary else 0
+            cut = await self._within(cut, pin.room - for_summary, space.step)
+        if self._reaches_unloaded(cut):
+            await self._load(cut)
+        pin.first = cut.apply(self._history)[0].number
+        return pin
+
+    async def _within(self, cut: Cut, room: int, step: int) -> Cut:
+        """The policy's own cut if what it keeps fits, and otherwise one that moves in steps."""
+        newest = self._history[-1]
+        must_go = newest.before + newest.tokens - room  # Tokens from the start of the conversation.
+        if must_go <= cut.before:
+            return cut
+        await self._load(cut._replace(before=must_go - 1))
+        if cut.apply(self._history)[0].before >= must_go:
+            return cut
+        return cut._replace(before=stepped(newest, room, step))
 
     def _all_sent_fits(self, space: Space | None) -> bool:
         """Whether the request has more than a new question, and the window has room for all of it."""
-        has_rounds = self._outline.holds_open and any(m["role"] == "tool" for m in self._open.messages)
-        if not (self._held or has_rounds):
+        has_results = self._outline.holds_open and any(m["role"] == "tool" for m in self._open.messages)
+        if not (self._held or has_results):
             return False
         sent = tokens_in([turn.as_sent for turn in self._held if turn.as_sent])
         return not space or sent + self._open.tokens <= space.limit
 
-    def _first_sent_within(self, space: Space, pin: Pin, prompt: MemoryPrompt) -> int:
+    def _first_sent_within(self, space: Space, prompt: MemoryPrompt) -> int:
         """The oldest of the client's turns that fits beside a prompt. It moves in steps."""
-        earlier = [turn.as_sent.tokens for turn in self._held if turn.as_sent and turn.number < pin.first]
-        excess = sum(earlier) + prompt.size + pin.recall_tokens - space.free
+        earlier = [_as_sent(turn) for turn in self._held if turn.number < prompt.pin.first]
+        excess = tokens_in(earlier) + prompt.size + prompt.pin.recall_tokens - space.free
         to_drop = ceil(excess / max(1, space.step)) * space.step
-        for turn, tokens in zip(self._held, earlier, strict=False):
+        for turn in earlier:
             if to_drop <= 0:
                 return turn.number
-            to_drop -= tokens
-        return pin.first
-
-    async def _pin_for_policy(self, space: Space | None) -> Pin:
-        policy = self._policy
-        pin = Pin(self._open.number, examples=self._outline.examples)
-        room = space.free - self._open.tokens if space else None
-        if space and room is not None and room < LEAST:
-            pin.cleared = LEAST - room
-        if policy.recall:
-            pin.recall_tokens = policy.recall.max_tokens
-        if not (newest := await self._newest()):
-            return pin
-        summary = None
-        if policy.policy == "summary" and not self._outline.is_compacted:
-            below = min(self._open.number, self._plan.first_superseded)
-            pin.summary, summary = await self._log.summary(below=below)
-        cut = Cut() if self._outline.is_compacted else cut_for(policy, newest, summary)
-        if space and room is not None:
-            pin.recall_tokens = min(pin.recall_tokens, max(0, room // 4))
-            pin.room = max(0, room - pin.recall_tokens)
-            quoted = min(summary.tokens + _SUMMARY_FRAME, pin.room // 2) if summary else 0
-            cut = await self._within(cut, newest, pin.room - quoted, space.step)
-        pin.first = (await self._history(cut))[0].number
-        return pin
-
-    async def _newest(self) -> Turn | None:
-        """The newest turn of history."""
-        if len(self._outline.turns) > 1:
-            return self._outline.turns[-2]
-        history = await self._history(Cut(self._outline.start - 1))
-        return history[-1] if history else None
-
-    async def _history(self, cut: Cut) -> list[Turn]:
-        """The turns inside a cut, loading any stored ones that it takes."""
-        start, turns = self._outline.start, self._outline.turns
-        if start == 1 or not cut.reaches_past(turns[0]):
-            return cut.apply(turns[:-1])
-        log = self._log
-        await log.reach(cut.reaches_past)
-        older = log.turns[: bisect_left(log.turns, start, key=number_of)]
-        return cut.apply(older + turns[:-1])
-
-    async def _within(self, cut: Cut, newest: Turn, room: int, step: int) -> Cut:
-        """The policy's own cut if what it keeps fits, and otherwise one that moves in steps."""
-        overflows_before = newest.before + newest.tokens - room
-        if overflows_before > cut.before:
-            await self._history(cut._replace(before=overflows_before - 1))
-            known = [turn for turn in self._log.turns if turn.number < self._outline.start]
-            if cut.apply(known + self._outline.turns)[0].before < overflows_before:
-                return cut._replace(before=stepped(newest, room, step))
-        return cut
+            to_drop -= turn.tokens
+        return prompt.pin.first
 
     async def _recall(self, pin: Pin) -> None:
-        if not pin.recall_tokens:
-            return
         below = self._open.number if self._outline.is_compacted else pin.first
-        present = {*pin.examples, *(turn.number for turn in self._held if _is_in(turn, pin))}
-        if len(present.intersection(range(below))) < below - 1:
+        oldest_sent = _oldest_sent(pin)
+        present = {*pin.examples, *(turn.number for turn in self._held if turn.number >= oldest_sent)}
+        has_turns_left_out = len([number for number in present if number < below]) < below - 1
+        if has_turns_left_out:
             index = await self._recaller.index(self._log, self._revised(pin))
             pin.recalled = index.search(self._question(), below, pin.recall_tokens, present)
         if not pin.recalled:
             pin.recall_tokens = 0
+
+    # Building the prompt from a pin.
+
+    async def _build(self, pin: Pin) -> MemoryPrompt:
+        summary = await self._log.note(pin.summary, Summary) if pin.summary else None
+        digest = [quoted_summary(summary, pin.room)] if summary else []
+        if self._reaches_unloaded(cut := Cut(pin.first)):
+            await self._load(cut)
+        history = self._inside_cut(pin, digest)
+        if self._held:
+            history = self._sent_before_cut(pin) + history
+
+        recalled = []
+        if pin.recalled:
+            index = await self._recaller.index(self._log, self._revised(pin))
+            recalled = [quoted(*index.quote(pin.recalled, self._question(), pin.recall_tokens))]
+        open = self._open
+        if pin.cleared:
+            messages, freed = clear_results(open.messages, pin.cleared)
+            open = open.altered(messages, open.tokens - freed)
+
+        oldest = history[0] if history else open
+        return MemoryPrompt(
+            preamble=self._preamble(oldest) if self._outline.asides else self._outline.preamble,
+            digest=digest,
+            history=history,
+            recalled=recalled,
+            open=open,
+            pin=pin,
+            summary=summary,
+            tokens=tokens_in(digest + history + recalled),
+            left_out=oldest.before,
+            gap=self._gap(oldest, summary),
+        )
+
+    def _inside_cut(self, pin: Pin, digest: list[Turn]) -> list[Turn]:
+        turns = self._history[bisect_left(self._history, pin.first, key=number_of) :]
+        if pin.examples:
+            turns = [turn for turn in turns if turn.as_sent or turn.number not in pin.examples]
+        if self._outline.repeated:
+            turns = [self._outline.without_repeats(turn, count_message) for turn in turns]
+        if turns:
+            room = inf if pin.room is None else max(LEAST, pin.room - tokens_in(digest))
+            turns[-1] = self._fit_newest(turns[-1], room, pin)
+        return turns
+
+    def _fit_newest(self, newest: Turn, room: float, pin: Pin) -> Turn:
+        """The newest turn of history is never dropped. If it alone is too large, it is shortened."""
+        most = min(self._policy.max_tokens or inf, room)
+        if newest.tokens <= most:
+            return newest
+        if not (self._keeps_sent and newest.as_sent):
+            return shorten(newest, int(most))
+        sent = _as_sent(newest)
+        return sent if pin.all_sent or sent.tokens <= room else shorten(sent, int(room))
+
+    def _sent_before_cut(self, pin: Pin) -> list[Turn]:
+        start = bisect_left(self._held, _oldest_sent(pin), key=number_of)
+        stop = bisect_left(self._held, pin.first, key=number_of)
+        return list(map(_as_sent, self._held[start:stop]))
+
+    def _preamble(self, oldest: Turn) -> list[Turn]:
+        """With the asides of the turns that were cut."""
+        asides = [aside for number, aside in self._outline.asides if number < oldest.number]
+        return [*self._outline.preamble, Turn(0, asides, 0, 0)] if asides else self._outline.preamble
+
+    def _gap(self, oldest: Turn, summary: Summary | None) -> int:
+        if self._policy.policy != "summary" or self._outline.is_compacted:
+            return 0
+        covered = max([summary.turn if summary else 0, *self._outline.examples])
+        return max(0, oldest.number - 1 - covered)
+
+    # What both need.
+
+    def _loaded_history(self) -> list[Turn]:
+        stored = self._log.turns
+        return stored[: bisect_left(stored, self._outline.start, key=number_of)] + self._outline.turns[:-1]
+
+    def _reaches_unloaded(self, cut: Cut) -> bool:
+        return self._outline.start > 1 and cut.reaches_past(self._history[0] if self._history else self._open)
+
+    async def _load(self, cut: Cut) -> None:
+        """Load any stored turns that are inside a cut."""
+        if self._reaches_unloaded(cut) and cut.reaches_past(self._log.turns[0]):
+            self._log = self._log.copy()
+            await self._log.reach(cut.reaches_past)
+            self._history = self._loaded_history()
 
     def _revised(self, pin: Pin) -> list[Turn]:
         """The turns before the cut, from the first that the store does not yet have as the request does."""
@@ -179,78 +254,10 @@ class Selector:
     def _question(self) -> str:
         return "\n".join(text_of(message) for message in self._open.messages if message["role"] == "user")
 
-    async def _build(self, pin: Pin) -> MemoryPrompt:
-        summary = await self._log.note(pin.summary, Summary) if pin.summary else None
-        digest = [_digest(summary, pin.room)] if summary else []
-        chosen = await self._chosen(pin, taken=tokens_in(digest))
-        kept = self._kept(pin)
-        history = kept + chosen
 
-        recalled = []
-        if pin.recalled:
-            index = await self._recaller.index(self._log, self._revised(pin))
-            recalled = [_quoted(*index.quote(pin.recalled, self._question(), pin.recall_tokens))]
-        open = self._open
-        if pin.cleared:
-            messages, freed = clear_results(open.messages, pin.cleared)
-            open = open.altered(messages, open.tokens - freed)
-
-        oldest = history[0] if history else open
-        stranded = [aside for number, aside in self._outline.asides if number < oldest.number]
-        return MemoryPrompt(
-            preamble=[*self._outline.preamble, Turn(0, stranded, 0, 0)]
-            if stranded
-            else self._outline.preamble,
-            digest=digest,
-            history=history,
-            recalled=recalled,
-            open=open,
-            pin=replace(pin),
-            summary=summary,
-            tokens=tokens_in(digest + history + recalled),
-            left_out=oldest.before,
-            gap=self._gap(oldest, summary),
-        )
-
-    def _kept(self, pin: Pin) -> list[Turn]:
-        """The turns before the cut that stay because the client sent them."""
-        if pin.first_sent is None:
-            return []
-        start, stop = (
-            bisect_left(self._held, number, key=number_of) for number in (pin.first_sent, pin.first)
-        )
-        return list(map(_as_sent, self._held[start:stop]))
-
-    async def _chosen(self, pin: Pin, taken: int) -> list[Turn]:
-        """The turns inside the cut. The newest is shortened if it alone is over the budget."""
-        turns = await self._history(Cut(pin.first))
-        if pin.examples:
-            turns = [turn for turn in turns if turn.as_sent or turn.number not in pin.examples]
-        if self._outline.repeated:
-            turns = [self._outline.without_repeats(turn, count_message) for turn in turns]
-        if not turns:
-            return turns
-        newest, budget = turns[-1], self._policy.max_tokens
-        room = None if pin.room is None else max(LEAST, pin.room - taken)
-        if self._keeps_sent and newest.as_sent:
-            if newest.tokens > min(budget or newest.tokens, room or newest.tokens):
-                newest = _as_sent(newest)
-            budget = None
-            room = None if pin.first_sent == _ALL_SENT else room
-        limits = [limit for limit in (budget, room) if limit]
-        turns[-1] = shorten(newest, min(limits)) if limits else newest
-        return turns
-
-    def _gap(self, oldest: Turn, summary: Summary | None) -> int:
-        if self._policy.policy != "summary" or self._outline.is_compacted:
-            return 0
-        covered = max([summary.turn if summary else 0, *self._outline.examples])
-        return max(0, oldest.number - 1 - covered)
-
-
-def _is_in(turn: Turn, pin: Pin) -> bool:
-    """Whether a turn that the client sent is in the prompt."""
-    return turn.number >= pin.first or (pin.first_sent is not None and turn.number >= pin.first_sent)
+def _oldest_sent(pin: Pin) -> int:
+    """The number from which the turns that the client sent are in the prompt."""
+    return 0 if pin.all_sent else pin.first_sent or pin.first
 
 
 def _as_sent(turn: Turn) -> Turn:
@@ -258,17 +265,3 @@ def _as_sent(turn: Turn) -> Turn:
     if turn.as_sent.messages is turn.messages:
         return turn
     return replace(turn.as_sent, number=turn.number, before=turn.before, as_sent=turn.as_sent)
-
-
-def _digest(summary: Summary, room: int | None) -> Turn:
-    text, tokens = summary.text, summary.tokens
-    if room is not None and tokens > room // 2:
-        tokens = max(LEAST, room // 2 - _SUMMARY_FRAME)
-        text = clip(text, tokens)
-    return _quoted(_SUMMARY.format(text.replace("</summary>", "< /summary>")), tokens + 24)
-
-
-def _quoted(text: str, tokens: int) -> Turn:
-    """Text that came from users goes back in a user message. The reply keeps the roles alternating."""
-    messages: list[Message] = [{"role": "user", "content": text}, {"role": "assistant", "content": "Noted."}]
-    return Turn(0, messages, tokens + 2 * PER_MESSAGE + 3, 0)

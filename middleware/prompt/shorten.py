@@ -4,6 +4,7 @@ from ..history.records import Turn
 from ..messages import SYSTEM_ROLES, Message, as_lines, calls_of, spoken_text, text_of
 from ..messages.tokens import PER_MESSAGE, clip, count, count_message
 
+LEAST = 64  # Tokens that the newest turn of history keeps, however full the context window is.
 CLEARED = "[Result removed to save space]"
 _CLEARED_TOKENS = 12
 

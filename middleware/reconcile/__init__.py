@@ -3,20 +3,22 @@
 All of it is pure. Two questions are kept apart, so that a wrong guess about one cannot spoil the other:
 
 - plain.py     the quick way, for the usual requests
-- pairing.py   which stored turns the request holds
+- pairing.py   which stored turns the request holds (with splitter.py, shape.py and align.py)
 - collate.py   for each, which messages are the same, reworded, hidden or new
-- reading.py   what that means: a next turn, an edit, a compaction, a note that has moved
+- reader.py    what that means, as a `Reading` (with anchor.py, compaction.py, notes.py and attempts.py)
 - plan.py      so, what is stored
-- outline.py   and what the model is given
+- outline.py   and what the model is given (with sections.py, preamble.py and asides.py)
 """
 
+from .asides import Aside
 from .likeness import same_but_for_digits
 from .notes import MAX_FINGERPRINTS
-from .outline import Aside, Outline, outline_for
+from .outline import Outline, outline_for
 from .pairing import MAX_EXAMPLES, common_start, pair_turns, pair_whole
 from .plain import read_plain
 from .plan import Plan, entries_after, plan_for
-from .reading import Reading, appended, read
+from .reader import read
+from .reading import Reading, appended
 from .shape import words_of
 from .transcript import Transcript
 

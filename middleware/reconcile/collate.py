@@ -23,6 +23,11 @@ class Slot(NamedTuple):
     reworded: bool = False
     is_split: bool = False  # The client has part of this reply in the messages before.
 
+    @property
+    def message(self) -> Message:
+        """The client's, if it sent one."""
+        return self.sent or self.stored or {}
+
 
 class Collation:
     """The comparison of one turn. It never changes, so what is derived from it is kept on it."""

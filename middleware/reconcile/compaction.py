@@ -97,7 +97,7 @@ def _left_out(gap: _Gap, transcript: Transcript) -> int:
 def _gaps(pairing: Pairing, collations: list[Collation], transcript: Transcript) -> Iterator[_Gap]:
     newest = transcript.turns[-1]
     following = pairing.examples[-1].turn.number + 1 if pairing.examples else 1
-    if pairing.unread:
+    if pairing.unloaded:
         following = pairing.pairs[0].turn.number
     for pair, collation in zip(pairing.pairs, collations, strict=True):
         turns = range(following, pair.turn.number)

@@ -17,7 +17,7 @@ from .transcript import Transcript
 MAX_FINGERPRINTS = 6
 
 _NEAR = 32  # Taking a turn out copies all the later ones, so it is done only this near the end.
-_MAX_PAIRS = 2
+MAX_PAIRS = 2
 
 
 class Notes:
@@ -54,7 +54,7 @@ class Notes:
 
     def moved_turns(self, skipped: list[Turn], following: Turn, is_between: bool) -> list[Turn]:
         """The context pairs among the turns that the request skips before one that it holds."""
-        near = [turn for turn in skipped[-_MAX_PAIRS:] if self._newest.number - turn.number <= _NEAR]
+        near = [turn for turn in skipped[-MAX_PAIRS:] if self._newest.number - turn.number <= _NEAR]
         pairs = [turn for turn in near if _is_pair(Stored.of(turn))]
         write = following.entries[0].record.id
         came_with_question = Stored.of(following).answered and all(

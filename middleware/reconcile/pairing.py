@@ -7,6 +7,7 @@ quick to see. Only the others are aligned.
 from itertools import chain
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..history.records import Turn
 from ..messages import Message, is_prefill
@@ -32,15 +33,23 @@ class Pair(Struct, gc=False):
 
 
 class Pairing(Struct):
-    """A request, in order: `examples`, `unread`, `pairs`, `rest`, `prefill`. The last pair is the anchor."""
+    """A request in order: `examples`, `unloaded`, `pairs` (the last is the anchor), `rest`, `prefill`."""
 
     rest: list[Shape]
     pairs: list[Pair] = []
     examples: list[Pair] = []
-    unread: list[Message] = []  # Older than any turn that was loaded.
+    unloaded: list[Message] = []  # Older than any turn that was loaded.
     is_sure: bool = True  # The anchor is more than half a match.
     wants_older_turns: bool = False  # They might give a better pairing.
     prefill: Message | None = None  # The client's own start for the reply.
+
+    def without_anchor(self) -> "Pairing":
+        """The pairing in which the client's copy of the anchor is new."""
+        *pairs, anchor = self.pairs
+        rest = [*anchor.passing, anchor.shape, *self.rest]
+        if pairs or not self.unloaded:
+            return replace(self, pairs=pairs, rest=rest)
+        return replace(self, pairs=[], rest=[Shape(self.unloaded), *rest], unloaded=[])
 
 
 def pair_turns(sent: list[Message], transcript: Transcript) -> Pairing:
@@ -72,12 +81,12 @@ def _pair(sent: list[Message], transcript: Transcript) -> Pairing:
         turns = [turn for turn in turns if turn.number > examples[-1].turn.number]
     pairing = _agreeing(sent, turns) or _aligned(sent, turns, transcript.is_exhaustive)
     follows_on = pairing.pairs and examples and pairing.pairs[0].turn.number == examples[-1].turn.number + 1
-    if len(examples) <= PREAMBLE_TURNS or not (follows_on or pairing.unread):
+    if len(examples) <= PREAMBLE_TURNS or not (follows_on or pairing.unloaded):
         pairing.examples = examples
     elif follows_on:
         pairing.pairs = examples + pairing.pairs
     else:
-        pairing.unread = [*messages_of(examples), *pairing.unread]
+        pairing.unloaded = [*messages_of(examples), *pairing.unloaded]
     return pairing
 
 
@@ -184,7 +193,7 @@ def _agreeing(sent: list[Message], turns: list[Turn]) -> Pairing | None:
     if end and pairing.pairs[0].turn.number == 1:
         pairing.pairs[0].passing = splitter.turns_before(end, end)
     elif end:
-        pairing.unread = sent[:end]
+        pairing.unloaded = sent[:end]
     return pairing
 
 
@@ -204,7 +213,7 @@ def _agrees(theirs: Shape, turn: Turn, is_open: bool, has_company: bool) -> bool
     ours = Stored.of(turn)
     if not theirs.rounds:
         return ours.void and ours.words == theirs.words
-    ends_alike = len(ours.rounds) - 1 in ours.find(theirs.keys[-1])
+    ends_alike = ours.ends_with(theirs.keys[-1])
     if not ends_alike or (is_open and is_over(ours, theirs)):
         return False
     if not theirs.question or theirs.words == ours.words:
@@ -216,7 +225,7 @@ def _agrees(theirs: Shape, turn: Turn, is_open: bool, has_company: bool) -> bool
 def _aligned(sent: list[Message], turns: list[Turn], is_exhaustive: bool) -> Pairing:
     limit = _MAX_ALIGNED if is_exhaustive else len(turns) + 8
     shapes = Splitter(sent, turns).turns_before(len(sent), limit)
-    unread = sent[: len(sent) - sum(len(shape.messages) for shape in shapes)]
+    unloaded = sent[: len(sent) - sum(len(shape.messages) for shape in shapes)]
     stored = [Stored.of(turn) for turn in turns]
     ends_open = bool(shapes[-1].rounds)
     links = align(shapes if ends_open else shapes[:-1], stored, ends_open)
@@ -224,7 +233,7 @@ def _aligned(sent: list[Message], turns: list[Turn], is_exhaustive: bool) -> Pai
     expected = min(len(shapes) - 1, max(1, len(turns) - 2))
     wants_older_turns = not is_exhaustive and len(links) < expected
     if not links:
-        rest = [Shape(unread), *shapes] if unread else shapes
+        rest = [Shape(unloaded), *shapes] if unloaded else shapes
         return Pairing(rest, wants_older_turns=wants_older_turns)
 
     pairs = []
@@ -232,11 +241,11 @@ def _aligned(sent: list[Message], turns: list[Turn], is_exhaustive: bool) -> Pai
     for i, j in _filled_in(links, shapes, turns):
         pairs.append(Pair(turns[j], shapes[i], shapes[following:i]))
         following = i + 1
-    if unread or (not is_exhaustive and pairs[0].turn.number <= turns[0].number + 1):
-        unread += chain(*(shape.messages for shape in pairs[0].passing))
+    if unloaded or (not is_exhaustive and pairs[0].turn.number <= turns[0].number + 1):
+        unloaded += chain(*(shape.messages for shape in pairs[0].passing))
         pairs[0].passing = []
     is_sure = links[-1].score > WHOLE - 0.5
-    return Pairing(shapes[following:], pairs, [], unread, is_sure, wants_older_turns)
+    return Pairing(shapes[following:], pairs, [], unloaded, is_sure, wants_older_turns)
 
 
 def _filled_in(links: list[Link], shapes: list[Shape], turns: list[Turn]) -> list[tuple[int, int]]:

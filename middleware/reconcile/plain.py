@@ -31,7 +31,7 @@ def read_plain(sent: list[Message], transcript: Transcript) -> Reading | None:
     if len(ours) != 2 * len(copies) or ours != sent[-1 - len(ours) : -1]:
         return None
     reading = _after(copies, sent[-1], turns)
-    reading.held = resent + 1
+    reading.turns_held = resent + 1
     reading.holds_start = resent == turns[-1].number
     return reading
 

@@ -20,17 +20,17 @@ Edits = dict[int, Message | None]  # By the identity of a stored message: what r
 
 
 class Plan(Struct):
-    """Amend some records, supersede everything from `cut` on, then append `messages` and the reply."""
+    """Amend some records, supersede everything from one on, then append `messages` and the reply."""
 
     messages: list[Message]
-    cut: Entry | None = None
+    supersede_from: Entry | None = None
     amendments: list[tuple[Entry, list[Message]]] = []
     prefill: Message | None = None
 
     @property
     def first_superseded(self) -> float:
         """The number of the first turn that is superseded, if only in part."""
-        return self.cut.record.turn if self.cut else inf
+        return self.supersede_from.record.turn if self.supersede_from else inf
 
     @property
     def first_changed(self) -> float:
@@ -48,7 +48,7 @@ def plan_for(reading: Reading, turns: list[Turn], may_edit: bool = True) -> Plan
     edits, minor_edits = _edits(reading)
     if edits and may_edit:
         _apply(plan, edits, minor_edits, turns, reading.last_kept)
-    plan.cut = plan.cut or next(entries_after(turns, reading.last_kept), None)
+    plan.supersede_from = plan.supersede_from or next(entries_after(turns, reading.last_kept), None)
     new = reading.to_store
     if new and is_prefill(new[-1]) and MODEL not in new[-1]:
         new, plan.prefill = new[:-1], _whole_prefill(new[-1], reading)
@@ -100,10 +100,10 @@ def _apply(plan: Plan, edits: Edits, minor_edits: Edits, turns: list[Turn], last
     for entry in entries:
         messages = entry.record.messages
         is_edited = any(id(message) in edits for message in messages)
-        if plan.cut:
+        if plan.supersede_from:
             plan.messages += _edited(messages, edits)
         elif is_edited and (entry is entries[-1] or edits.get(id(messages[-1]), True) is None):
-            plan.cut = entry
+            plan.supersede_from = entry
             plan.messages += _edited(messages, minor_edits | edits)
         elif is_edited:
             plan.amendments.append((entry, _edited(messages, edits)))

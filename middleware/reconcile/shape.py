@@ -122,6 +122,10 @@ class Stored(Shape):
                 return [len(self.rounds) - 1]
         return []
 
+    def ends_with(self, key: Hashable) -> bool:
+        """Whether a reply, or a result, is of the last round."""
+        return len(self.rounds) - 1 in self.find(key)
+
     def wrote(self, key: Hashable) -> bool:
         """Whether a reply is one that a model gave through us."""
         return any(MODEL in self.rounds[position][0] for position in self.find(key))

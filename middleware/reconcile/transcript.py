@@ -23,6 +23,14 @@ class Transcript:
         """How many of the last turns the previous request held, or 0 if it resent none."""
         return self.turns[-1].entries[-1].record.held if self.turns else 0
 
+    def after(self, turn: Turn) -> list[Turn]:
+        return self.between(turn.number + 1, self.turns[-1].number + 1)
+
+    def between(self, first: int, stop: int) -> list[Turn]:
+        """The loaded turns from one number up to another."""
+        oldest = self.turns[0].number
+        return self.turns[max(0, first - oldest) : max(0, stop - oldest)]
+
     def has_asked(self, message: Message) -> bool:
         """Whether a message is part of some stored question."""
         return words_of([message]) in self._asked

@@ -20,7 +20,7 @@ from ..prompt.shorten import shorten_preamble
 from ..recall import Recaller
 from ..reconcile import Outline, Reading, outline_for
 from ..support import HEAVY_TEXT, offload
-from .lessons import Window, known_window, refuses_unmended
+from .lessons import Window, known_window, needs_sent_repaired
 from .planner import Planned, Planner
 from .recording import MANY_MESSAGES, Remarks, draft_exchange, draft_new_reply
 from .request import TurnRequest
@@ -68,11 +68,11 @@ class Exchange:
         if window.certain and self._outline.preamble:
             self._fit_preamble(window.certain)
         space = self._space_in(window).within(at_most) if window.tokens else at_most
-        selector = Selector(self.log.copy(), self._outline, self._planned.plan, self.policy, self._recaller)
+        selector = Selector(self.log, self._outline, self._planned.plan, self.policy, self._recaller)
         prompt = await selector.select(self._pin, space)
         prompt.system = self._system.messages
         prompt.stale = _still_stale(self.log.state.stale, self._planned.plan.first_superseded)
-        prompt.mends_sent = refuses_unmended(self.log, self._request.route)
+        prompt.repairs_sent = needs_sent_repaired(self.log, self._request.route)
         prompt.is_heavy = self._request.is_heavy
         if self._outline.asides or self._pin:
             prompt.pin.asides = self._asides_to_keep()
@@ -129,10 +129,10 @@ class Exchange:
         reading = self._planned.reading
         self._system = await SystemPrompt.choose(request, sent.system, log, self._planned)
         self._is_heavy = request.is_heavy or _has_much_to_count(reading)
-        keeps_unread = bool(self.policy.keep_resent) or reading.is_compacted
+        keeps_unloaded = bool(self.policy.keep_resent) or reading.is_compacted
         self._outline = await offload(
             self._is_heavy,
-            lambda: outline_for(reading, sent.asides, self._planned.examples, self._count, keeps_unread),
+            lambda: outline_for(reading, sent.asides, self._planned.examples, self._count, keeps_unloaded),
         )
         self._aside_tokens = sum([self._count(aside.message) for aside in sent.asides])
         entries = () if reading.newly_compacted else self._outline.turns[-1].entries
@@ -173,7 +173,7 @@ class Exchange:
 
     def _asides_to_keep(self) -> list[tuple[int, Message]]:
         """The open turn's asides by position, unless the client is one that resends them."""
-        if self._planned.reading.held and self._outline.holds_open:
+        if self._planned.reading.turns_held and self._outline.holds_open:
             return []
         asides: list[tuple[int, Message]] = []
         for position, message in enumerate(self._outline.turns[-1].messages):

@@ -43,14 +43,14 @@ def learn_window(log: Log, model: str, window: Window, was_stated: bool) -> None
     log.cache.lessons[model] = _Lesson(window, until, is_confirmed=is_repeat or window.guessed is None)
 
 
-def refuses_unmended(log: Log, route: RouteMemory) -> bool:
-    until: float = log.cache.lessons.get((route.rules.model, "mend"), 0)
+def needs_sent_repaired(log: Log, route: RouteMemory) -> bool:
+    until: float = log.cache.lessons.get((route.rules.model, "repair"), 0)
     return until > monotonic()
 
 
-def learn_to_mend(log: Log, model: str) -> None:
+def learn_to_repair(log: Log, model: str) -> None:
     """Call when a client's messages were accepted only after repairs."""
-    log.cache.lessons[model, "mend"] = monotonic() + _GUESS_SECONDS
+    log.cache.lessons[model, "repair"] = monotonic() + _GUESS_SECONDS
 
 
 def note_failure(log: Log) -> bool:

@@ -3,8 +3,9 @@
 1. Wait for the conversation's gate, so that the request sees the turn before it.
 2. Load the log, and build the prompt (`Exchange`).
 3. Open the upstream. If it refuses, `Retries` may offer another prompt.
-4. Pass the reply on (`Capture`), which commits the exchange just before the reply's end.
-5. Release the gate, and start a summary if one is due.
+4. Pass the reply on (`Capture`), which commits the exchange just before the reply's end. If another
+   replica has written meanwhile, `Logs.write` has the exchange planned again, and it goes at the new end.
+5. Start a summary if one is due, and release the gate.
 
 A client that leaves cancels all of this but a commit, which runs as a task of its own.
 """
@@ -67,7 +68,7 @@ class Pipeline:
     async def run(self) -> TurnReport:
         """Whatever goes wrong, the client is told. Only a cancellation is raised."""
         try:
-            with Deadline() as departure:
+            with Deadline() as departure:  # It has no time limit, and expires when the client leaves.
                 watcher = asyncio.create_task(self._client.watch(departure))
                 try:
                     await self._answer()
@@ -117,11 +118,11 @@ class Pipeline:
                 prompt = next_prompt
             finally:
                 if self._capture:
-                    retries.succeeded()
+                    retries.accepted()
 
     async def _prepare(self, ticket: Ticket | None) -> tuple[Exchange, MemoryPrompt]:
         logs, summarizer, key = self._services.logs, self._services.summarizer, self._request.key
-        may_write = ticket is not None and self._request.is_authenticated
+        may_write_early = ticket is not None and self._request.is_authenticated
         on_arrival = await logs.load(key) if ticket and ticket.is_queued else None
         if ticket:
             await ticket.enter()
@@ -129,12 +130,12 @@ class Pipeline:
         length_at_arrival = (on_arrival or log).length
         if ticket:  # Better to refuse now than to pay for a reply that cannot be stored.
             await logs.store.ensure_writable()
-        if may_write:
-            log = await logs.touch(log)
+        if may_write_early and logs.ttl:
+            log = await logs.renew(log)
 
         exchange, prompt = await self._begin(log, length_at_arrival)
-        if prompt.gap and not prompt.is_pinned:
-            if may_write:
+        if prompt.gap and not prompt.is_pinned:  # Some turns are neither in it nor summarised yet.
+            if may_write_early:
                 await summarizer.start_if_due(log, exchange.policy, self._ask)
             if await summarizer.wait(key, SUMMARY_WAIT_SECONDS):
                 return await self._begin(await logs.load(key), length_at_arrival)

@@ -65,10 +65,10 @@ class Planner:
 
         reading = await self._read(log, end, restored, may_supersede=not previous)
         plan = plan_for(reading, log.turns)
-        if not plan.cut and (unanswered := self._unanswered(log, reading, unconfirmed)):
+        if not plan.supersede_from and (unanswered := self._unanswered(log, reading, unconfirmed)):
             reading = await self._read(log, unanswered.record.parent, [])
             plan = plan_for(reading, log.turns)
-        if plan.cut and self._is_overtaken(log, plan.cut, unconfirmed):
+        if plan.supersede_from and self._is_overtaken(log, plan.supersede_from, unconfirmed):
             reading = await self._read(log, log.length, [], may_supersede=False)
             plan = plan_for(reading, log.turns, may_edit=False)
         return Planned(reading, plan, self._examples)

@@ -31,7 +31,7 @@ async def draft_exchange(
     log: Log, planned: Planned, reply: Message, remarks: Remarks, count: TokenCounter, is_heavy: bool
 ) -> Draft:
     reading, plan, _ = planned
-    draft = await Draft.begin(log, plan.cut)
+    draft = await Draft.begin(log, plan.supersede_from)
     messages = plan.with_reply(reply)
     remarks.system.record(draft)
     if remarks.metadata and not draft.state.metadata:
@@ -71,7 +71,7 @@ def _remember_habits(draft: Draft, reading: Reading) -> None:
     if reading.moved_notes:
         fingerprints = dict.fromkeys([*draft.state.passing, *reading.moved_notes])
         draft.set(passing=tuple(fingerprints)[-MAX_FINGERPRINTS:])
-    if draft.state.compacted and reading.held and not reading.is_compacted:
+    if draft.state.compacted and reading.turns_held and not reading.is_compacted:
         draft.set(compacted=0)
 
 
@@ -79,7 +79,7 @@ def _describe_request(draft: Draft, reading: Reading) -> None:
     """Note in a finished draft what the next request will be compared with."""
     said = [entry for entry in draft.entries if entry.record.messages]
     for entry in said:
-        entry.record.held = reading.held
+        entry.record.held = reading.turns_held
     last = said[-1].record
     if reading.newly_compacted or (reading.is_compacted and not last.state.compacted):
         last.state = replace(last.state, compacted=last.turn)

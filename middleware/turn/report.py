@@ -13,7 +13,9 @@ class TurnReport(Struct):
     """Times are by `time.perf_counter`, and 0 for what never happened."""
 
     request: TurnRequest
-    outcome: Literal["complete", "interrupted", "abandoned", "error"] = "error"
+    outcome: Literal["complete", "interrupted", "abandoned", "error"] = (
+        "error"  # Until it is known to be another.
+    )
     prompt: Prompt | None = None  # The last that was sent.
     usage: Usage = Usage()
     sent_at: float = 0

@@ -24,10 +24,10 @@ from ..history.records import Stale, StaleKind
 from ..messages import ITEMS, is_link, media_of
 from ..prompt import MemoryPrompt
 from ..prompt.context_window import Space
-from ..prompt.selection import LEAST
+from ..prompt.shorten import LEAST
 from ..wire import blames_request, exceeds_window, is_too_long, may_be_too_long, stated_window, text_of_error
 from .exchange import Exchange
-from .lessons import Window, learn_to_mend, learn_window, note_failure, note_success, smallest
+from .lessons import Window, learn_to_repair, learn_window, note_failure, note_success, smallest
 from .request import TurnRequest
 
 _SHARES = (0.6, 0.25, 0.06, 0.0)  # Of the first refused prompt.
@@ -56,27 +56,32 @@ class Retries:
         for error in (failure, *failure.from_fallbacks):
             prompt = None
             if not is_too_long(error):
-                prompt = _without_stale(error, refused) or await self._mended(error, refused)
+                prompt = _without_stale(error, refused) or await self._with_sent_repaired(error, refused)
             if not prompt and (is_stuck or may_be_too_long(error, self._request.body)):
                 prompt = await self._smaller(error, refused, is_stuck)
             if prompt:
                 return prompt
         return None
 
-    def succeeded(self) -> None:
+    def accepted(self) -> None:
+        """Call once a reply has begun."""
         note_success(self._exchange.log)
         if self._on_success:
             self._on_success()
 
-    async def _mended(self, error: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
-        if refused.mends_sent or error.status not in (400, 422) or blames_request(error, self._request.body):
+    async def _with_sent_repaired(self, error: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
+        if (
+            refused.repairs_sent
+            or error.status not in (400, 422)
+            or blames_request(error, self._request.body)
+        ):
             return None
-        mended = replace(refused, mends_sent=True)
+        repaired = replace(refused, repairs_sent=True)
         how = self._request.body, self._request.api.outbound, self._request.route.rules
-        if await mended.encode(*how) == await refused.encode(*how):
+        if await repaired.encode(*how) == await refused.encode(*how):
             return None
-        self._on_success = partial(learn_to_mend, self._exchange.log, error.model)
-        return mended
+        self._on_success = partial(learn_to_repair, self._exchange.log, error.model)
+        return repaired
 
     async def _smaller(self, error: ApiError, refused: MemoryPrompt, is_stuck: bool) -> MemoryPrompt | None:
         is_certain = exceeds_window(error)
@@ -96,7 +101,7 @@ class Retries:
                 smaller = smaller.without_added_history()
             if smaller.size < refused.size:
                 self._on_success = partial(self._learn_window, error, refused, window)
-                return replace(smaller, stale=refused.stale, mends_sent=refused.mends_sent)
+                return replace(smaller, stale=refused.stale, repairs_sent=refused.repairs_sent)
         return None
 
     def _learn_window(self, error: ApiError, refused: MemoryPrompt, window: Window) -> None:

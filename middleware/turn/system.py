@@ -35,7 +35,7 @@ class SystemPrompt(NamedTuple):
             return await cls._of_request(request, sent, await log.note(seq, System) if seq else None)
         if planned.reading.holds_start or planned.reading.is_compacted:  # The client has all that it wants.
             seq = 0
-        elif seq and (cut := planned.plan.cut) and cut.record.parent == seq:
+        elif seq and (cut := planned.plan.supersede_from) and cut.record.parent == seq:
             seq = await _before_side_call(log, seq, planned.reading)
         if seq:
             stored = await log.note(seq, System)
@@ -69,7 +69,7 @@ class SystemPrompt(NamedTuple):
 async def _before_side_call(log: Log, seq: int, reading: Reading) -> int:
     """The system prompt to go back to, if the latest came with a turn that a resend passes over."""
     (note,) = await log.read(seq, seq)
-    if not reading.held or reading.last_kept > seq or not note.record.parent:
+    if not reading.turns_held or reading.last_kept > seq or not note.record.parent:
         return seq
     (earlier,) = await log.read(note.record.parent, note.record.parent)
     return earlier.record.state.system

@@ -54,13 +54,13 @@ def split_fields(
     others: Json = {}
     dropped: Json = {}
     for name, value in body.items():
-        if is_protective(name) and not _is_sure_to_arrive(name, provider, through_litellm):
-            dropped[name] = value
-        elif name == "moderation":  # OpenAI's own, but litellm passes it on only among the others.
-            others[name] = value
-        elif name in format.fields:
+        if name in format.fields and name != "moderation":
             standard[name] = value
-        elif _may_pass(name, value, provider):
+        elif is_protective(name) and not _is_sure_to_arrive(name, provider, through_litellm):
+            dropped[name] = value
+        elif name == "moderation" or _may_pass(
+            name, value, provider
+        ):  # OpenAI's own, but litellm passes it on only among the others.
             others[name] = value
         else:
             dropped[name] = value
@@ -70,14 +70,13 @@ def split_fields(
     if isinstance(metadata, dict):  # OpenAI's values are text. litellm routes by the rest.
         standard["metadata"] = {key: value for key, value in metadata.items() if isinstance(value, str)}
         dropped["metadata"] = {key: value for key, value in metadata.items() if not isinstance(value, str)}
-    refuse_protection(dropped)
-    refuse_protection(
-        {
+    if dropped or others:
+        unsure = {
             name: value
             for name, value in others.items()
             if not _is_sure_to_arrive(name, provider, through_litellm)
         }
-    )
+        refuse_protection(dropped | unsure)
     return standard, others
 
 

@@ -89,6 +89,7 @@ class _TimedStore:
     def __init__(self, store: Store, histogram: Callable[[str], Histogram]) -> None:
         self._store = store
         self._histogram = histogram
+        self.ensure_writable = store.ensure_writable  # It seldom reaches the store.
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
         method = getattr(self._store, name)

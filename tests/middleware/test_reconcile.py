@@ -83,7 +83,7 @@ def test_plan_and_outline(stored, sent, seen, cut, written):
     stored = transcript(stored, held=4)
     plan, outline = reconcile(stored, sent)
     assert shown(outline, stored) == seen
-    assert (plan.cut and name(plan.cut.record.messages[0])) == cut
+    assert (plan.supersede_from and name(plan.supersede_from.record.messages[0])) == cut
     assert " ".join(map(name, plan.messages)) == written
 
 
@@ -96,7 +96,7 @@ def test_a_recap_is_believed_only_in_place_of_turns_that_the_last_request_held()
 def test_an_old_rewording_copies_no_other_turn():
     plan, _ = reconcile(transcript(FOUR), "Qa+more A1 Qb A2 Qc A3 Qd A4 Qe")
     [(entry, messages)] = plan.amendments
-    assert (entry.seq, list(map(name, messages)), plan.cut) == (1, ["Qa+more", "A1"], None)
+    assert (entry.seq, list(map(name, messages)), plan.supersede_from) == (1, ["Qa+more", "A1"], None)
 
 
 def test_a_reply_to_continue_becomes_the_prefill():
@@ -119,7 +119,7 @@ def test_the_quick_way_agrees_with_the_long_one(sent):
     stored = transcript(FOUR, held=2)
     quick = read_plain(parse(sent), stored)
     long = read(pair_turns(parse(sent), stored), stored, may_supersede=True)
-    assert (quick.held, quick.holds_start) == (long.held, long.holds_start)
+    assert (quick.turns_held, quick.holds_start) == (long.turns_held, long.holds_start)
     assert plan_for(quick, stored.turns) == plan_for(long, stored.turns)
     outlines = [outline_for(reading, [], [], count_message, True) for reading in (quick, long)]
     assert len({shown(each, stored).replace("[", "").replace("]", "") for each in outlines}) == 1

@@ -116,7 +116,12 @@ class Capture:
             self._stored_size = decoder.size
             self._report.outcome = "complete"
             if self._commit:
-                await self._commit(decoder.reply() | {MODEL: self._reply.model})
+                await self._commit(self._whole_reply() | {MODEL: self._reply.model})
+
+    def _whole_reply(self) -> Message:
+        """A translation may lack reasoning or signatures, which the provider will want back."""
+        reply, original = self._decoder.reply(), self._reply.original
+        return reply | original.reply() if original else reply
 
     def _with_echo(self, block: bytes) -> bytes:
         return self._api.echo_in_events(self._echoed, block)

@@ -36,6 +36,7 @@ class MemoryHeaders(Struct, frozen=True):
     timeout: float | None = None  # Seconds after which the SDK gives up.
     client_resends: bool = False  # The program is known to send all that it wants the model to see.
     metadata: dict[str, str] = {}  # For a conversation that this request starts.
+    for_provider: dict[str, str] = {}  # The client's headers that are part of its API.
 
     @classmethod
     def of(cls, scope: Scope) -> "MemoryHeaders":

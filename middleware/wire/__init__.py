@@ -8,7 +8,7 @@ from .chat import CHAT_IN, CHAT_OUT
 from .chat.schema import ChatMessage
 from .embeddings import EMBEDDINGS_IN, EMBEDDINGS_OUT
 from .errors import VerbatimError, error_from_body, error_response, reported_error
-from .formats import MAX_REPLY, Decoder, Inbound, Outbound, Usage, conform, reply_too_large
+from .formats import MAX_REPLY, Decoder, Inbound, Outbound, Translator, Usage, conform, reply_too_large
 from .http import MAX_BODY, check_depth, parse_body, read_body
 from .refusals import (
     blames_request,
@@ -22,6 +22,7 @@ from .reply import Headers, KeepAlive, Reply, begun
 from .responses import RESPONSES_IN, RESPONSES_OUT
 from .responses.ids import restore_items
 from .responses.items import Item, client_calls, listed_items, to_items, to_messages
+from .translation import translated
 
 INBOUND: dict[str, Inbound] = {api.path: api for api in (CHAT_IN, RESPONSES_IN, EMBEDDINGS_IN)}
 
@@ -42,6 +43,7 @@ __all__ = [
     "KeepAlive",
     "Outbound",
     "Reply",
+    "Translator",
     "Usage",
     "VerbatimError",
     "begun",
@@ -65,4 +67,5 @@ __all__ = [
     "text_of_error",
     "to_items",
     "to_messages",
+    "translated",
 ]

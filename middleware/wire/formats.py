@@ -90,12 +90,32 @@ class Outbound(ABC):
         return defaults | body
 
 
+class Translator(ABC):
+    """Rewrites one reply from the provider's API into the client's. Its failures are raised as ApiError."""
+
+    format: Outbound  # What it writes.
+    original: Decoder | None = None  # Has the provider's own reply, if that can hold more than is written.
+
+    @abstractmethod
+    def whole(self, body: bytes) -> bytes:
+        """A reply that was not streamed."""
+
+    @abstractmethod
+    def feed(self, data: bytes) -> bytes:
+        """The events, if any, for one of the provider's."""
+
+    def flush(self) -> bytes:
+        """The events, if any, for the end of the provider's stream."""
+        return b""
+
+
 class Inbound(ABC):
     """An API as a client speaks it to us: it reads requests, and writes replies and errors."""
 
     path: str
     outbound: Outbound  # The same API towards a provider, between which and this bytes pass untouched.
     has_messages = True  # Without them, a request can have no memory.
+    headers_for_provider: tuple[bytes, ...] = ()  # They are part of the API, as its fields are.
 
     @abstractmethod
     def check(self, body: Json) -> None:
@@ -114,6 +134,14 @@ class Inbound(ABC):
 
     def write_reply(self, text: str, model: str) -> tuple[Json, Iterator[bytes]]:
         """A reply of our own making, both as a body and as a stream's events."""
+        raise NotImplementedError
+
+    def chat_fields(self, body: Json) -> Json:
+        """A request's settings as chat's, without its messages. Raises ApiError if chat cannot say them."""
+        raise NotImplementedError
+
+    def chat_translator(self, body: Json) -> Translator:
+        """Turns a chat reply into the reply to this request."""
         raise NotImplementedError
 
     def error_event(self, error: ApiError) -> bytes:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ..errors import ApiError
 from . import sse
-from .formats import MAX_REPLY, Outbound, reply_too_large
+from .formats import MAX_REPLY, Decoder, Outbound, reply_too_large
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -26,6 +26,7 @@ class Reply(Struct):
     body: bytes
     read: Callable[[], Awaitable[bytes]] | None = None
     status: int = 200
+    original: Decoder | None = None  # For a translated reply: has it as the provider wrote it.
 
 
 async def begun(reply: Reply, keep_alive: KeepAlive) -> Reply:

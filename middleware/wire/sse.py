@@ -65,6 +65,13 @@ def payloads(block: bytes) -> list[bytes]:
     return [data for _, data in events(block)]
 
 
+def is_comments(block: bytes) -> bool:
+    """Whether a block has only comments, which providers send to keep a connection alive."""
+    if not block.startswith(b":"):
+        return False
+    return all(line.startswith(b":") for line in block.splitlines() if line)
+
+
 def completed(rest: bytes) -> bytes:
     """A stream's last event, if all that it lacks is its blank line. Otherwise nothing."""
     block = rest + b"\n\n"

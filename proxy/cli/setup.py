@@ -14,7 +14,7 @@ from ..config import Config, Source, check_serving, is_glob
 from ..providers.packages import missing_package
 from .terminal import CommandError, say
 
-_WAYS = {"echo": "built in", "relay": "direct", "litellm": "litellm"}
+_WAYS = {"echo": "built in", "relay": "direct", "fast": "fast", "litellm": "litellm"}
 
 Row = tuple[str, str, str, str]
 

@@ -7,7 +7,8 @@ from middleware.errors import ConfigError
 from middleware.stores import single_process
 
 from ..providers.catalog import provider_of
-from ..providers.fields import ALL_STANDARD, RELAYED_PROVIDERS
+from ..providers.fields import ALL_STANDARD
+from ..providers.ways import RELAYED_PROVIDERS
 from .settings import Config, Route
 from .values import is_glob, is_loopback
 

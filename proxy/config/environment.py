@@ -9,6 +9,7 @@ LITELLM_SETTINGS = {
     "LITELLM_MODE": "PRODUCTION",  # Or it loads any .env that it finds.
     "LITELLM_OFFLINE_MODE": "true",  # Or it downloads prices and tokenizers.
     "REPEATED_STREAMING_CHUNK_LIMIT": "100000",  # Or it takes the rule of a table for a model in a loop.
+    "LITELLM_RUST": "false",  # Or some calls pass by our limits on a reply.
 }
 
 _OPENAI_KEY = "OPENAI_API_KEY"

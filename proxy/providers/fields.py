@@ -17,8 +17,6 @@ def _words(text: str) -> frozenset[str]:
 
 ALL_STANDARD = frozenset(name for api in INBOUND.values() for name in api.outbound.fields)
 
-RELAYED_PROVIDERS = ("openai", "litellm_proxy")  # They speak OpenAI's protocol.
-
 # Not OpenAI's, but they only tune the model, and litellm translates them.
 TUNING = _words("thinking top_k cache_control")
 

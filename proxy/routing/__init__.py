@@ -55,9 +55,9 @@ class Routes:
         return self._destination(name, [self._endpoint(name, name)])
 
     def need_litellm(self) -> bool:
-        """Whether any route is sure to go through litellm."""
+        """Whether any route is sure to need litellm."""
         with_one_model = (name for name in self._config.routes if "*" not in self._pattern(name))
-        return any(self.example(name).endpoints[0].via == "litellm" for name in with_one_model)
+        return any(self.example(name).endpoints[0].via in ("fast", "litellm") for name in with_one_model)
 
     def _resolve(self, name: str, model: str) -> Destination:
         if not self._serves(name, model):

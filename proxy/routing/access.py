@@ -7,8 +7,9 @@ from middleware.wire import CHAT_OUT, RESPONSES_OUT, Outbound
 from ..config import Route
 from ..config.environment import variable
 from ..providers.catalog import look_up, provider_of
-from ..providers.fields import ALL_STANDARD, RELAYED_PROVIDERS
+from ..providers.fields import ALL_STANDARD
 from ..providers.rules import rules_for
+from ..providers.ways import FAST_PROVIDERS, RELAYED_PROVIDERS
 from ..upstreams import Endpoint
 
 _OPENAI = ("openai", "text-completion-openai")
@@ -30,6 +31,7 @@ def endpoint_of(name: str, route: Route, model: str) -> Endpoint:
         api_base=api_base,
         api_key=api_key,
         lacks=_api_lacked(provider, model, route),
+        bridged=(),
         timeout=float(route.timeout),
         params=route.params,
         rules=rules_for(provider, model, api_base),
@@ -77,9 +79,11 @@ def _first_set(*names: str) -> str | None:
     return None
 
 
-def _way(provider: str, model: str, route: Route) -> Literal["relay", "litellm", "echo"]:
+def _way(provider: str, model: str, route: Route) -> Literal["relay", "fast", "litellm", "echo"]:
     if model == "echo":
         return "echo"
+    if provider in FAST_PROVIDERS and route.via == "auto":
+        return "fast"
     if provider not in RELAYED_PROVIDERS or model.startswith(_RESPONSES_PREFIX):
         return "litellm"
     if route.via == "litellm" or route.params.keys() - ALL_STANDARD:

@@ -1,7 +1,6 @@
 """A model that only describes the prompt that it was given, for trying policies without a provider."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from middleware.errors import ApiError
 from middleware.messages import Message, as_lines
@@ -21,10 +20,9 @@ _LINE_LENGTH = 200
 class Echo:
     """The transport of the model `echo`, which answers by itself."""
 
-    @asynccontextmanager
-    async def open(
+    async def prepare(
         self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
-    ) -> AsyncIterator[Reply]:
+    ) -> AbstractAsyncContextManager[Reply]:
         api, format = request.api, request.api.outbound
         if not api.has_messages:
             raise ApiError(400, "The echo model has no embeddings.", "unsupported")
@@ -36,9 +34,8 @@ class Echo:
             return next(events, b"")
 
         if body.get("stream"):
-            yield endpoint.reply(format, await read(), read)
-        else:
-            yield endpoint.reply(format, dumps(whole))
+            return nullcontext(endpoint.reply(format, await read(), read))
+        return nullcontext(endpoint.reply(format, dumps(whole)))
 
 
 def describe(messages: list[Message]) -> str:

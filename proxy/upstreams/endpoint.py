@@ -23,12 +23,13 @@ class Endpoint(Struct, frozen=True):
     """One model at one address, as a route leads to it."""
 
     route: str
-    via: Literal["relay", "litellm", "echo"]
+    via: Literal["relay", "fast", "litellm", "echo"]
     provider: str
     model: str
     api_base: str | None
     api_key: str | None
     lacks: Outbound | None  # An API that it does not speak, so that litellm has to bridge it.
+    bridged: tuple[Outbound, ...]  # The APIs that reach it as chat, by our own translation.
     timeout: float
     params: Json
     rules: PromptRules
@@ -55,10 +56,10 @@ class Endpoint(Struct, frozen=True):
 class Transport(Protocol):
     """One way to reach endpoints."""
 
-    def open(
+    async def prepare(
         self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
     ) -> AbstractAsyncContextManager[Reply]:
-        """The endpoint's reply. Failures are raised as ApiError. Leaving the context closes the call.
+        """A call. Entering it gives the reply, and leaving closes it. Failures are raised as ApiError.
 
         A transport whose reply leaves out some of a provider's stream calls `on_life` as bytes arrive,
         with any comments among them.

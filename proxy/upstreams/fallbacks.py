@@ -45,7 +45,7 @@ class RouteUpstream:
                 transport = await self._transports.choose(endpoint, request.api.outbound)
                 with Deadline(endpoint.timeout) as silence:
                     on_life = partial(_note_life, silence, request, keep_alive)
-                    async with transport.open(endpoint, request, prompt, on_life) as reply:
+                    async with await transport.prepare(endpoint, request, prompt, on_life) as reply:
                         if reply.read:
                             reply.read = _renewing(silence, reply.read)
                         await begun(reply, keep_alive)

@@ -1,6 +1,6 @@
 """How litellm is called for each of the APIs."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from .litellm_stream import chat_events, response_events
 class LitellmApi(NamedTuple):
     """One API's function in litellm, and what its arguments and its reply need."""
 
-    function: str
+    call: Callable[..., Awaitable[Any]]
     adapt: Callable[[Json, Endpoint], None] = lambda arguments, endpoint: None  # Changes the arguments.
     events: Callable[[Any, Json], AsyncGenerator[bytes, None]] | None = None
     keeps_nulls: bool = False  # Clients count on the nulls in a whole reply.
@@ -43,7 +43,7 @@ def _register_if_unknown(model: str, provider: str) -> None:
 
 
 LITELLM_APIS: dict[Outbound, LitellmApi] = {
-    CHAT_OUT: LitellmApi("acompletion", events=chat_events, keeps_nulls=True),
-    RESPONSES_OUT: LitellmApi("aresponses", _adapt_responses, response_events),
-    EMBEDDINGS_OUT: LitellmApi("aembedding", _adapt_embeddings),
+    CHAT_OUT: LitellmApi(litellm.acompletion, events=chat_events, keeps_nulls=True),
+    RESPONSES_OUT: LitellmApi(litellm.aresponses, _adapt_responses, response_events),
+    EMBEDDINGS_OUT: LitellmApi(litellm.aembedding, _adapt_embeddings),
 }

@@ -14,6 +14,8 @@ from typing import Any
 
 import httpx
 from litellm.llms.custom_httpx.aiohttp_transport import LiteLLMAiohttpTransport
+from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
+from litellm.rust_bridge.configuration import rust_enabled
 
 from middleware.errors import ApiError
 from middleware.wire import KeepAlive, reply_too_large, sse
@@ -36,10 +38,11 @@ _STOP = sse.event(
 _has_finish_reason = re.compile(rb'finish_reason"\s*:\s*"[^"]').search
 _find_done = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE).search
 _current_tap: ContextVar["Tap | None"] = ContextVar("tap", default=None)
+_stop_mark: ContextVar[bytes | None] = ContextVar("stop_mark", default=None)
 
 
 class Tap:
-    """Watches the responses to one call of litellm. `on_life` is as `Transport.open` describes it."""
+    """Watches the responses to one call of litellm. `on_life` is as `Transport.prepare` describes it."""
 
     def __init__(self, max_reply: int, on_life: KeepAlive) -> None:
         self.failure: ApiError | None = None  # litellm would disguise it as an error of its own.
@@ -92,11 +95,34 @@ class Tap:
         framer = sse.Framer()
         async for piece in pieces:
             block = framer.feed(piece)
-            await self._on_life(block if _is_comments(block) else b"")
+            await self._on_life(block if sse.is_comments(block) else b"")
             if block:
                 yield block
         if rest := framer.flush():
             yield rest
+
+
+class Stopped(BaseException):
+    """litellm was about to send this request. It is no `Exception`, which litellm would catch."""
+
+    def __init__(self, request: httpx.Request, tls: ssl.SSLContext | bool) -> None:
+        self.request = request
+        self.tls = tls
+
+
+def can_be_stopped() -> bool:
+    """Whether litellm's calls come through here. Its environment variables can send them another way."""
+    return bool(AsyncHTTPHandler.should_use_aiohttp_transport()) and not rust_enabled()
+
+
+@contextmanager
+def stopping_at(mark: bytes) -> Iterator[None]:
+    """A request with this in its body raises `Stopped`. Any other, such as one for a token, goes out."""
+    token = _stop_mark.set(mark)
+    try:
+        yield
+    finally:
+        _stop_mark.reset(token)
 
 
 def create_transport(
@@ -108,6 +134,9 @@ def create_transport(
 
 class _Transport(LiteLLMAiohttpTransport):  # type: ignore[misc]
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        mark = _stop_mark.get()
+        if mark and mark in await request.aread():
+            raise Stopped(request, True if self._ssl_verify is None else self._ssl_verify)
         response: httpx.Response = await super().handle_async_request(request)
         tap = _current_tap.get()
         if tap is None:
@@ -124,12 +153,6 @@ class _TappedResponse(httpx.Response):
 
     def aiter_bytes(self, chunk_size: int | None = None) -> AsyncIterator[bytes]:
         return self._tap.watch(self, super().aiter_bytes(chunk_size))
-
-
-def _is_comments(block: bytes) -> bool:
-    if not block.startswith(b":"):
-        return False
-    return all(line.startswith(b":") for line in block.splitlines() if line)
 
 
 async def _with_finish_reason(blocks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

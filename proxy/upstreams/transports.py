@@ -1,25 +1,35 @@
 """Holds each transport, and chooses the one for a request."""
 
 import asyncio
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from middleware.errors import ApiError
-from middleware.wire import Outbound
+from middleware.wire import CHAT_OUT, Outbound
 
+from .bridge import Bridge
 from .echo import Echo
 from .endpoint import Endpoint, Transport
+from .http import Http
 from .relay import Relay
 
 if TYPE_CHECKING:
     from .via_litellm import ViaLitellm
 
 
+class _WithLitellm(NamedTuple):
+    """The transports that need litellm imported."""
+
+    plain: "ViaLitellm"
+    fast: Transport
+
+
 class Transports:
     """The transports of one process. They outlive a change of config."""
 
     def __init__(self) -> None:
-        self._relay = Relay()
-        self._litellm: asyncio.Future[ViaLitellm] | None = None
+        self._http = Http()
+        self._relay = Relay(self._http)
+        self._litellm: asyncio.Future[_WithLitellm] | None = None
 
     async def choose(self, endpoint: Endpoint, format: Outbound) -> Transport:
         if endpoint.via == "echo":
@@ -30,14 +40,18 @@ class Transports:
             raise ApiError(
                 400, f"The route {endpoint.route!r} needs an `api_base` for a litellm_proxy/ model."
             )
+        if format in endpoint.bridged:
+            return Bridge(await self.choose(endpoint, CHAT_OUT))
         if endpoint.via == "relay" and format is not endpoint.lacks:
             return self._relay
-        return await asyncio.shield(self.load_litellm())
+        loading = self.load_litellm()
+        litellm = loading.result() if loading.done() else await asyncio.shield(loading)
+        return litellm.fast if endpoint.via == "fast" else litellm.plain
 
-    def load_litellm(self) -> "asyncio.Future[ViaLitellm]":
+    def load_litellm(self) -> "asyncio.Future[_WithLitellm]":
         """Starts to import litellm, in a thread, since that takes seconds."""
         if self._litellm is None:
-            self._litellm = asyncio.ensure_future(asyncio.to_thread(_import_litellm))
+            self._litellm = asyncio.ensure_future(asyncio.to_thread(self._import_litellm))
         return self._litellm
 
     async def loaded(self) -> None:
@@ -46,13 +60,14 @@ class Transports:
             await self._litellm
 
     async def close(self) -> None:
-        await self._relay.close()
+        await self._http.close()
         if self._litellm:
-            via_litellm = await self._litellm
-            await via_litellm.close()
+            litellm = await self._litellm
+            await litellm.plain.close()
 
+    def _import_litellm(self) -> _WithLitellm:
+        from .fast import Fast
+        from .via_litellm import ViaLitellm
 
-def _import_litellm() -> "ViaLitellm":
-    from .via_litellm import ViaLitellm
-
-    return ViaLitellm()
+        plain = ViaLitellm()
+        return _WithLitellm(plain, Fast(self._http, plain))

@@ -4,14 +4,15 @@ Importing litellm takes seconds, so this module is loaded in a thread, and only 
 """
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 
 import litellm
 
 from middleware.errors import ApiError
 from middleware.prompt import Prompt
+from middleware.support import Json
 from middleware.turn import TurnRequest
-from middleware.wire import KeepAlive, Reply
+from middleware.wire import KeepAlive, Outbound, Reply
 
 from .endpoint import Endpoint
 from .litellm_apis import LITELLM_APIS
@@ -28,18 +29,23 @@ class ViaLitellm:
     def __init__(self) -> None:
         set_up_litellm()
 
-    @asynccontextmanager
-    async def open(
+    async def prepare(
         self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
-    ) -> AsyncIterator[Reply]:
+    ) -> AbstractAsyncContextManager[Reply]:
         format = request.api.outbound
-        api = LITELLM_APIS[format]
         arguments = await arguments_for(endpoint, request, prompt)
-        api.adapt(arguments, endpoint)
+        LITELLM_APIS[format].adapt(arguments, endpoint)
+        return self._call(endpoint, format, arguments, on_life)
+
+    @asynccontextmanager
+    async def _call(
+        self, endpoint: Endpoint, format: Outbound, arguments: Json, on_life: KeepAlive
+    ) -> AsyncIterator[Reply]:
+        api = LITELLM_APIS[format]
         tap = Tap(format.max_reply, on_life)
         try:
             with tap.attached():
-                reply = await getattr(litellm, api.function)(**arguments)
+                reply = await api.call(**arguments)
         except Exception as error:  # Providers' code raises anything.
             raise tap.failure or translate(error, endpoint, answered=False) from error
         if not (arguments.get("stream") and api.events):

@@ -1,0 +1,43 @@
+"""The way to a provider that lacks the client's API: a request goes as chat, and its reply is translated."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+from msgspec.structs import replace
+
+from middleware.prompt import MemoryPrompt, Prompt
+from middleware.support import Json, offload
+from middleware.turn import TurnRequest
+from middleware.wire import CHAT_IN, CHAT_OUT, KeepAlive, Reply, Translator, translated
+
+from .endpoint import Endpoint, Transport
+
+
+class Bridge:
+    """The transport that serves another API over a transport for chat."""
+
+    def __init__(self, chat: Transport) -> None:
+        self._chat = chat
+
+    async def prepare(
+        self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
+    ) -> AbstractAsyncContextManager[Reply]:
+        body = request.api.chat_fields(request.body)
+        if not isinstance(prompt, MemoryPrompt):  # That has the messages already, for any API.
+            body["messages"] = await offload(request.is_heavy, lambda: _chat_messages(request))
+        as_chat = replace(request, api=CHAT_IN, body=body, headers=replace(request.headers, for_provider={}))
+        call = await self._chat.prepare(endpoint, as_chat, prompt, on_life)
+        return translating(call, request.api.chat_translator(request.body), on_life)
+
+
+@asynccontextmanager
+async def translating(
+    call: AbstractAsyncContextManager[Reply], translator: Translator, on_life: KeepAlive
+) -> AsyncIterator[Reply]:
+    """The same call, with its reply translated."""
+    async with call as reply:
+        yield await translated(reply, translator, on_life)
+
+
+def _chat_messages(request: TurnRequest) -> list[Json]:
+    return CHAT_OUT.write(request.api.read(request.body, {}))

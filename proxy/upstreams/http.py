@@ -1,0 +1,103 @@
+"""Makes a call to a provider over our own connections."""
+
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import lru_cache
+from io import BytesIO
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from middleware.errors import ApiError
+from middleware.wire import Outbound, Reply, error_from_body, reply_too_large
+
+from ..providers.proxies import proxy_for
+from .endpoint import Endpoint, passed_headers
+from .sessions import new_session
+
+_HEADERS = {"content-type": "application/json", "user-agent": "backscroll"}
+_IDLE_SECONDS = 4  # Many servers close an idle connection after 5.
+_LARGE_BODY = 1 << 20
+
+
+class Call(NamedTuple):
+    """A request, ready to leave."""
+
+    url: str
+    headers: Mapping[str, str] | None
+    body: bytes
+    format: Outbound  # That of its reply.
+    tls: ssl.SSLContext | bool = True
+
+
+class Http:
+    """The connections of one process."""
+
+    def __init__(self) -> None:
+        self._session = new_session(_IDLE_SECONDS, _HEADERS)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    @asynccontextmanager
+    async def send(self, endpoint: Endpoint, call: Call) -> AsyncIterator[Reply]:
+        """The reply, as it comes. Failures are raised as ApiError. Leaving the context closes the call."""
+        format = call.format
+        url, proxy = _address(call.url)
+        data = _payload(call.body)
+        try:
+            async with self._session.post(
+                url, data=data, headers=call.headers, proxy=proxy, ssl=call.tls, allow_redirects=False
+            ) as response:
+                passed = passed_headers(response.headers)
+                if response.status >= 300:
+                    raise await _error_of(response, format.max_reply)
+                if "event-stream" in response.headers.get("content-type", ""):
+                    read = response.content.readany
+                    yield endpoint.reply(format, await read(), read, passed)
+                else:
+                    yield endpoint.reply(format, await _read_all(response, format.max_reply), None, passed)
+        except aiohttp.ClientError as error:
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            message = f"The connection to the provider of route {endpoint.route!r} failed: {cause}"
+            raise ApiError(502, message, "upstream_unreachable") from error
+
+
+async def _error_of(response: aiohttp.ClientResponse, limit: int) -> ApiError:
+    is_redirect = response.status < 400
+    status = 502 if is_redirect else response.status
+    body = await _read_all(response, limit)
+    return error_from_body(body or response.reason or "", status, passed_headers(response.headers))
+
+
+async def _read_all(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    if response.content_length and response.content_length > limit:
+        raise reply_too_large(limit)
+    pieces = []
+    size = 0
+    while piece := await response.content.readany():
+        pieces.append(piece)
+        size += len(piece)
+        if size > limit:
+            raise reply_too_large(limit)
+    return b"".join(pieces)
+
+
+def _payload(data: bytes) -> bytes | BytesIO:
+    """A request's body. aiohttp writes bytes all at once, so a large one is given as a file."""
+    return data if len(data) < _LARGE_BODY else BytesIO(data)
+
+
+@lru_cache(256)
+def _address(url: str) -> tuple[URL, str | None]:
+    """A URL and its HTTP proxy. aiohttp's own look at the proxy settings takes a thread each time."""
+    return URL(url), proxy_for(url)
+
+
+@lru_cache(256)
+def with_path(base: str, path: str) -> str:
+    """A URL with more at the end of its path. Its query stays."""
+    url = URL(base)
+    return str(url.with_path(url.path.rstrip("/") + path, keep_query=True))

@@ -11,32 +11,32 @@ from middleware.wire import INBOUND, Outbound
 from .protection import is_protective, names_gateway_checks, refuse_protection
 
 
-def _words(text: str) -> frozenset[str]:
+def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 ALL_STANDARD = frozenset(name for api in INBOUND.values() for name in api.outbound.fields)
 
 # Not OpenAI's, but they only tune the model, and litellm translates them.
-TUNING = _words("thinking top_k cache_control")
+TUNING = words("thinking top_k cache_control")
 
 # A provider that lacks one of these goes without: it is only a hint, or has the value that changes nothing.
-_HINTS = _words("""metadata prompt_cache_key prompt_cache_options prompt_cache_retention safety_identifier
+_HINTS = words("""metadata prompt_cache_key prompt_cache_options prompt_cache_retention safety_identifier
     seed service_tier store user""")
 _NEUTRAL: Json = {"frequency_penalty": 0, "presence_penalty": 0, "logprobs": False, "top_logprobs": 0}
 _NEUTRAL |= {"logit_bias": {}, "n": 1, "parallel_tool_calls": True, "modalities": ["text"]}
 
 # Fields that could change where a request goes, who pays for it, or what the model is given.
-_STEERING = _words("""additional_drop_params allowed_openai_params base_model cache caching conversation
+_STEERING = words("""additional_drop_params allowed_openai_params base_model cache caching conversation
     deployment_id drop_params guardrails input instructions messages model_id model_info model_list models
     no-log organization preset previous_response_id project prompt prompt_id provider region_name retry_policy
     route router_settings_override ssl_verify tags tools user_config""")
 _STEERING_STARTS = tuple(
-    _words("""api_ arize_ aws_ azure_ client_ extra_ gcs_ langfuse_ langsmith_ litellm_
+    words("""api_ arize_ aws_ azure_ client_ extra_ gcs_ langfuse_ langsmith_ litellm_
     mock_ oci_ s3_ tenant_ vertex_ watsonx_""")
 )
 _STEERING_ENDS = tuple(
-    _words("""_base _endpoint _host _key _per_second _per_token _provider _secret _url
+    words("""_base _endpoint _host _key _per_second _per_token _provider _secret _url
     callback callbacks fallback_dict fallbacks headers retries timeout""")
 )
 

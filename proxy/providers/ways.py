@@ -1,4 +1,18 @@
 """Which providers can be reached without litellm's work on each request."""
 
+from middleware.support import Json
+
+from .fields import ALL_STANDARD, TUNING, words
+
 RELAYED_PROVIDERS = ("openai", "litellm_proxy")  # They speak OpenAI's protocol.
 FAST_PROVIDERS = ("anthropic",)  # Each has a way in `upstreams/fast/`.
+
+# With these, litellm does the same to every prompt and reply. Others may retry, or rewrite messages.
+_PLAIN_PARAMS = words("""additional_drop_params allowed_openai_params api_version azure_ad_token azure_scope
+    base_model client_id client_secret drop_params extra_body extra_headers headers min_p provider
+    repetition_penalty safety_settings ssl_verify tenant_id transforms""").union(ALL_STANDARD, TUNING)
+
+
+def has_fast_way(provider: str, params: Json) -> bool:
+    """Whether a route with these `params` can take a fast way."""
+    return provider in FAST_PROVIDERS and params.keys() <= _PLAIN_PARAMS

@@ -9,7 +9,7 @@ from ..config.environment import variable
 from ..providers.catalog import look_up, provider_of
 from ..providers.fields import ALL_STANDARD
 from ..providers.rules import rules_for
-from ..providers.ways import FAST_PROVIDERS, RELAYED_PROVIDERS
+from ..providers.ways import RELAYED_PROVIDERS, has_fast_way
 from ..upstreams import Endpoint
 
 _OPENAI = ("openai", "text-completion-openai")
@@ -82,7 +82,7 @@ def _first_set(*names: str) -> str | None:
 def _way(provider: str, model: str, route: Route) -> Literal["relay", "fast", "litellm", "echo"]:
     if model == "echo":
         return "echo"
-    if provider in FAST_PROVIDERS and route.via == "auto":
+    if route.via == "auto" and has_fast_way(provider, route.params):
         return "fast"
     if provider not in RELAYED_PROVIDERS or model.startswith(_RESPONSES_PREFIX):
         return "litellm"

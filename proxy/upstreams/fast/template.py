@@ -1,8 +1,10 @@
 """What litellm would send for a request's settings.
 
-To find out, it is called with stand-in messages, and stopped at the moment that it would connect.
+To find out, it is called with stand-in messages, and stopped at the moment that it would connect. That
+takes milliseconds, so its answer is kept for a while, for requests with the same endpoint, key and settings.
 """
 
+import asyncio
 from typing import NamedTuple
 
 from cachetools import TTLCache
@@ -18,6 +20,7 @@ from ..http import Call
 from ..litellm_apis import LITELLM_APIS
 from ..litellm_http import Stopped, can_be_stopped, stopping_at
 from ..litellm_request import arguments_for
+from .varying import Holes, Path, Varying, holes_between, varying_in, with_values
 from .way import NotKnown
 
 STAND_IN = "backscroll-stand-in"
@@ -26,8 +29,8 @@ QUESTION = [{"role": "user", "content": STAND_IN}]
 _SECONDS = 30  # Its credentials may be a token that expires.
 _CACHE_BYTES = 16 << 20
 _BYTES_BESIDE_FIELDS = 2000
-_SET_BY_US = ("host", "content-length", "accept-encoding", "connection", "user-agent")
-_NEED_LITELLM = ("max_retries", "num_retries")  # Params that say how to call, and not what to send.
+# These describe the program that makes the call.
+_SET_BY_US = ("host", "content-length", "accept-encoding", "connection", "user-agent", "x-stainless-")
 
 
 class Template(NamedTuple):
@@ -40,8 +43,17 @@ class Template(NamedTuple):
         return Call(self.call.url, self.call.headers, body, format, self.call.tls)
 
 
+class _Answer(NamedTuple):
+    """A template, and where a request's varying settings go in it."""
+
+    template: Template
+    holes: Holes
+
+
 class _Kept(NamedTuple):
-    template: Template | None
+    """An answer that has come or is on its way, so that requests which arrive together ask once."""
+
+    answer: asyncio.Task[_Answer | None]
     size: int
 
 
@@ -50,38 +62,69 @@ _kept: TTLCache[object, _Kept] = TTLCache(_CACHE_BYTES, _SECONDS, getsizeof=lamb
 
 async def template_for(endpoint: Endpoint, request: TurnRequest, messages: list[Json] = QUESTION) -> Template:
     """`messages` take the place of the request's, and hold `STAND_IN`. Raises NotKnown."""
-    format = request.api.outbound
-    body = request.body | {format.messages_field: messages}
-    spelled = dumps(body)
-    key = endpoint.rules, endpoint.api_key, format, request.has_memory, spelled
+    body = request.body | {request.api.outbound.messages_field: messages}
+    varying = varying_in(body)
+    answer = await _answer_for(endpoint, request, body, varying)
+    if answer is None and varying:
+        answer = await _answer_for(endpoint, request, body, {})
+    if answer is None:
+        raise NotKnown
+    template, holes = answer
+    if not holes:
+        return template
+    values = {place: varying[path].own for place, path in holes.items()}
+    return Template(template.call, with_values(template.fields, values))
+
+
+async def _answer_for(
+    endpoint: Endpoint, request: TurnRequest, body: Json, varying: dict[Path, Varying]
+) -> _Answer | None:
+    lowest = dumps(with_values(body, {path: setting.low for path, setting in varying.items()}))
+    # `rules` is one object for each endpoint of a config. Only the key can differ within it.
+    key = endpoint.rules, endpoint.api_key, request.api, request.has_memory, lowest, *varying
     kept = _kept.get(key)
     if kept is None:
-        template = await _ask_litellm(endpoint, replace(request, body=loads(spelled)))
-        kept = _Kept(template, _BYTES_BESIDE_FIELDS + 10 * len(spelled))  # Parsed, JSON grows.
-        if kept.size < _CACHE_BYTES:
-            _kept[key] = kept
-    if kept.template is None:
-        raise NotKnown
-    return kept.template
+        size = _BYTES_BESIDE_FIELDS + 10 * len(lowest)  # Parsed, JSON grows.
+        if size > _CACHE_BYTES // 2:
+            raise NotKnown
+        kept = _kept[key] = _Kept(asyncio.create_task(_learn(endpoint, request, lowest, varying)), size)
+    return kept.answer.result() if kept.answer.done() else await asyncio.shield(kept.answer)
 
 
-async def _ask_litellm(endpoint: Endpoint, request: TurnRequest) -> Template | None:
-    """None if litellm would make no call. It then has an error to give, or an answer of its own."""
-    if any(map(endpoint.params.get, _NEED_LITELLM)) or not can_be_stopped():
+async def _learn(
+    endpoint: Endpoint, request: TurnRequest, lowest: bytes, varying: dict[Path, Varying]
+) -> _Answer | None:
+    """None if litellm would make no call, or if it does more with the varying settings than copy them."""
+    try:
+        low = await _ask_litellm(endpoint, replace(request, body=loads(lowest)))
+        if not varying:
+            return _Answer(low, {})
+        highest = with_values(loads(lowest), {path: setting.high for path, setting in varying.items()})
+        high = await _ask_litellm(endpoint, replace(request, body=highest))
+        if low.call != high.call:
+            return None
+        return _Answer(low, holes_between(low.fields, high.fields, varying))
+    except NotKnown:
         return None
+
+
+async def _ask_litellm(endpoint: Endpoint, request: TurnRequest) -> Template:
+    """Raises NotKnown if litellm would make no call. It then has an error to give, or a reply of its own."""
+    if not can_be_stopped():
+        raise NotKnown
     format = request.api.outbound
     api = LITELLM_APIS[format]
-    arguments = await arguments_for(endpoint, request, PassThrough())
-    api.adapt(arguments, endpoint)
     try:
+        arguments = await arguments_for(endpoint, request, PassThrough())
+        api.adapt(arguments, endpoint)
         with stopping_at(STAND_IN.encode()):
             reply = await api.call(**arguments)
             if arguments.get("stream"):  # For some providers, litellm sends the request only now.
                 await anext(reply)
     except Stopped as stopped:
         sent = stopped.request
-        headers = {name: value for name, value in sent.headers.items() if name not in _SET_BY_US}
+        headers = {name: value for name, value in sent.headers.items() if not name.startswith(_SET_BY_US)}
         return Template(Call(str(sent.url), headers, b"", format, stopped.tls), loads(sent.content))
-    except Exception:  # Providers' code raises anything.
-        return None
-    return None
+    except Exception as error:  # Providers' code raises anything.
+        raise NotKnown from error
+    raise NotKnown

@@ -22,6 +22,7 @@ from .reply import Headers, KeepAlive, Reply, begun
 from .responses import RESPONSES_IN, RESPONSES_OUT
 from .responses.ids import restore_items
 from .responses.items import Item, client_calls, listed_items, to_items, to_messages
+from .responses.outbound import ResponsesOut
 from .translation import translated
 
 INBOUND: dict[str, Inbound] = {api.path: api for api in (CHAT_IN, RESPONSES_IN, EMBEDDINGS_IN)}
@@ -43,6 +44,7 @@ __all__ = [
     "KeepAlive",
     "Outbound",
     "Reply",
+    "ResponsesOut",
     "Translator",
     "Usage",
     "VerbatimError",

@@ -5,7 +5,11 @@ from middleware.support import Json
 from .fields import ALL_STANDARD, TUNING, words
 
 RELAYED_PROVIDERS = ("openai", "litellm_proxy")  # They speak OpenAI's protocol.
-FAST_PROVIDERS = ("anthropic",)  # Each has a way in `upstreams/fast/`.
+# So do these, but each has quirks that litellm knows.
+COMPATIBLE_PROVIDERS = words(
+    "azure deepseek fireworks_ai groq hosted_vllm mistral openrouter together_ai xai"
+)
+FAST_PROVIDERS = COMPATIBLE_PROVIDERS | {"anthropic", "gemini"}  # Each has a way in `upstreams/fast/`.
 
 # With these, litellm does the same to every prompt and reply. Others may retry, or rewrite messages.
 _PLAIN_PARAMS = words("""additional_drop_params allowed_openai_params api_version azure_ad_token azure_scope

@@ -41,7 +41,7 @@ async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
     standard, others = split_fields(request.body, format, provider, through_litellm=True)
     metadata = standard.pop("metadata", None)  # litellm would take it for its own.
     data = await prompt.encode(standard, format, endpoint.rules)
-    fields: Json = await offload(request.is_heavy, lambda: loads(_mend_surrogates(data)))
+    fields: Json = await offload(request.is_heavy, lambda: loads(mend_surrogates(data)))
     fields = {key: value for key, value in fields.items() if value is not None}
     if provider not in _OPENAI_LIKE:
         fields |= {key: others[key] for key in TUNING.intersection(others)}
@@ -57,9 +57,8 @@ async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
         arguments["additional_drop_params"] = [*dropped, *arguments.get("additional_drop_params", ())]
     if isinstance(prompt, MemoryPrompt) and is_claude(provider, endpoint.model):
         make_ids_unique(arguments.get("messages", []))
-        has_markers = b'"cache_control"' in data or "cache_control" in others
-        if not has_markers and request.route.policy.policy != "window":
-            arguments.setdefault("cache_control_injection_points", _cache_points(prompt))
+        if points := cache_points(request, prompt, data):
+            arguments.setdefault("cache_control_injection_points", points)
     return arguments | _address(endpoint, provider)
 
 
@@ -111,8 +110,14 @@ def _missing_key(model: str) -> str:
     return " or ".join(name for name in missing if name.endswith("_API_KEY"))
 
 
-def _cache_points(prompt: MemoryPrompt) -> list[dict[str, Any]]:
-    """Where Claude is to cache: after the system prompt, at the end, and before any recalled turns."""
+def cache_points(request: TurnRequest, prompt: MemoryPrompt, body: bytes) -> list[dict[str, Any]]:
+    """Where Claude is to cache: after the system prompt, at the end, and before any recalled turns.
+
+    Nowhere if the `body` to send has the client's own markers, or if the prompt's start moves with each turn.
+    """
+    has_markers = b'"cache_control"' in body or "cache_control" in request.body
+    if has_markers or request.route.policy.policy == "window":
+        return []
     places: list[dict[str, Any]] = []
     if len(prompt.system) == 1:
         places.append({"role": "system"})
@@ -122,7 +127,7 @@ def _cache_points(prompt: MemoryPrompt) -> list[dict[str, Any]]:
     return [{"location": "message", **place} for place in places]
 
 
-def _mend_surrogates(data: bytes) -> bytes:
+def mend_surrogates(data: bytes) -> bytes:
     """JSON with each half of a surrogate pair replaced, since litellm cannot encode one."""
     if rb"\ud" not in data:
         return data

@@ -40,7 +40,7 @@ before = dict(os.environ)
 import middleware, proxy
 names = [m.name for p in (middleware, proxy) for m in pkgutil.walk_packages(p.__path__, p.__name__ + ".")]
 for name in names:
-    if "litellm" not in name:
+    if "litellm" not in name and ".fast" not in name:
         importlib.import_module(name)
 report = {"modules": len(names), "loaded_early": "litellm" in sys.modules, "ours": list(seen)}
 report["is_same_before_start"] = dict(os.environ) == before

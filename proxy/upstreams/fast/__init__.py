@@ -5,19 +5,36 @@ which gives the address, the credentials and the provider's quirks. A way adds o
 translates the reply. Any request that a way does not fully know goes through litellm.
 """
 
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import NoReturn
 
+from middleware.errors import ApiError
 from middleware.prompt import Prompt
 from middleware.turn import TurnRequest
-from middleware.wire import KeepAlive, Outbound, Reply
+from middleware.wire import CHAT_OUT, RESPONSES_OUT, KeepAlive, Outbound, Reply
 
+from ...providers.ways import COMPATIBLE_PROVIDERS
 from ..bridge import translating
 from ..endpoint import Endpoint, Transport
 from ..http import Http
+from .azure_responses import azure_responses_way
+from .compatible import compatible_way
+from .gemini import gemini_way
 from .way import NotKnown, Way
 
-_WAYS: dict[tuple[str, Outbound], Way] = {}
+_WAYS: dict[tuple[str, Outbound], Way] = {
+    **{(provider, CHAT_OUT): compatible_way for provider in COMPATIBLE_PROVIDERS},
+    ("azure", RESPONSES_OUT): azure_responses_way,
+    ("gemini", CHAT_OUT): gemini_way,
+}
+
+# Words in a provider's 400 that litellm acts on. It tries again without a signature that Gemini refuses,
+# and reports a bad key as a 401.
+_REFUSALS_FOR_LITELLM = {"gemini": ("thought signature", "api key not valid")}
+
+Sending = AbstractAsyncContextManager[Reply]
 
 
 class Fast:
@@ -29,14 +46,36 @@ class Fast:
 
     async def prepare(
         self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
-    ) -> AbstractAsyncContextManager[Reply]:
-        way = _WAYS.get((endpoint.provider, request.api.outbound), _no_way)
+    ) -> Sending:
+        through_litellm = partial(self._litellm.prepare, endpoint, request, prompt, on_life)
+        format = request.api.outbound
+        way = _no_way if format is endpoint.lacks else _WAYS.get((endpoint.provider, format), _no_way)
         try:
             call, translator = await way(endpoint, request, prompt)
         except NotKnown:
-            return await self._litellm.prepare(endpoint, request, prompt, on_life)
+            return await through_litellm()
         sending = self._http.send(endpoint, call)
-        return translating(sending, translator, on_life) if translator else sending
+        if translator:
+            sending = translating(sending, translator, on_life)
+        if refusals := _REFUSALS_FOR_LITELLM.get(endpoint.provider):
+            return _handing_over(sending, refusals, through_litellm)
+        return sending
+
+
+@asynccontextmanager
+async def _handing_over(
+    sending: Sending, refusals: tuple[str, ...], through_litellm: Callable[[], Awaitable[Sending]]
+) -> AsyncIterator[Reply]:
+    """The same call, which litellm makes again if it is refused with any of these words."""
+    async with AsyncExitStack() as calls:
+        try:
+            reply = await calls.enter_async_context(sending)
+        except ApiError as error:
+            reason = str(error).lower()
+            if error.status != 400 or not any(words in reason for words in refusals):
+                raise
+            reply = await calls.enter_async_context(await through_litellm())
+        yield reply
 
 
 async def _no_way(endpoint: Endpoint, request: TurnRequest, prompt: Prompt) -> NoReturn:

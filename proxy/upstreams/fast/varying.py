@@ -16,7 +16,7 @@ Path = tuple[str, ...]  # The keys that lead to a value.
 Holes = dict[Path, Path]  # For each place in litellm's body, the setting that it is copied from.
 
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_LABELS = ("user", "safety_identifier", "prompt_cache_key")
+_LABELS = ("user", "safety_identifier", "prompt_cache_key", "previous_response_id")
 _LONGEST_LABEL = 64
 
 # litellm takes a closer look at other labels: some providers must not get an address or a phone number.

@@ -1,0 +1,141 @@
+"""What the fast ways share in giving a client its chat reply."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+import litellm
+from litellm.litellm_core_utils.core_helpers import map_finish_reason
+
+from middleware.errors import ApiError
+from middleware.support import Json, loads
+from middleware.wire import CHAT_OUT, Translator, sse
+
+from ..litellm_stream import encode
+
+_ENVELOPE = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
+
+
+class ChatReply(Translator):
+    """Gives every provider's stream the shape that it has through litellm, on which clients count.
+
+    The role comes once, with the first delta. The finish reason is one of OpenAI's, and comes once, in a
+    chunk of its own. The only chunk without a choice is that of the usage, which comes last and if asked for.
+    """
+
+    format = CHAT_OUT
+
+    def __init__(self, wants_usage: bool) -> None:
+        self.has_begun = False
+        self.envelope: Json = {}  # What each chunk has beside its choices.
+        self.usage: Json | None = None
+        self._wants_usage = wants_usage
+        self._ending: Json | None = None  # The provider's own last chunk, which may have fields of its own.
+        self._has_calls = False
+        self._has_finished = False
+        self._has_ended = False
+
+    @abstractmethod
+    def final_usage(self, usage: Json) -> Json:
+        """The provider's last word on usage, as the client is to get it."""
+
+    def flush(self) -> bytes:
+        """A stream that stops short of its finish reason gets no end, so that it counts as broken."""
+        if self._has_ended or not self._has_finished:
+            return b""
+        self._has_ended = True
+        if not (self._wants_usage and self.usage):
+            return sse.DONE
+        return sse.event(self.envelope | {"choices": [], "usage": self.final_usage(self.usage)}) + sse.DONE
+
+    def take(self, chunk: Json) -> tuple[bytes, str | None]:
+        """The event for a chunk's delta, if there is anything in it, and the chunk's finish reason."""
+        self.usage = chunk.pop("usage", None) or self.usage
+        if not chunk.get("choices"):
+            return b"", None
+        choice = chunk["choices"][0]
+        delta = choice.get("delta") or {}
+        reason, choice["finish_reason"] = choice.get("finish_reason"), None
+        delta.pop("role", None)
+        has_news = any(delta.values()) or choice.get("logprobs")
+        if not (has_news or reason):
+            return b"", None
+        if reason or not self.has_begun:
+            self.envelope = {name: chunk[name] for name in _ENVELOPE if name in chunk}
+        if not self.has_begun:
+            delta["role"] = "assistant"
+            self.has_begun = True
+        elif not has_news:
+            self._ending = chunk
+            return b"", reason
+        for position, call in enumerate(delta.get("tool_calls") or ()):
+            self._has_calls = True
+            _complete_call(call, position)
+        choice["delta"] = delta
+        return sse.event(chunk), reason
+
+    def finish(self, reason: str) -> bytes:
+        if self._has_finished:
+            return b""
+        self._has_finished = True
+        reason = map_finish_reason(reason)
+        if reason == "stop" and self._has_calls:
+            reason = "tool_calls"
+        chunk = self._ending or self.envelope | {"choices": [{"index": 0}]}
+        chunk["choices"][0] |= {"delta": {}, "finish_reason": reason}
+        return sse.event(chunk)
+
+
+def _complete_call(call: Json, position: int) -> None:
+    if call.get("index") is None:
+        call["index"] = position
+    if function := call.get("function"):
+        call["type"] = call.get("type") or "function"
+        function["arguments"] = function.get("arguments") or ""
+
+
+class NoLog:
+    """Stands in for litellm's log of a call, where its transforms also look for settings."""
+
+    def __init__(self) -> None:
+        self.optional_params: Json = {}
+        self.litellm_params: Json = {}
+        self.model_call_details: Json = {}
+
+    def post_call(self, **_: Any) -> None:
+        pass
+
+
+def read_by_litellm(config: Any, model: str, fields: Json, body: bytes) -> Any:
+    """A whole reply, as the `ModelResponse` that a provider's config makes of it. `fields` asked for it."""
+    with expecting_sense():
+        return config.transform_response(
+            model=model,
+            raw_response=httpx.Response(200, content=body),
+            model_response=litellm.ModelResponse(),
+            logging_obj=NoLog(),
+            request_data=fields,
+            messages=[],
+            optional_params=fields,
+            litellm_params={},
+            encoding=None,
+        )
+
+
+def as_json(parsed: Any) -> Json:
+    """One of litellm's objects."""
+    fields: Json = loads(encode(parsed))
+    return fields
+
+
+@contextmanager
+def expecting_sense() -> Iterator[None]:
+    """Blames the provider for whatever goes wrong in reading its reply."""
+    try:
+        yield
+    except ApiError:
+        raise
+    except Exception as error:  # Providers' code raises anything.
+        raise ApiError(502, "The provider sent a malformed reply.") from error

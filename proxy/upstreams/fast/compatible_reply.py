@@ -1,0 +1,156 @@
+"""The reply of a provider that speaks OpenAI's chat protocol.
+
+Most replies and chunks need no change, which one look at their shape shows, and these pass as they came.
+"""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from middleware.errors import ApiError
+from middleware.support import Json, loads
+from middleware.wire import CHAT_OUT, reported_error
+
+from ..litellm_stream import encode
+from .chat_reply import ChatReply, as_json, expecting_sense, read_by_litellm
+
+
+class _Function(Struct, gc=False):
+    name: Annotated[str, Meta(pattern=r"^(?!multi_tool_use\.)")]
+    arguments: str
+
+
+class _Call(Struct, gc=False):
+    id: Annotated[str, Meta(min_length=1)]
+    type: Literal["function"]
+    function: _Function
+
+
+class _Message(Struct, gc=False, forbid_unknown_fields=True):
+    role: Literal["assistant"]
+    # litellm looks into text that starts like a thought or a call.
+    content: Annotated[str, Meta(pattern=r'^(?!$|<|\s*\{\s*"(name|arguments)")')] | None
+    reasoning_content: str | None = None
+    tool_calls: list[_Call] | None = None
+    annotations: tuple[()] | None = None
+    refusal: None = None
+    reasoning: None = None
+    audio: None = None
+    function_call: None = None
+
+
+class _Choice(Struct, gc=False):
+    message: _Message
+    finish_reason: Literal["stop", "length", "tool_calls"]
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    prompt_cache_hit_tokens: int = 0
+    prompt_tokens_details: Json | None = None
+
+
+class _PlainReply(Struct, gc=False):
+    choices: tuple[_Choice]
+    usage: _Usage
+
+
+class _Delta(Struct, gc=False, forbid_unknown_fields=True):
+    content: str | None = None
+    reasoning_content: str | None = None
+
+
+class _ChunkChoice(Struct, gc=False):
+    delta: _Delta
+    finish_reason: None
+
+
+class _PlainChunk(Struct, gc=False):
+    choices: tuple[_ChunkChoice]
+    usage: None = None
+    error: None = None
+
+
+_check_reply = msgspec.json.Decoder(_PlainReply).decode
+_check_chunk = msgspec.json.Decoder(_PlainChunk).decode
+
+
+class CompatibleReply(ChatReply):
+    """`config` is litellm's for the provider, and `fields` are those of the request."""
+
+    def __init__(self, config: Any, model: str, fields: Json, wants_usage: bool) -> None:
+        super().__init__(wants_usage)
+        self._config = config
+        self._model = model
+        self._fields = fields
+
+    def whole(self, body: bytes) -> bytes:
+        if _is_plain(body):
+            return body
+        with expecting_sense():
+            reply = loads(body)
+            _raise_any_error(reply)
+            CHAT_OUT.decoder().take_whole(reply)
+            parsed = read_by_litellm(self._config, self._model, self._fields, body)
+        parsed.model = reply.get("model") or self._model
+        return encode(parsed, exclude_none=False)
+
+    def feed(self, data: bytes) -> bytes:
+        if self.has_begun and b"\n" not in data:
+            try:
+                _check_chunk(data)
+            except (msgspec.DecodeError, UnicodeError):
+                pass
+            else:
+                return b"data: %b\n\n" % data
+        if data == b"[DONE]":  # This says that the reply is complete, even without a finish reason.
+            return self.finish("stop") + self.flush()
+        if not data.startswith(b"{"):
+            return b""
+        with expecting_sense():
+            return self._mended(loads(data))
+
+    def final_usage(self, usage: Json) -> Json:
+        with expecting_sense():
+            return dict(self._parsed(self.envelope | {"choices": [], "usage": usage})["usage"])
+
+    def _mended(self, chunk: Json) -> bytes:
+        _raise_any_error(chunk)
+        for choice in chunk.get("choices") or ():
+            delta = choice.get("delta") or {}
+            if isinstance(delta.get("content"), list):
+                choice["delta"] = self._parsed(chunk)["choices"][0]["delta"]
+            elif delta.get("reasoning"):
+                delta["reasoning_content"] = delta["reasoning"]
+        event, reason = self.take(chunk)
+        return event + self.finish(reason) if reason else event
+
+    def _parsed(self, chunk: Json) -> Json:
+        """A chunk as litellm reads it."""
+        return as_json(self._config.get_model_response_iterator(None, False).chunk_parser(chunk))
+
+
+def _is_plain(body: bytes) -> bool:
+    try:
+        reply = _check_reply(body)
+    except (msgspec.DecodeError, UnicodeError):
+        return False
+    (choice,), usage = reply.choices, reply.usage
+    hides_calls = choice.message.tool_calls and choice.finish_reason == "stop"
+    hides_cached_tokens = usage.prompt_cache_hit_tokens and not usage.prompt_tokens_details
+    adds_up = usage.prompt_tokens + usage.completion_tokens == usage.total_tokens
+    return adds_up and not hides_calls and not hides_cached_tokens
+
+
+def _raise_any_error(reply: Json) -> None:
+    """Raises ApiError for a failure that a provider reports under a 200, in a whole reply or a chunk."""
+    if reply.get("error") or reply.get("object") == "error":
+        raise reported_error(reply)
+    for choice in reply.get("choices") or ():
+        if choice.get("error"):
+            raise reported_error(choice)
+        if choice.get("finish_reason") in ("error", "abort"):
+            raise ApiError(502, "The provider ended its reply with an error.")

@@ -1,0 +1,92 @@
+"""Gemini's reply, as chat. A chunk that only adds text is written here, and litellm's code reads the rest."""
+
+from functools import cached_property
+from typing import Annotated, Any
+
+import litellm
+import msgspec
+from litellm.llms.vertex_ai.gemini import vertex_and_google_ai_studio_gemini as litellm_gemini
+from msgspec import Meta, Struct
+
+from middleware.errors import ApiError
+from middleware.support import Json, dumps, loads
+from middleware.wire import reported_error
+
+from ..litellm_stream import encode
+from .chat_reply import ChatReply, NoLog, as_json, expecting_sense, read_by_litellm
+
+
+class _Part(Struct, gc=False, forbid_unknown_fields=True):
+    text: Annotated[str, Meta(min_length=1)]
+    thought: bool = False
+
+
+class _Content(Struct, gc=False):
+    parts: tuple[_Part]
+
+
+class _Candidate(Struct, gc=False, forbid_unknown_fields=True):
+    content: _Content
+    index: int = 0
+
+
+class _PlainChunk(Struct, gc=False):
+    candidates: tuple[_Candidate]
+    error: None = None
+
+
+_read_plain = msgspec.json.Decoder(_PlainChunk).decode
+_TEXT_CHUNK = b'data: %b,"choices":[{"index":0,"delta":{"%b":%b},"finish_reason":null}]}\n\n'
+
+
+class GeminiReply(ChatReply):
+    def __init__(self, model: str, wants_usage: bool) -> None:
+        super().__init__(wants_usage)
+        self._model = model
+        self._reason: str | None = None  # Held back, since Gemini may write more after giving one.
+
+    def whole(self, body: bytes) -> bytes:
+        with expecting_sense():
+            if b'"error"' in body:
+                _raise_any_error(loads(body))
+            reply = read_by_litellm(litellm.VertexGeminiConfig(), self._model, {}, body)
+        if problem := litellm_gemini.malformed_without_output_message(reply):
+            raise ApiError(500, problem)
+        return encode(reply, exclude_none=False)
+
+    def feed(self, data: bytes) -> bytes:
+        if self.has_begun:
+            try:
+                (part,) = _read_plain(data).candidates[0].content.parts
+            except (msgspec.DecodeError, UnicodeError):
+                pass
+            else:
+                field = b"reasoning_content" if part.thought else b"content"
+                return _TEXT_CHUNK % (self._open_envelope, field, dumps(part.text))
+        with expecting_sense():
+            chunk = loads(data)
+            _raise_any_error(chunk)
+            parsed = as_json(self._parser.chunk_parser(chunk))
+            same_throughout = {name: self.envelope[name] for name in ("id", "created") if self.has_begun}
+            event, reason = self.take({"model": self._model} | parsed | same_throughout)
+        self._reason = reason or self._reason
+        return event
+
+    def flush(self) -> bytes:
+        return self.finish(self._reason) + super().flush() if self._reason else b""
+
+    def final_usage(self, usage: Json) -> Json:
+        return usage
+
+    @cached_property
+    def _open_envelope(self) -> bytes:
+        return dumps(self.envelope).removesuffix(b"}")
+
+    @cached_property
+    def _parser(self) -> Any:
+        return litellm_gemini.ModelResponseIterator(None, False, NoLog())
+
+
+def _raise_any_error(reply: Json) -> None:
+    if reply.get("error"):
+        raise reported_error(reply)

@@ -30,3 +30,18 @@ async def test_a_cancellation_is_not_taken_for_a_timeout():
 
     with pytest.raises(asyncio.CancelledError):
         await asyncio.create_task(work())
+
+
+async def test_deadlines_expire_each_in_its_turn_whatever_the_order_they_were_set_in():
+    expired = []
+
+    async def wait(seconds):
+        with pytest.raises(TimeoutError), Deadline(seconds):
+            await asyncio.sleep(5)
+        expired.append(seconds)
+
+    with Deadline(0.01):  # It is met, and the alarm that it set rings for nothing.
+        pass
+    await asyncio.gather(wait(0.6), wait(-1), wait(0.3))
+    await wait(0.02)
+    assert expired == [-1, 0.3, 0.6, 0.02]

@@ -1,6 +1,6 @@
 """A route's endpoints, as one upstream: the first that answers."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -78,8 +78,8 @@ async def _note_life(silence: Deadline, request: TurnRequest, keep_alive: KeepAl
 
 
 def _renewing(silence: Deadline, read: Read) -> Read:
-    async def renew_and_read() -> bytes:
+    def renew_and_read() -> Awaitable[bytes]:
         silence.renew()
-        return await read()
+        return read()
 
     return renew_and_read

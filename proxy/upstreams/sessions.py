@@ -38,10 +38,20 @@ class _CountingProtocol(ResponseHandler):
     """One connection, which counts the times that bytes have come on it."""
 
     reads = 0
+    _has_paused = False
 
     def data_received(self, data: bytes) -> None:
         self.reads += 1
         super().data_received(data)
+
+    def pause_reading(self) -> None:
+        self._has_paused = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        """aiohttp calls this after every read, and runs its parser again, even if nothing was ever paused."""
+        if self._has_paused:  # For good, since the parser may act on a pause after it has been lifted.
+            super().resume_reading(resume_parser)
 
 
 class _Request(aiohttp.ClientRequest):

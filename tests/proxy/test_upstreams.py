@@ -1,5 +1,6 @@
 """Providers that close connections, keep us waiting or end oddly: the same over the relay and litellm."""
 
+import asyncio
 import json
 import socket
 import socketserver
@@ -13,6 +14,7 @@ from http.server import BaseHTTPRequestHandler
 import openai
 import pytest
 
+from proxy.config.environment import prepare_environment
 from proxy.upstreams import sessions
 from tests.provider import DONE, Fail, Raw, assistant, chunk, user
 
@@ -119,6 +121,28 @@ def test_nothing_is_sent_again_that_the_provider_may_have_begun_on(serve, closer
     with ThreadPoolExecutor() as pool:  # Leaves three idle connections.
         list(pool.map(lambda _: client.say("U", id=None), range(3)))
     assert sends_until_failure(["close"], ["close"]) == 2
+
+
+async def test_bursts_that_pause_a_connection_all_arrive_without_waiting_for_more():
+    """aiohttp pauses at a number of unread chunks, and its parser may act on that in the next burst."""
+    prepare_environment()
+    bursts = asyncio.Queue()
+
+    async def provide(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")
+        while count := await bursts.get():
+            writer.write(b"1\r\nx\r\n" * count)
+        writer.close()
+
+    server = await asyncio.start_server(provide, "127.0.0.1", 0)
+    url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    async with server, sessions.new_session(1) as session, session.get(url, read_bufsize=64) as response:
+        for count in range(1, 40):
+            for size in count, 3:
+                bursts.put_nowait(size)
+                assert await asyncio.wait_for(response.content.readexactly(size), 5) == b"x" * size
+        bursts.put_nowait(0)
 
 
 @both_transports

@@ -36,7 +36,7 @@ class Logs:
 
     async def load(self, key: Key) -> Log:
         """One round trip, unless the cached snapshot is too far behind to be brought up to date."""
-        known = self._cache.get(key)
+        known = self._cached(key)
         if known and known.head:
             head, rows = await self.store.tail(key, known.length, PAGE)
             if head == known.head:
@@ -114,7 +114,7 @@ class Logs:
 
     def reweigh(self, key: Key) -> None:
         """Keep the cache within its bound after a snapshot in it has grown."""
-        if log := self._cache.get(key):
+        if log := self._cached(key):
             log.measure()
             self._keep(log)
 
@@ -163,6 +163,12 @@ class Logs:
                     return True
                 del unsure[write]
         return False
+
+    def _cached(self, key: Key) -> Log | None:
+        try:
+            return self._cache[key]  # A quarter of the work of `get`.
+        except KeyError:
+            return None
 
     def _keep(self, log: Log) -> Log:
         try:

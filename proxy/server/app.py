@@ -126,11 +126,14 @@ class App:
         await self._transports.loaded()
         gc.freeze()  # Or each full collection walks every imported module.
         watcher = asyncio.create_task(watch(self._source, self._config_text, self._config, self._apply))
+        publisher = asyncio.create_task(self._metrics.publish_regularly())
         try:
             yield
         finally:
             watcher.cancel()
+            publisher.cancel()
             await self._memory.close()
+            self._metrics.publish()
             await self._transports.close()
 
 

@@ -63,6 +63,7 @@ class Pages:
             raise unknown_path(request.scope)
         if not await gateway.auth.is_trusted(caller):
             raise not_yet_accepted()
+        self._metrics.publish()
         text = await asyncio.to_thread(self._metrics.render)
         return Response(text, media_type="text/plain; version=0.0.4")
 

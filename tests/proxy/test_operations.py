@@ -7,7 +7,9 @@ import time
 import openai
 import psutil
 import pytest
+from prometheus_client import Histogram
 
+from proxy.telemetry.metrics import _Histogram
 from tests.harness import eventually
 from tests.provider import DONE, HANG, Fail, Raw, chunk, user
 
@@ -73,6 +75,15 @@ def test_metrics(serve, provider):
     )
     assert metric(client, 'store_latency_seconds_count{operation="append"}') >= 4
     assert "private-id" not in client.http.get("/metrics").text
+
+
+def test_a_batch_of_values_counts_as_each_would_alone():
+    ours, theirs = (kind("h", "", buckets=(1, 2, 4), registry=None) for kind in (_Histogram, Histogram))
+    for batch in [3, 0, 1, 9, 1.5], [4], [0.5, 4.5, 0.5]:
+        for value in batch:
+            theirs.observe(value)
+        ours.take(batch)
+        assert ours.collect()[0].samples[:-1] == theirs.collect()[0].samples[:-1]  # The last is a time.
 
 
 def test_workers_share_conversations_and_metrics(configure, spawn, provider):

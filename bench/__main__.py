@@ -25,6 +25,7 @@ def parse() -> argparse.Namespace:
     add("--quick", action="store_true", help="few and short rounds: shows that it works, with rough figures")
     add("--peer", type=Path, metavar="PATH", help="the LiteLLM proxy's environment (default: .venv-peer)")
     add("--locomo", type=Path, metavar="FILE", help="LoCoMo's JSON file, to measure evidence recall")
+    add("--beam", type=Path, metavar="FILE", help="BEAM's chats, as bench/datasets.py describes, likewise")
     add("--json", type=Path, metavar="FILE", help="save the figures")
     add("--chart", type=Path, metavar="FILE", help="draw the peer suite's chart, as in docs/performance.svg")
     options = parser.parse_args()

@@ -1,90 +1,127 @@
-"""What recall finds, on the LoCoMo conversations (Maharana et al., 2024), and what it costs."""
+"""What recall finds in two public sets of long chats, and what it costs."""
 
-import json
-import re
 import sys
+import time
 from collections.abc import AsyncIterator
+from itertools import cycle
 from statistics import mean
 
+from middleware.memory import Memory
+from middleware.stores import Key, create_store
+from middleware.support import dumps
+
+from . import datasets, text
 from .chat import Answer, Chat
-from .formats import Json
+from .datasets import Sample
+from .evidence import PASSAGE, RECALLED_TOKENS, RECENT_TOKENS, STALE, WHOLE, outcome_of, shares
 from .lab import Lab, Provider, Server
 from .measure import one_at_a_time, typical
-from .report import Figure, Table, at_least, at_most, ms, percent
-from .text import Message
+from .report import Figure, Table, Verdict, at_least, at_most, ms, percent
 
-RECENT = {"policy": "token_budget", "max_tokens": 500}
-RECALL = RECENT | {"recall": {"max_tokens": 1500}}
-POLICIES = {"recall": RECALL, "recent": RECENT, "plain": RECENT | {"max_tokens": 2000}}
+RECENT = {"policy": "token_budget", "max_tokens": RECENT_TOKENS}
+RECALL = RECENT | {"recall": {"max_tokens": RECALLED_TOKENS}}
+POLICIES = {
+    "recall": RECALL,
+    "recent": RECENT,
+    "plain": RECENT | {"max_tokens": RECENT_TOKENS + RECALLED_TOKENS},
+}
+
+_FOLLOW_UPS = (
+    "And when was that?",
+    "Can you tell me more about that?",
+    "Why?",
+    "What else did I say about it?",
+)
+_AT_LEAST = {("LoCoMo", WHOLE): 89, ("BEAM", WHOLE): 70, ("BEAM", PASSAGE): 56}
+_AT_MOST = {("BEAM", STALE): 15}
+
+Loaded = list[tuple[Sample, Chat]]
 
 
 async def run(lab: Lab) -> AsyncIterator[Table]:
     provider = await lab.provider()
     routes = {name: provider.upstream() | {"memory": policy} for name, policy in POLICIES.items()}
     server = await lab.backscroll(routes)
+    sets = {}
     if path := lab.options.locomo:
-        samples = json.loads(path.read_bytes())
-        yield await evidence(server, provider, lab.size(samples, samples[:1]))
+        sets["LoCoMo"] = datasets.locomo(path)
+        sets["LoCoMo, undated"] = [sample.as_plain_text() for sample in sets["LoCoMo"]]
+    if path := lab.options.beam:
+        sets["BEAM"] = datasets.beam(path)
+    loaded = {name: await load(server, lab.size(samples, samples[:1])) for name, samples in sets.items()}
+    if loaded:
+        yield await evidence(provider, loaded)
+        yield await follow_ups(provider, loaded)
     else:
-        print("Leaving out evidence recall, which needs --locomo FILE", file=sys.stderr)
+        print("Leaving out evidence recall, which needs --locomo FILE or --beam FILE", file=sys.stderr)
     yield await cost(lab, server)
 
 
-async def evidence(server: Server, provider: Provider, samples: list[Json]) -> Table:
-    found: dict[str, list[list[bool]]] = {"plain": [], "recall": []}
-    for sample in samples:
-        said = utterances(sample["conversation"])
-        chat = await load(server, list(said.values()))
-        for question in sample["qa"]:
-            # A few ids are malformed, and category 5 has no answers.
-            ids = {f"D{place}" for place in re.findall(r"\d+:\d+", " ".join(question["evidence"]))}
-            wanted = [words(said[each]["content"]) for each in ids & said.keys()]
-            if question["category"] == 5 or not wanted:
-                continue
-            for chat.model, results in found.items():
-                await chat.aside([{"role": "user", "content": question["question"]}])
-                prompt = words(" ".join(message["content"] for message in await provider.get("/last")))
-                results.append([utterance in prompt for utterance in wanted])
+async def load(server: Server, samples: list[Sample]) -> Loaded:
+    """Straight into the server's store, since a request cannot date its messages."""
+    memory = Memory(create_store("sqlite:///backscroll.db", base=server.folder))
+    await memory.open()
+    loaded = [(sample, Chat(server)) for sample in samples]
+    for sample, chat in loaded:
+        rows = [dumps(entry.record) for entry in sample.entries()]
+        now = time.time_ns() // 1000
+        await memory.restore(Key("bench", chat.id), None, rows, now, now)
+    await memory.close()
+    return loaded
 
+
+async def found(provider: Provider, loaded: Loaded, route: str, asked: str = "alone") -> dict[str, float]:
+    """The measures for every question, `asked` "alone", "with a follow-up" or "after another"."""
+    outcomes = []
+    for sample, chat in loaded:
+        chat.model = route
+        for number, (question, follow_up) in enumerate(zip(sample.questions, cycle(_FOLLOW_UPS))):
+            another = sample.questions[number - len(sample.questions) // 2]
+            *earlier, last = {
+                "alone": [question.text],
+                "with a follow-up": [question.text, follow_up],
+                "after another": [another.text, question.text],
+            }[asked]
+            messages = [message for each in earlier for message in text.turn(each, "Let me think.")]
+            await chat.aside([*messages, {"role": "user", "content": last}])
+            prompt = "\n".join(message["content"] for message in await provider.get("/last"))
+            outcomes.append(outcome_of(sample, question, prompt))
+    return shares(outcomes)
+
+
+async def evidence(provider: Provider, sets: dict[str, Loaded]) -> Table:
     table = Table(
-        "Evidence recall on LoCoMo",
+        "Evidence recall",
         ["Evidence in the prompt", "Newest 2,000 tokens", "Newest 500, and 1,500 recalled"],
-        f"{len(found['plain'])} questions of categories 1 to 4, on {len(samples)} conversations. "
-        "An utterance counts if the provider received all of it. This is not the accuracy of answers.",
+        " ".join(map(_size_of, sets.items())) + " This is not the accuracy of answers.",
     )
-    for measure, share in {
-        "Mean for a question": lambda results: mean(map(mean, results)),
-        "Pooled over utterances": lambda results: sum(map(sum, results)) / sum(map(len, results)),
-    }.items():
-        table.add(measure, percent(share(found["plain"])), at_least(percent(share(found["recall"])), 85))
+    for name, loaded in sets.items():
+        plain = await found(provider, loaded, "plain")
+        for measure, share in (await found(provider, loaded, "recall")).items():
+            figure: Figure | Verdict = percent(share)
+            if bound := _AT_LEAST.get((name, measure)):
+                figure = at_least(percent(share), bound)
+            elif bound := _AT_MOST.get((name, measure)):
+                figure = at_most(percent(share), bound)
+            table.add(f"{name}: {measure}", percent(plain[measure]), figure)
     return table
 
 
-def utterances(conversation: Json) -> dict[str, Message]:
-    """One speaker plays the user. Each utterance has its speaker's name, and its photo as a caption."""
-    sessions = sorted(int(key[8:]) for key in conversation if re.fullmatch(r"session_\d+", key))
-    lines = [line for number in sessions for line in conversation[f"session_{number}"]]
-    return {
-        line["dia_id"]: {
-            "role": "user" if line["speaker"] == lines[0]["speaker"] else "assistant",
-            "content": f"{line['speaker']}: {line['text']}"
-            + (f" [shares {line['blip_caption']}]" if line.get("blip_caption") else ""),
-        }
-        for line in lines
-    }
+async def follow_ups(provider: Provider, sets: dict[str, Loaded]) -> Table:
+    table = Table("Follow-ups", ["Asked", "Alone", "So", "Points lost"])
+    for name, loaded in sets.items():
+        alone = (await found(provider, loaded, "recall"))[WHOLE]
+        for asked in "with a follow-up", "after another":
+            share = (await found(provider, loaded, "recall", asked))[WHOLE]
+            lost = at_most(Figure(100 * (alone - share)), 3)
+            table.add(f"{name}: {asked}", percent(alone), percent(share), lost)
+    return table
 
 
-async def load(server: Server, messages: list[Message]) -> Chat:
-    if messages[-1]["role"] == "user":  # Unanswered, it would become part of every question.
-        messages = [*messages, {"role": "assistant", "content": "Bye."}]
-    chat = await Chat(server, "plain").begin(messages)
-    rewind = f"{server.url}/v1/conversations/{chat.id}/rewind"  # Drops the turn that carried them.
-    async with server.session.post(rewind, json={"turns": 1}, raise_for_status=True):
-        return chat
-
-
-def words(text: str) -> str:
-    return " ".join(re.findall(r"\w+", text))
+def _size_of(named: tuple[str, Loaded]) -> str:
+    name, loaded = named
+    questions = sum(len(sample.questions) for sample, _ in loaded)
+    return f"{name}: {questions} questions on {len(loaded)} conversations."
 
 
 async def cost(lab: Lab, server: Server) -> Table:
@@ -97,7 +134,7 @@ async def cost(lab: Lab, server: Server) -> Table:
         before, after = typical(plain), typical(recalling)
         table.add(case, ms(before), ms(after), recalled, at_most(ms(after - before), bound))
 
-    for turns, bound in (500, 2), (lab.size(20_000, 2000), 10):
+    for turns, bound in (500, 3), (lab.size(20_000, 2000), 10):
         chats = {name: await Chat(server, name, expects=None).begin(turns) for name in ("recent", "recall")}
         answers = await one_at_a_time(chats, lab.size(10, 3), burst=10)
         add(f"Warm, {turns:,} turns", answers["recent"], answers["recall"], bound)

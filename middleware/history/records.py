@@ -29,13 +29,23 @@ _BYTES_A_VALUE = 80
 _SMALL_ROW = 4096  # Bytes. Below this, an estimate that counts the commas in text too will do.
 
 
+class Quote(Struct, array_like=True, frozen=True, gc=False):
+    """A recalled part of a message's plain text."""
+
+    turn: int
+    position: int  # Of the message, within its turn.
+    start: int  # In characters.
+    end: int
+
+
 class Pin(Struct, omit_defaults=True):
     """What a turn's first request was given, so that the rest of its tool loop is given the same."""
 
     first: int  # The oldest turn of history.
     room: int | None = None  # Tokens that the context window left for history, if that was a constraint.
     summary: int = 0
-    recalled: list[int] = []
+    recalled: list[int] = []  # The turns that are quoted from.
+    quotes: list[Quote] = []  # Version 1 has none.
     recall_tokens: int = 0
     examples: list[int] = []
     asides: list[tuple[int, Message]] = []  # System messages inside the open turn, by position.

@@ -21,7 +21,7 @@ from ..history.log import Log
 from ..history.records import Pin, Summary, Turn, number_of, tokens_in
 from ..messages import text_of
 from ..messages.tokens import count_message
-from ..recall import Recaller
+from ..recall import EARLIER_QUESTIONS, Query, Recaller
 from ..reconcile import Outline, Plan
 from .context_window import Space
 from .cut import Cut, cut_for, stepped
@@ -152,10 +152,23 @@ class Selector:
         present = {*pin.examples, *(turn.number for turn in self._held if turn.number >= oldest_sent)}
         has_turns_left_out = len([number for number in present if number < below]) < below - 1
         if has_turns_left_out:
-            index = await self._recaller.index(self._log, self._revised(pin))
-            pin.recalled = index.search(self._question(), below, pin.recall_tokens, present)
+            await self._search(pin, below, present)
         if not pin.recalled:
             pin.recall_tokens = 0
+
+    async def _search(self, pin: Pin, below: int, exclude: set[int]) -> None:
+        asked = list(map(_question_in, [*self._history[-EARLIER_QUESTIONS:], self._open]))
+        query = Query(asked, pin.recall_tokens, below, exclude)
+        pin.quotes = await self._recaller.search(self._log, self._revised(pin), query)
+        pin.recalled = sorted({quote.turn for quote in pin.quotes})
+
+    async def _fill_in_quotes(self, pin: Pin) -> None:
+        """A pin of stored format 1 names only turns. They are quoted whole if they fit, and else searched."""
+        revised = self._revised(pin)
+        pin.quotes = await self._recaller.whole_turns(self._log, revised, pin.recalled)
+        _, tokens = await self._recaller.quote(self._log, revised, pin.quotes)
+        if tokens > pin.recall_tokens:
+            await self._search(pin, pin.first, set(range(pin.first)) - set(pin.recalled))
 
     # Building the prompt from a pin.
 
@@ -169,9 +182,10 @@ class Selector:
             history = self._sent_before_cut(pin) + history
 
         recalled = []
-        if pin.recalled:
-            index = await self._recaller.index(self._log, self._revised(pin))
-            recalled = [quoted(*index.quote(pin.recalled, self._question(), pin.recall_tokens))]
+        if pin.recalled and not pin.quotes:
+            await self._fill_in_quotes(pin)
+        if pin.quotes:
+            recalled = [quoted(*await self._recaller.quote(self._log, self._revised(pin), pin.quotes))]
         open = self._open
         if pin.cleared:
             messages, freed = clear_results(open.messages, pin.cleared)
@@ -251,8 +265,9 @@ class Selector:
         first = min(self._plan.first_changed, self._log.last.turn + 1)
         return [turn for turn in self._outline.turns if first <= turn.number < pin.first]
 
-    def _question(self) -> str:
-        return "\n".join(text_of(message) for message in self._open.messages if message["role"] == "user")
+
+def _question_in(turn: Turn) -> str:
+    return "\n".join(text_of(message) for message in turn.messages if message["role"] == "user")
 
 
 def _oldest_sent(pin: Pin) -> int:

@@ -1,249 +1,225 @@
-"""A search index over one conversation's turns.
+"""A search index over one conversation's messages.
 
-A search has four steps.
-
-1. Each turn is scored against the question's words by BM25.
-2. A word's score spreads to the turns beside its match, fading with distance, because an answer seldom
-   repeats the words of what it answers.
-3. Rare words of the best turns raise other turns that have them too (pseudo-relevance feedback).
-4. Scores are discounted by length, and the best turns are taken until the budget is full.
-
-A turn's "number" counts from the start of the conversation. Its "place" counts from the oldest turn that
-the index still holds.
+A turn's "number" counts from the start of the conversation. A message's "place" counts from the oldest
+message that the index still holds.
 """
 
-import sys
+import re
 from array import array
-from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
+from bisect import bisect_left
+from collections.abc import Sequence
+from hashlib import blake2b
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..history.records import Turn
-from ..messages.tokens import count
-from .postings import Postings, keys_of
-from .quotation import (
-    CLOSING,
-    DATE_TOKENS,
-    FRAME_TOKENS,
-    MESSAGE_OVERHEAD,
-    OPENING,
-    excerpt,
-    render,
-    share_of,
-    sought_by,
-)
-from .scoring import Numbers, Scores, best_of, rarity_of, spread
-from .terms import Sought, terms_of
+from . import cues
+from .postings import Postings
+from .scoring import Numbers
+from .terms import Vocabulary
+from .utterances import Utterance, utterances_of
 
 MAX_TOKENS = 4_000_000
 
-_FEEDBACK_KEYS = 64  # How many of a turn's first terms are kept for feedback.
-_BATCH_CELLS = 32_768  # Words times turns that are scored at once: few calls, yet within the CPU's cache.
-
-_K1, _B = 1.2, 0.75  # BM25's customary constants.
-_LENGTH_DISCOUNT = 0.3  # At 0 turns are taken by score, at 1 by score per token.
-# Lengths are clamped to this range of tokens. It is narrow enough that a short turn that is only beside a
-# match never outranks the long turn that matched.
-_DISCOUNTED_LENGTHS = 40, 160
-_FEEDBACK_TURNS, _FEEDBACK_WORDS = 5, 10
-_FEEDBACK_SPAN = 1000  # Turns either side of the best one that suffice to tell which words are rare.
-_FEEDBACK_SHARE = 0.2  # The most that feedback adds, as a part of the best score.
+_BATCH_TOKENS = 100_000  # Indexed at once. Their keys are Python objects until then.
+_LEAST_WEIGHT = 32
+_OPENING = 600  # Characters of a message in which capitals are counted.
+# Bytes of the message before, and of its own, that are embedded. Small models read only 512 tokens.
+_LEAD_IN, _GIST = 160, 600
+_BRIEF = 40  # Tokens. A longer correction names its own subject, and is found as any other message is.
+_FIRST_KEYS = 48
+_LATELY = 20  # Messages, after which a term is new again.
+_CAPITAL = re.compile(r"[a-z,] [A-Z][a-z]")
 
 
-class _IndexedTurn(NamedTuple):
-    """What the index keeps of a turn."""
+class Columns(NamedTuple):
+    """What is known of the messages, in a form that numpy reads at once. Each has a value for each place."""
 
-    seq: int
-    day: int  # Goes up at each change of date, even one that a skewed clock makes backwards.
-    date: str  # This and `text` are whole lines, so that their token counts add up.
-    text: str
-    tokens: int
-    languages: list[str]
-    keys: Numbers  # The hashes of its first terms, for feedback.
+    turn: Numbers
+    first_passage: Numbers
+    passages: Numbers
+    tokens: Numbers
+    day: Numbers
+    speaker: Numbers  # The hash of a name, or 0.
+    gist: Numbers  # The hash of the text that an embedding model is given.
+    capitals: Numbers  # Capitalised words within sentences.
+    new_words: Numbers  # Terms that the messages just before it lack.
+    is_user: Numbers
+    asks: Numbers
+    is_personal: Numbers
+    tells_time: Numbers
+    corrects: Numbers
 
-    @property
-    def weight(self) -> int:
-        """What it counts towards MAX_TOKENS. The floors keep padding and tiny turns within the bound."""
-        return max(self.tokens, len(self.text) // 8, 64)
-
-    @property
-    def size(self) -> int:
-        """Roughly its bytes in memory."""
-        return sys.getsizeof(self.text) + sys.getsizeof(self.keys) + 300
+    def part(self, places: slice | Numbers) -> "Columns":
+        return Columns(*(column[places] for column in self))
 
 
 class Index:
-    """A searchable run of a conversation's consecutive turns. For one thread at a time."""
+    """The messages of consecutive turns, and where their terms occur. For one thread at a time."""
 
     def __init__(self) -> None:
+        self.utterances: list[Utterance] = []
+        self.postings = Postings()
+        self.languages: set[str] = set()
+        self.speakers: dict[str, int] = {}  # How many messages each has.
+        self._table = np.zeros((len(Columns._fields), 0), np.int64)  # With room to grow.
         self._first = 0
-        self._turns: list[_IndexedTurn] = []
-        self._tokens = array("i")  # Of each turn, in a form that numpy reads at once.
-        self._postings = Postings()
-        self._languages: set[str] = set()
+        self._seqs: list[int] = []  # The last record of each turn, from `_first` on.
         self._weight = self._size = 0
 
     @property
     def size(self) -> int:
         """Roughly the bytes held."""
-        return self._size + self._postings.size
+        return self._size + self._table.nbytes + self.postings.size + 40 * len(self._seqs)
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(*self._table[:, : len(self.utterances)])
 
     def holds(self, turn: Turn) -> bool:
         """Whether this very turn is indexed, and not another that once had its number."""
-        held = self._get(turn.number)
-        return held is not None and held.seq == turn.seq
+        position = turn.number - self._first
+        return 0 <= position < len(self._seqs) and self._seqs[position] == turn.seq
+
+    def place_of(self, turn: int, position: int = 0) -> int:
+        """The place of a turn's message, or of the next one that is held."""
+        return bisect_left(self.utterances, (turn, position), key=lambda said: (said.turn, said.position))
+
+    def get(self, turn: int, position: int) -> Utterance | None:
+        place = self.place_of(turn, position)
+        for said in self.utterances[place : place + 1]:
+            if (said.turn, said.position) == (turn, position):
+                return said
+        return None
+
+    def gist(self, place: int) -> str:
+        """What an embedding model is given: the start of a message, after the end of the one before."""
+        gist = _utf8(self.utterances[place].signed[:_GIST])[:_GIST]
+        if place:
+            gist = _utf8(self.utterances[place - 1].signed[-_LEAD_IN:])[-_LEAD_IN:] + b"\n" + gist
+        return gist.decode(errors="ignore")
 
     def update(self, turns: Sequence[Turn]) -> None:
         """Index consecutive turns, in place of all that is held from the first of them on."""
         if not turns:
             return
-        kept = turns[0].number - self._first
-        continues_what_is_held = 0 < kept <= len(self._turns)
-        if not continues_what_is_held:
-            kept = 0
-            self._first = turns[0].number
-            self._postings = Postings()
-        self._forget(slice(kept, None))
-        self._postings.drop_from(turns[0].number)
+        self._drop_from(turns[0].number)
+        vocabulary = Vocabulary()
+        batch: list[Utterance] = []
+        tokens = 0
         for turn in turns:
-            self._append(turn)
-            while self._weight > MAX_TOKENS:
-                self._forget(slice(1))
-                self._first += 1
-                self._postings.drop_before(self._first)
+            self._seqs.append(turn.seq)
+            for said in utterances_of(turn):
+                batch.append(said)
+                tokens += said.tokens
+            is_due = tokens > _BATCH_TOKENS or turn is turns[-1]
+            if batch and is_due:
+                self._append(batch, vocabulary)
+                self._drop_excess()
+                batch, tokens = [], 0
 
-    def search(self, question: str, below: int, budget: int, exclude: Collection[int] = ()) -> list[int]:
-        """The numbers, ascending, of the best turns before `below` that can be quoted in `budget` tokens."""
-        tokens = np.array(self._tokens[: max(0, below - self._first)])
-        sought = sought_by(question, self._languages)
-        if not sought or len(tokens) == 0:
-            return []
-        room = budget - MESSAGE_OVERHEAD - FRAME_TOKENS
-        costs = np.minimum(tokens, share_of(budget))
-        barred = costs + DATE_TOKENS > room
-        excluded = [number - self._first for number in exclude]
-        barred[[place for place in excluded if 0 <= place < len(tokens)]] = True
-        discounts = costs.clip(*_DISCOUNTED_LENGTHS) ** _LENGTH_DISCOUNT
-        merits = self._score(sought, tokens, barred) / discounts
-        return sorted(self._pack(merits, costs, room))
+    def _append(self, batch: list[Utterance], vocabulary: Vocabulary) -> None:
+        start, first_passage = len(self.utterances), self._next_passage()
+        self.utterances += batch
+        keys: list[list[int]] = []
+        rows = []
+        lately = range(max(0, start - _LATELY), start)
+        last_said = {key: place for place in lately for key in self.utterances[place].keys}
+        for place, said in enumerate(batch, start):
+            terms = vocabulary.terms_of(_searched(said))
+            said.sitting = self._sitting_at(place)
+            first_keys = list(dict.fromkeys(chain.from_iterable(terms.keys[:3])))[:_FIRST_KEYS]
+            said.keys = array("q", first_keys)
+            new_words = len([key for key in first_keys if last_said.get(key, -_LATELY) <= place - _LATELY])
+            last_said.update(dict.fromkeys(first_keys, place))
+            rows.append(self._row(place, first_passage + len(keys), new_words, terms.words))
+            keys += terms.keys
+            self.languages.update(terms.languages)
+            self._tally(said, 1)
+        self.postings.add(first_passage, keys)
+        if len(self.utterances) > self._table.shape[1]:
+            self._table = np.pad(self._table[:, :start], [(0, 0), (0, len(batch) + start // 4)])
+        self._table[:, start : len(self.utterances)] = np.array(rows).T
 
-    def quote(self, numbers: Sequence[int], question: str = "", budget: int = 0) -> tuple[str, int]:
-        """The message that carries these turns, and its tokens.
+    def _row(self, place: int, first_passage: int, new_words: int, words: set[str]) -> tuple[int, ...]:
+        """A message's values, in the order of `Columns`."""
+        said = self.utterances[place]
+        text, speaker = said.text, said.speaker
+        may_correct = said.role != "tool" and said.tokens <= _BRIEF
+        return (
+            said.turn,
+            first_passage,
+            len(said.cuts) - 1,
+            said.tokens,
+            said.day,
+            hash_of(speaker) if speaker else 0,
+            hash_of(self.gist(place)),
+            len(_CAPITAL.findall(text, 0, _OPENING)),
+            new_words,
+            said.role == "user",
+            cues.asks(text),
+            cues.FIRST_PERSON.is_in(text, words),
+            cues.TIME.is_in(text, words),
+            may_correct and cues.CORRECTS.is_in(text, words),
+        )
 
-        A long turn is cut down. Given the search's question and budget, it keeps the passages that match,
-        in up to a third of the budget; without them, only the start of its messages.
-        """
-        share = share_of(budget)
-        texts, total = [OPENING], FRAME_TOKENS
-        date = ""
-        for number in sorted(set(numbers)):
-            held = self._get(number)
-            if held is None:
-                continue
-            if held.date != date:
-                date = held.date
-                texts.append(date)
-                total += DATE_TOKENS
-            text, tokens = held.text, held.tokens
-            if tokens > share:
-                text, tokens = excerpt(text, held.languages, question, share)
-            texts.append(text)
-            total += tokens
-        return "".join(texts) + CLOSING, total
-
-    def _get(self, number: int) -> _IndexedTurn | None:
-        place = number - self._first
-        return self._turns[place] if 0 <= place < len(self._turns) else None
-
-    def _append(self, turn: Turn) -> None:
-        text, said = render(turn)
-        terms, languages = terms_of(said)
-        date = f"{datetime.fromtimestamp(turn.at, UTC).date()}\n"
-        day = self._day_of(date)
-        keys = keys_of(terms)
-        first_keys = keys[:_FEEDBACK_KEYS].copy()
-        held = _IndexedTurn(turn.seq, day, date, text, max(1, count(text)), languages, first_keys)
-        self._turns.append(held)
-        self._tokens.append(held.tokens)
-        self._postings.add(turn.number, keys)
-        self._languages.update(languages)
-        self._weight += held.weight
-        self._size += held.size
-
-    def _day_of(self, date: str) -> int:
-        """The `day` of a turn with this date that comes next."""
-        if not self._turns:
+    def _sitting_at(self, place: int) -> int:
+        if place == 0:
             return 0
-        last = self._turns[-1]
-        return last.day if last.date == date else last.day + 1
+        previous = self.utterances[place - 1]
+        return previous.sitting if previous.day == self.utterances[place].day else previous.sitting + 1
 
-    def _forget(self, places: slice) -> None:
-        for held in self._turns[places]:
-            self._weight -= held.weight
-            self._size -= held.size
-        del self._turns[places], self._tokens[places]
+    def _next_passage(self) -> int:
+        columns = self.columns
+        return int(columns.first_passage[-1] + columns.passages[-1]) if self.utterances else 0
 
-    def _score(self, sought: list[Sought], tokens: Numbers, barred: NDArray[np.bool_]) -> Scores:
-        """Each turn's score. A barred turn scores nothing, and its matches do not spread."""
-        total = len(tokens)
-        batch = max(1, _BATCH_CELLS // total)
-        span = range(self._first, self._first + total)
-        terms = [term for word in sought for term in word.terms]
-        found = dict(zip(terms, self._postings.find(keys_of(terms), span), strict=True))
-        damping = (_K1 * (1 - _B + _B / tokens.mean() * tokens)).astype(np.float32)
-        allowed = ~barred  # A mask: multiplying by it is quicker than indexing.
-        scores = np.zeros(total)
-        for start in range(0, len(sought), batch):
-            words = sought[start : start + batch]
-            frequency = np.zeros((len(words), total), np.float32)
-            for row, word in zip(frequency, words, strict=True):
-                for term in word.terms:
-                    if len(found[term]):
-                        counts = np.bincount(found[term], minlength=total).astype(np.float32)
-                        np.maximum(row, counts, out=row)
-            frequency *= allowed
-            weights = rarity_of((frequency > 0).sum(1), total) * [word.weight for word in words]
-            scores += (spread(frequency / (frequency + damping)) * weights[:, None]).sum(0)
-        scores[barred] = 0
-        if not scores.any():
-            return scores
-        feedback = spread(self._echo(scores, span) * allowed / (1 + damping))
-        if feedback.any():
-            scale = _FEEDBACK_SHARE * scores.max() / feedback.max()
-            # Feedback only reorders what the question found, so it cannot drift to another subject.
-            scores += np.where(scores > 0, feedback, 0) * scale
-        return scores
+    def _drop_from(self, number: int) -> None:
+        """Forget this turn and all later ones. After a gap, forget everything."""
+        kept = number - self._first
+        if not 0 < kept <= len(self._seqs):
+            kept, self._first = 0, number
+        place = self.place_of(number) if kept else 0
+        for said in self.utterances[place:]:
+            self._tally(said, -1)
+        del self.utterances[place:], self._seqs[kept:]
+        self.postings.drop_from(self._next_passage())
 
-    def _echo(self, scores: Scores, span: range) -> Scores:
-        """Each turn's feedback score: the summed rarity of the best turns' telling terms that it has."""
-        best = best_of(scores, _FEEDBACK_TURNS)
-        keys_by_turn = [self._turns[place].keys for place in best]
-        keys, key_indexes = np.unique(np.concatenate(keys_by_turn), return_inverse=True)
-        # A term's support is the sum of the scores of the best turns that have it.
-        turn_scores = scores[best].repeat([len(each) for each in keys_by_turn])
-        support = np.bincount(key_indexes, turn_scores)
-        sample = span[max(0, best[0] - _FEEDBACK_SPAN) : best[0] + _FEEDBACK_SPAN]
-        occurrences = self._postings.count(keys, sample)
-        rarity = rarity_of(occurrences, len(sample))
-        occurs_elsewhere = occurrences > np.bincount(key_indexes)
-        chosen = best_of(np.where(occurs_elsewhere, support * rarity, 0), _FEEDBACK_WORDS)
-        echo = np.zeros(len(span))
-        for weight, places in zip(rarity[chosen], self._postings.find(keys[chosen], span), strict=True):
-            echo[places] += weight
-        return echo
+    def _drop_excess(self) -> None:
+        """Forget the oldest turns, until the rest are within MAX_TOKENS."""
+        dropped = 0
+        while self._weight > MAX_TOKENS and self._first < self.utterances[-1].turn:
+            self._first += 1
+            del self._seqs[0]
+            while self.utterances[dropped].turn < self._first:
+                self._tally(self.utterances[dropped], -1)
+                dropped += 1
+        if dropped:
+            del self.utterances[:dropped]
+            self._table = self._table[:, dropped:].copy()
+            self.postings.drop_before(self.columns.first_passage[0])
 
-    def _pack(self, merits: Scores, costs: Numbers, room: int) -> list[int]:
-        """The numbers of the best turns that fit, best first."""
-        places = best_of(merits, max(1, room // 8))  # Hardly more can fit.
-        chosen, days = [], set()
-        for place, tokens in zip(places.tolist(), costs[places].tolist(), strict=True):
-            day = self._turns[place].day
-            cost = tokens if day in days else tokens + DATE_TOKENS
-            if cost <= room:
-                room -= cost
-                days.add(day)
-                chosen.append(self._first + place)
-        return chosen
+    def _tally(self, said: Utterance, change: int) -> None:
+        self._weight += change * max(said.tokens, _LEAST_WEIGHT)
+        self._size += change * said.size
+        if speaker := said.speaker:
+            self.speakers[speaker] = self.speakers.get(speaker, 0) + change
+            if not self.speakers[speaker]:
+                del self.speakers[speaker]
+
+
+def hash_of(text: str) -> int:
+    return int.from_bytes(blake2b(_utf8(text), digest_size=8).digest(), signed=True)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+def _searched(said: Utterance) -> list[str]:
+    """The passages with their speaker's name, and without the labels that no question should match."""
+    passages = [passage.replace("[calls ", "") for passage in said.passages]
+    if said.name:
+        passages[0] = f"{said.name} {passages[0]}"
+    return passages

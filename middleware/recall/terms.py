@@ -3,23 +3,30 @@
 A text is stemmed in the language that its stop words suggest, and its terms name that language. A
 question is too short to judge, so it is stemmed in every language that it is searched against. A word
 that was indexed therefore finds itself, even where the guess was wrong.
+
+A term is kept only as its key: a hash of its family, then a hash of the term itself. A family is the stems
+that start with the same four letters, such as those of "painter" and "painting". So its keys lie together.
 """
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import chain
 from typing import NamedTuple, TypeVar
+from zlib import crc32
 
 from Stemmer import Stemmer
 
 from .lexicon import BASE_FORMS, STOP_WORDS, UNSPACED_STOP_WORDS
 
-Term = str  # "language stem", or what is not stemmed: an identifier, a bigram, an ideograph.
 T = TypeVar("T")
 
+FAMILY_BITS, TERM_BITS = 22, 16
+_FAMILY_LETTERS = 4
 _QUESTION_WORDS = 48
+_REMEMBERED_WORDS = 50_000
 
 _HAN = "\u3005\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003134f"
 _SYLLABLES = "\u3041-\u3096", "\u30a1-\u30fa\u30fc", "\uac00-\ud7a3"  # Hiragana, katakana, Hangul.
@@ -35,26 +42,57 @@ _PLAIN = str.maketrans({"ß": "ss", "œ": "oe", "ł": "l", "ø": "o", "đ": "d",
 
 
 class Sought(NamedTuple):
-    """A word of a question: any of its terms is a match."""
+    """A word of a question: a term with any of its keys is a match."""
 
-    terms: set[Term]
+    word: str
+    keys: tuple[int, ...]
     weight: float = 1
 
-    @property
-    def stems(self) -> set[str]:
-        """The terms without their languages."""
-        return {term.rpartition(" ")[2] for term in self.terms}
+
+class Terms(NamedTuple):
+    """What was found in the passages of one text."""
+
+    keys: list[list[int]]  # For each passage, with repeats.
+    words: set[str]  # In lower case, stop words too.
+    languages: list[str]
 
 
-def terms_of(text: str) -> tuple[list[Term], list[str]]:
-    """The terms of a text, with repeats, and the languages that they are in."""
-    words, identifiers, runs = _split(text)
-    languages = _guess(words)
-    terms = identifiers + _bigrams(runs) + _IDEOGRAPH.findall("".join(runs))
-    for language in languages:
-        stop = _STOP[language]
-        terms += _stems([word for word in words if word not in stop], language)
-    return terms, languages
+class Vocabulary:
+    """Finds the terms of many texts, and stems each word once. It holds their words, so it is never kept."""
+
+    def __init__(self) -> None:
+        self._stemmed: dict[str, _Stemmed] = {}
+
+    def terms_of(self, passages: Sequence[str]) -> Terms:
+        parts = list(map(_split, passages))
+        all_words = set(chain.from_iterable(words for words, _, _ in parts))
+        languages = _guess(all_words)
+        found = []
+        for words, identifiers, runs in parts:
+            keys = list(map(_key, identifiers))
+            if runs:
+                keys += map(_key, _bigrams(runs) + _IDEOGRAPH.findall("".join(runs)))
+            for language in languages:
+                keys += chain.from_iterable(map(self._in(language).__getitem__, words))
+            found.append(keys)
+        return Terms(found, all_words, languages)
+
+    def _in(self, language: str) -> "_Stemmed":
+        if not 0 < len(self._stemmed.get(language, ())) < _REMEMBERED_WORDS:
+            self._stemmed[language] = _Stemmed(language)
+        return self._stemmed[language]
+
+
+class _Stemmed(dict[str, tuple[int, ...]]):
+    """The keys of words in one language. Stop words have none."""
+
+    def __init__(self, language: str) -> None:
+        super().__init__(dict.fromkeys(_STOP[language], ()))
+        self._keys_of = partial(_keys_of, language=language, stemmer=_stemmer(language))
+
+    def __missing__(self, word: str) -> tuple[int, ...]:
+        keys = self[word] = self._keys_of(word)
+        return keys
 
 
 def sought_in(question: str, languages: Collection[str]) -> list[Sought]:
@@ -66,21 +104,23 @@ def sought_in(question: str, languages: Collection[str]) -> list[Sought]:
     identifiers = [name for name in identifiers if "_" in name or not stop.issuperset(_WORD.findall(name))]
     # A lone ideograph is a word. Within a run it is only part of one, and would match too much.
     pieces = _bigrams(runs) + [run for run in runs if _IDEOGRAPH.fullmatch(run)]
-    sought = [Sought({identifier}, weight=2) for identifier in _first_and_last(identifiers)]
-    sought += [Sought({piece}) for piece in _first_and_last(pieces)]
+    sought = [Sought(name, (_key(name),), weight=2) for name in _first_and_last(identifiers)]
+    sought += [Sought(piece, (_key(piece),)) for piece in _first_and_last(pieces)]
+    stemmers = {language: _stemmer(language) for language in sorted(languages)}
     for word in _first_and_last(words):
-        sought.append(Sought({term for language in languages for term in _stems([word], language)}))
+        keys = chain.from_iterable(_keys_of(word, *each) for each in stemmers.items())
+        sought.append(Sought(word, tuple(keys)))
     return sought
+
+
+def words_in(text: str) -> list[str]:
+    """The words of a text, in lower case."""
+    return _WORD.findall(_normal(text))
 
 
 def ends(items: list[T], limit: int) -> list[T]:
     """At most `limit` items: the first and the last ones."""
     return items if len(items) <= limit else items[: limit // 2] + items[-limit // 2 :]
-
-
-def fold(text: str) -> str:
-    """The text without case or accents, as it stands in terms."""
-    return _unaccent(_normal(text))
 
 
 def _first_and_last(words: list[str]) -> list[str]:
@@ -112,7 +152,7 @@ def _split(text: str) -> tuple[list[str], list[str], list[str]]:
     return _WORD.findall(text), identifiers, runs
 
 
-def _guess(words: list[str]) -> list[str]:
+def _guess(words: Collection[str]) -> list[str]:
     """The likeliest languages. English starts one ahead, so that one "son" or "Dan" does not rule it out."""
     stop_words = _LANGUAGES_OF.keys() & words
     votes = Counter(chain(["english"], *(_LANGUAGES_OF[word] for word in stop_words)))
@@ -120,18 +160,25 @@ def _guess(words: list[str]) -> list[str]:
     return sorted(language for language, count in votes.items() if count == most)
 
 
-def _stems(words: list[str], language: str) -> list[Term]:
-    stemmer = Stemmer(language, maxCacheSize=0)  # Cheap to make, and not to be shared between threads.
-    regular = map(BASE_FORMS.get, words, words) if language == "english" else words  # "went" is "go".
-    stems = stemmer.stemWords(regular)
+def _stemmer(language: str) -> Stemmer:
+    return Stemmer(language, maxCacheSize=0)  # Cheap to make, and not to be shared between threads.
+
+
+def _keys_of(word: str, language: str, stemmer: Stemmer) -> tuple[int, ...]:
+    if language == "english":
+        word = BASE_FORMS.get(word, word)  # "went" is "go".
+    if word.isascii():
+        return (_key(stemmer.stemWord(word), language),)
     # A stemmer needs the accents, but people often leave them out: an accented word may have two stems.
-    for position, word in enumerate(words):
-        if not word.isascii():
-            stems[position] = _unaccent(stems[position])
-            plain_stem = _unaccent(stemmer.stemWord(_unaccent(word)))
-            if plain_stem != stems[position]:
-                stems.append(plain_stem)
-    return [f"{language} {stem}" for stem in stems]
+    stems = {_unaccent(stemmer.stemWord(form)) for form in (word, _unaccent(word))}
+    return tuple(_key(stem, language) for stem in sorted(stems))
+
+
+def _key(term: str, language: str = "") -> int:
+    """Unlike `hash`, it is the same on every replica. Numbers and identifiers are families of one."""
+    family = term[:_FAMILY_LETTERS] if term.isalpha() else term
+    family_hash = crc32(f"{language} {family}".encode()) % (1 << FAMILY_BITS)
+    return family_hash << TERM_BITS | crc32(term.encode()) % (1 << TERM_BITS)
 
 
 def _bigrams(runs: list[str]) -> list[str]:
@@ -140,7 +187,8 @@ def _bigrams(runs: list[str]) -> list[str]:
 
 def _normal(text: str) -> str:
     """The text in lower case and Unicode's compatibility form, with JSON's escapes read."""
-    text = _ESCAPE.sub(_unescaped, text)
+    if "\\" in text:
+        text = _ESCAPE.sub(_unescaped, text)
     if text.isascii():
         return text.lower()
     # Normalising a run of accents takes quadratic time, so it goes by slices.

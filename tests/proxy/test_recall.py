@@ -4,7 +4,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec.structs import replace
 
+from middleware.history import logs
+from middleware.support import dumps
 from tests.harness import eventually
 from tests.provider import Slow, assistant, brief, calls, check_prompt, result, user
 
@@ -105,3 +108,36 @@ def test_superseded_deleted_and_foreign_turns_are_not_recalled(serve, provider):
     for id in "rewound", "deleted", "other":
         two.say(*chatter(60, 100), "fine", id=id)
         assert not recalls(id)
+
+
+def test_a_follow_up_is_given_what_its_question_was(serve, provider):
+    client = serve(MEMORY)
+    load(client)
+    client.say("Where was the invoice paid?")
+    client.say("And when was that?")
+    assert FACT in provider.prompt[-3]["content"]
+    assert FACT in client.context(q="Why?")["recalled_text"]
+    client.say("Thanks!")
+    assert client.headers["x-memory-recalled"] == "0"
+
+
+@pytest.mark.parametrize("padding", ["", " Nothing else happened on that day." * 200])
+def test_a_tool_loop_that_stored_only_turn_numbers_goes_on(serve, provider, monkeypatch, padding):
+    """As stored format 1 has it."""
+    client = serve(MEMORY)
+    load(client, fact=FACT + padding)
+    provider.script.append(calls("c1"))
+    with monkeypatch.context() as patch:
+        patch.setattr(logs, "dumps", lambda record: dumps(as_format_1(record)))
+        client.say("Where was the invoice paid?")
+    other = serve(MEMORY)
+    other.say(result("c1"))
+    quoted = provider.prompt[4]["content"]
+    assert FACT in quoted
+    assert quoted.endswith("assistant: Good.\n</excerpts>")
+    assert len(quoted) < 1500
+    assert other.headers["x-memory-recalled"] == "1"
+
+
+def as_format_1(record):
+    return replace(record, pin=record.pin and replace(record.pin, recalled=[11], quotes=[]))

@@ -1,0 +1,91 @@
+"""Fills the budget with the messages that promise most for their size.
+
+A short message is quoted whole or not at all, and so is a user's of up to a third of the budget. Any other
+is cut down to its best passages, and the likelier it is, the more of them it keeps.
+"""
+
+import numpy as np
+
+from ..history.records import Quote
+from .index import Columns, Index
+from .quotation import DATE_TOKENS, FRAME_TOKENS, MESSAGE_OVERHEAD, tokens_to_quote
+from .scoring import Numbers, Scores, best_of, spread
+from .utterances import PASSAGE_TOKENS, Spans
+
+_SHORT = 160  # Tokens.
+_ROOM_FOR_A_CHANCE = 5  # A long message with one chance in ten may take half of the room.
+_LARGEST_PART = 2 / 3  # Of the room, for one message.
+# Added to the score of a message that will be cut down. Chosen by hand: more finds more in long replies,
+# and less of what users said.
+_EXCERPT_BONUS = 1.25
+_SMALLEST = 8  # Tokens that hardly any message comes below.
+
+
+class Packer:
+    """One quotation in the making. `passage_scores` are those of all the passages in `columns`."""
+
+    def __init__(self, index: Index, columns: Columns, passage_scores: Scores, budget: int) -> None:
+        self._index = index
+        self._columns = columns
+        self._passage_scores = passage_scores
+        self._room = self._left = budget - MESSAGE_OVERHEAD - FRAME_TOKENS
+        self._users_share = max(_SHORT, budget // 3)
+        self._chances: dict[int, float] = {}
+        self._taken: dict[int, Spans] = {}
+        self._dated: set[int] = set()
+
+    def in_order_of_merit(self, places: Numbers, scores: Scores) -> list[int]:
+        """The places that are worth trying: the likeliest, and then the rest by their odds for each token."""
+        tokens = self._columns.tokens[places]
+        is_whole = tokens <= np.where(self._columns.is_user[places], self._users_share, _SHORT)
+        costs = np.where(is_whole, tokens, PASSAGE_TOKENS) + _SMALLEST
+        merits = scores - np.log(costs) + np.where(is_whole, 0, _EXCERPT_BONUS)
+        merits[best_of(scores, 1)] = np.inf
+        best = best_of(merits, max(1, self._room // _SMALLEST))
+        odds = np.exp(scores - scores.max())
+        self._chances = dict(zip(places[best].tolist(), (odds[best] / odds.sum()).tolist(), strict=True))
+        return list(self._chances)
+
+    def take(self, place: int) -> bool:
+        """Add a message, if there is room for it."""
+        if place in self._taken or self._left < _SMALLEST:
+            return False
+        said = self._index.utterances[place]
+        room = self._left if said.sitting in self._dated else self._left - DATE_TOKENS
+        spans = self._spans_within(place, room)
+        if not spans:
+            return False
+        self._left = room - tokens_to_quote(said, spans)
+        self._taken[place] = spans
+        self._dated.add(said.sitting)
+        return True
+
+    def quotes(self) -> list[Quote]:
+        quotes = []
+        for place, spans in sorted(self._taken.items()):
+            said = self._index.utterances[place]
+            quotes += [Quote(said.turn, said.position, start, end) for start, end in spans]
+        return quotes
+
+    def _spans_within(self, place: int, room: int) -> Spans:
+        said = self._index.utterances[place]
+        earned = self._room * min(_LARGEST_PART, _ROOM_FOR_A_CHANCE * self._chances.get(place, 0))
+        if said.tokens <= max(earned, self._users_share if said.role == "user" else _SHORT):
+            is_worth_counting = said.tokens * 3 // 4 <= room
+            if is_worth_counting and tokens_to_quote(said, said.whole) <= room:
+                return said.whole
+            if self._taken and earned < PASSAGE_TOKENS:
+                return ()
+        if self._taken and room < PASSAGE_TOKENS:
+            return ()
+        passages = self._best_passages(place)[: max(1, int(min(earned, room) / PASSAGE_TOKENS))]
+        while passages and tokens_to_quote(said, said.spans_of(passages)) > room:
+            del passages[len(passages) * 3 // 4 :]
+        return said.spans_of(passages)
+
+    def _best_passages(self, place: int) -> list[int]:
+        """Those that match best, then those around them, then the rest from the start on."""
+        first = self._columns.first_passage[place] - self._columns.first_passage[0]
+        scores = self._passage_scores[first : first + self._columns.passages[place]]
+        best_first: list[int] = np.argsort(-spread(scores), kind="stable").tolist()
+        return best_first

@@ -1,0 +1,98 @@
+"""What a question is after: its words, and the speakers and days that it names."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import cues
+from .dates import days_named
+from .index import Index, hash_of
+from .terms import Sought, sought_in, words_in
+from .utterances import without_middle
+
+EARLIER_QUESTIONS = 3  # How far back a chain of follow-ups is traced.
+
+_CHARACTERS = 8_000
+_LEAST_MESSAGES = 3  # Of a speaker: "Note: …" may well open one or two.
+_MOST_SPEAKERS = 200
+# A speaker's name says whose messages to prefer. As a word, it mostly finds the others addressing them.
+_NAME_WEIGHT = 0.05
+_HOW = re.compile(r"\b(?:how(?! (?:many|much|long|old|often|far)\b)|steps|approach)\b", re.IGNORECASE)
+_ABOUT_A_REPLY = re.compile(
+    r"\b(?:(?:did|had|have) you|you(?:'ve| have| had)? (?:\w+ed|said|gave|told|wrote|made|sent))\b",
+    re.IGNORECASE,
+)
+
+
+class Question(NamedTuple):
+    sought: list[Sought]
+    speakers: list[int]  # The hashes of their names.
+    days: range | None
+    asks_when: bool
+    asks_how: bool
+    is_about_a_reply: bool
+
+
+class Asked(NamedTuple):
+    text: str
+    weight: float
+
+
+Thread = list[Asked]
+"""A question, after those that it follows up."""
+
+
+def thread_of(asked: Sequence[str]) -> Thread:
+    """The thread of the last of these questions."""
+    thread: Thread = []
+    weight = 1.0
+    for whole in reversed(asked):
+        text = without_middle(whole, _CHARACTERS)
+        thread.insert(0, Asked(text, weight))
+        weight *= _reliance(text)
+        if not weight:
+            break
+    return thread
+
+
+def text_of_thread(thread: Thread) -> str:
+    return "\n".join(asked.text for asked in thread)
+
+
+def read_question(thread: Thread, index: Index, today: int) -> Question:
+    sought = {
+        word.word: word._replace(weight=word.weight * asked.weight)
+        for asked in thread
+        for word in sought_in(asked.text, index.languages)
+    }
+    speakers = _speakers_among(sought, index)
+    for name in {word for speaker in speakers for word in words_in(speaker)} & sought.keys():
+        sought[name] = sought[name]._replace(weight=_NAME_WEIGHT)
+    text = text_of_thread(thread)
+    latest = index.utterances[-1].day
+    return Question(
+        list(sought.values()),
+        list(map(hash_of, speakers)),
+        days=next(filter(None, (days_named(asked.text, today, latest) for asked in reversed(thread))), None),
+        asks_when=cues.WHEN.is_in(text, words_in(text)),
+        asks_how=bool(_HOW.search(text)),
+        is_about_a_reply=bool(_ABOUT_A_REPLY.search(text)),
+    )
+
+
+def _reliance(text: str) -> float:
+    """How much the question before counts, from 0 to 1. The more words of its own, the less."""
+    subjects = len(sought_in(text, ()))
+    words = words_in(text)
+    asks = cues.asks(text)
+    if cues.THANKS.is_in(text, words) and not asks:
+        return 0
+    if cues.POINTS_BACK.is_in(text, words):
+        return {0: 1, 1: 1, 2: 1, 3: 0.5}.get(subjects, 0)
+    return {0: 1, 1: 0.4}.get(subjects, 0) if asks else 0
+
+
+def _speakers_among(sought: dict[str, Sought], index: Index) -> list[str]:
+    """Those whose first name is one of these words."""
+    regulars = [name for name, messages in index.speakers.items() if messages >= _LEAST_MESSAGES]
+    return [name for name in regulars[:_MOST_SPEAKERS] if sought.keys() & words_in(name)[:1]]

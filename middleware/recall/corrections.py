@@ -13,7 +13,7 @@ from .terms import ends
 _JUST_AFTER = 4  # Messages.
 _BRIEF = 25  # Tokens.
 _SAME_SUBJECT = 0.2  # The least part of its terms that a correction shares with what it corrects.
-_MOST_COMPARED = 200
+_MOST_COMPARED = 100  # The nearest and the latest.
 _MOST = 2
 
 

@@ -10,6 +10,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from hashlib import blake2b
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -24,13 +25,14 @@ from .utterances import Utterance, utterances_of
 MAX_TOKENS = 4_000_000
 
 _BATCH_TOKENS = 100_000  # Indexed at once. Their keys are Python objects until then.
-_LEAST_WEIGHT = 32
+_LEAST_WEIGHT = 64  # Tokens that a message counts for, so that tiny ones too stay within the bound.
 _OPENING = 600  # Characters of a message in which capitals are counted.
 # Bytes of the message before, and of its own, that are embedded. Small models read only 512 tokens.
 _LEAD_IN, _GIST = 160, 600
 _BRIEF = 40  # Tokens. A longer correction names its own subject, and is found as any other message is.
-_FIRST_KEYS = 48
+_FIRST_KEYS = 32
 _LATELY = 20  # Messages, after which a term is new again.
+_address = attrgetter("turn", "position")
 _CAPITAL = re.compile(r"[a-z,] [A-Z][a-z]")
 
 
@@ -85,12 +87,12 @@ class Index:
 
     def place_of(self, turn: int, position: int = 0) -> int:
         """The place of a turn's message, or of the next one that is held."""
-        return bisect_left(self.utterances, (turn, position), key=lambda said: (said.turn, said.position))
+        return bisect_left(self.utterances, (turn, position), key=_address)
 
     def get(self, turn: int, position: int) -> Utterance | None:
         place = self.place_of(turn, position)
         for said in self.utterances[place : place + 1]:
-            if (said.turn, said.position) == (turn, position):
+            if _address(said) == (turn, position):
                 return said
         return None
 

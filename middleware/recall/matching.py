@@ -10,6 +10,7 @@ from .scoring import Mask, Numbers, Scores
 from .terms import Sought
 
 K1, _B = 1.2, 0.75  # BM25's customary constants.
+_TEXT_BITS = 20  # An index has under a million passages, and a question under 2,048 words.
 
 
 class _Counts(NamedTuple):
@@ -21,8 +22,10 @@ class _Counts(NamedTuple):
 
     @classmethod
     def of(cls, word: Numbers, text: Numbers) -> "_Counts":
-        pairs, times = np.unique(word << 32 | text, return_counts=True)
-        return cls(pairs >> 32, pairs & 0xFFFF_FFFF, times)
+        # Narrow numbers sort in half the time.
+        narrow, times = np.unique((word << _TEXT_BITS | text).astype(np.int32), return_counts=True)
+        pairs = narrow.astype(np.int64)
+        return cls(pairs >> _TEXT_BITS, pairs & (1 << _TEXT_BITS) - 1, times)
 
     def rarity(self, words: int, texts: int) -> Scores:
         """Each word's inverse document frequency."""

@@ -32,6 +32,7 @@ WEIGHTS = {
     "speaker_is_named": Weight(1.25, 1.19),
     "day_is_named": Weight(2.91, 2.71),
     "tells_when": Weight(1.39, 1.38),
+    "is_a_question": Weight(0, 0),
     "first_person": Weight(0.66, 0.57),
     "proper_names": Weight(0.68, 0.76),
     "new_words": Weight(0.88, 0.93),
@@ -117,6 +118,7 @@ def _of_matches(matches: Matches, places: Numbers, near: Columns, wordiness: flo
 def _of_messages(question: Question, near: Columns, wordiness: float) -> Features:
     is_reply = 1 - near.is_user
     features: Features = {
+        "is_a_question": near.asks * (1 - wordiness),
         "first_person": near.is_personal,
         "proper_names": np.log1p(near.capitals) * (1 - wordiness),
         "new_words": np.log1p(near.new_words) * (1 - wordiness),

@@ -20,7 +20,7 @@ from ..prompt import Policy, Positive, PromptRules
 from ..stores import create_store
 from ..support import Json, convert, parse_duration
 from ..turn import MemoryHeaders, RouteMemory, TurnRequest, ask_model
-from ..wire import CHAT_IN, INBOUND, MAX_BODY, Inbound, error_response, parse_body, read_body
+from ..wire import CHAT_IN, INBOUND, MAX_BODY, Inbound, parse_body, read_body
 from .app import AppUpstream, replay
 from .tenants import Tenant, tenant_from
 
@@ -96,11 +96,11 @@ class MemoryMiddleware:
             else:
                 await self.app(scope, receive, send)
         except ApiError as error:
-            await error_response(error)(scope, receive, send)
+            await (CHAT_IN if is_for_api or not api else api).error_response(error)(scope, receive, send)
 
     async def _serve(self, api: Inbound, scope: Scope, receive: Receive, send: Send) -> None:
         arrived = time.perf_counter()
-        headers = MemoryHeaders.of(scope)
+        headers = MemoryHeaders.of(scope, api)
         if headers.conversation is None and not api.may_name_conversation():
             return await self.app(scope, receive, send)
         data = await read_body(scope, receive, self._max_body)

@@ -13,21 +13,27 @@ Message = dict[str, Any]
 MODEL = "@model"  # The upstream that wrote this reply. Replies that a client supplied have none.
 INTERRUPTED = "@interrupted"
 ITEMS = "@items"  # The Responses items that this message stands for.
+BLOCKS = "@blocks"  # Anthropic's content blocks, where they hold more than this message does.
 RESPONSE = "@response"  # The id of the response that carried them.
 PREFILL = "@prefill"  # How many of this reply's first characters the client supplied.
 REWORDED = "@reworded"  # How often the client has changed this message.
 # For the length of one request.
 WIRE = "@wire"  # The Responses items exactly as the client wrote them.
+WRITTEN = "@written"  # Its share of an Anthropic message, exactly as the client wrote it.
 SENT = "@sent"  # In a prompt, marks the client's own message. The value is our stored copy, or None.
-_OURS = frozenset((MODEL, INTERRUPTED, ITEMS, RESPONSE, PREFILL, REWORDED, WIRE, SENT))
+NEVER_STORED = frozenset((WIRE, WRITTEN, SENT))
+_OURS = NEVER_STORED | {MODEL, INTERRUPTED, ITEMS, BLOCKS, RESPONSE, PREFILL, REWORDED}
+
+NO_TEXT = "[Empty]"  # Sent in place of an empty message, which some providers refuse.
 
 SYSTEM_ROLES = ("system", "developer")
 # Where OpenAI-compatible servers put a reply's reasoning.
 REASONING_FIELDS = frozenset(
-    ("reasoning_content", "reasoning", "reasoning_details", "reasoning_items", ITEMS)
+    ("reasoning_content", "reasoning", "reasoning_details", "reasoning_items", ITEMS, BLOCKS)
 )
 
 _PLAIN_ITEMS = ("message", "reasoning", None)
+_PLAIN_BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use")
 
 
 def text_of(message: Message) -> str:
@@ -100,7 +106,9 @@ def answers(result: Message, call_id: str | None) -> bool:
 
 
 def actions_of(message: Message) -> list[dict[str, Any]]:
-    """A message's Responses items other than words and reasoning, such as a search or a picture made."""
+    """A message's items or blocks other than words and reasoning, such as a search or a picture made."""
+    if BLOCKS in message:
+        return [block for block in message[BLOCKS] if block["type"] not in _PLAIN_BLOCKS]
     return [item for item in message.get(ITEMS, ()) if item.get("type") not in _PLAIN_ITEMS]
 
 
@@ -126,6 +134,8 @@ def join_prefill(prefill: Message, reply: Message) -> Message:
     joined = reply | {"content": start + rest, PREFILL: len(start)}
     if ITEMS in reply:
         joined[ITEMS] = [{"type": "message", "role": "assistant", "content": start}, *reply[ITEMS]]
+    if BLOCKS in reply:
+        joined[BLOCKS] = [{"type": "text", "text": start}, *reply[BLOCKS]]
     return joined
 
 
@@ -148,9 +158,9 @@ def is_public(messages: Iterable[Message]) -> bool:
 
 def storable(message: Message) -> Message:
     """A message without what lasts for one request only."""
-    if WIRE not in message and SENT not in message:
+    if NEVER_STORED.isdisjoint(message):
         return message
-    return {key: value for key, value in message.items() if key not in (WIRE, SENT)}
+    return {key: value for key, value in message.items() if key not in NEVER_STORED}
 
 
 def as_lines(messages: Iterable[Message]) -> list[str]:

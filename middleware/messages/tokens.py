@@ -9,14 +9,14 @@ from typing import Any
 import tiktoken
 
 from ..support import dumps
-from . import ITEMS, MODEL, Message, calls_of, media_of, signature_of, text_of
+from . import BLOCKS, ITEMS, MODEL, Message, actions_of, calls_of, media_of, signature_of, text_of
 
 PER_MESSAGE = 4
 PER_CALL = 20  # Its id and framing, and the result that we supply if none comes.
 PER_MEDIA = 1000
 
 _PLACEHOLDER = 3  # What an empty message is sent as.
-_MEDIA_OUTPUTS = ("input_image", "input_file", "computer_screenshot")
+_MEDIA_OUTPUTS = ("input_image", "input_file", "computer_screenshot", "image", "document")
 _PLAIN_FIELDS = {"role", "content", "tool_calls", "refusal", "annotations", MODEL}
 _OPAQUE_FIELDS = ("reasoning_details", "reasoning_items", "function_call")
 _SLICE = 2048  # The tokenizer's time grows faster than the length of an unbroken word.
@@ -82,6 +82,8 @@ def count_message(message: Message) -> int:
         total += count_reasoning(message)
     elif message["role"] == "tool" and ITEMS in message:
         total += PER_MEDIA * _media_in(message[ITEMS][0].get("output"))
+    elif message["role"] == "tool" and BLOCKS in message:
+        total += PER_MEDIA * sum(_media_in(block.get("content")) for block in message[BLOCKS])
     return total
 
 
@@ -91,6 +93,8 @@ def count_reasoning(reply: Message) -> int:
         return 0
     thought = reply.get("reasoning_content") or reply.get("reasoning")
     total = count(thought) if isinstance(thought, str) else 0
+    if BLOCKS in reply:
+        total += len(dumps(actions_of(reply))) // 4
     for item in reply.get(ITEMS, ()):
         kind = item.get("type", "message")
         if kind == "image_generation_call":

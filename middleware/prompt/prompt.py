@@ -7,9 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..history.records import Pin, Stale, Summary, Turn, tokens_in
-from ..messages import Message
+from ..messages import SENT, Message
 from ..support import Json, dumps, offload
 from ..wire import Outbound
+from .caching import Pieces, mark
 from .late_results import rejoin
 from .repair import repair
 from .replies import Form
@@ -17,6 +18,7 @@ from .rules import PromptRules
 
 _MANY_TURNS = 3000
 _LATEST_KEY = "encoding"
+_NOTHING: frozenset[str] = frozenset()
 
 
 class Prompt(Protocol):
@@ -30,7 +32,7 @@ class PassThrough(Struct):
     system: str | None = None
 
     async def encode(self, fields: Json, format: Outbound, rules: PromptRules) -> bytes:
-        return dumps(format.with_system(fields, self.system) if self.system else fields)
+        return format.finished(dumps(format.with_system(fields, self.system) if self.system else fields))
 
 
 class MemoryPrompt(Struct, kw_only=True):
@@ -51,6 +53,8 @@ class MemoryPrompt(Struct, kw_only=True):
     stale: Stale | None = None
     is_pinned: bool = False  # An earlier request of the tool loop chose all this.
     repairs_sent: bool = False  # A provider has refused it as it was.
+    starts_as_sent: bool = True  # None of the client's turns has been cut.
+    is_cacheable: bool = True  # Its start will not move with each turn.
     is_heavy: bool = False
 
     @property
@@ -73,26 +77,54 @@ class MemoryPrompt(Struct, kw_only=True):
 
     def _encode(self, body: Json, format: Outbound, rules: PromptRules) -> bytes:
         """Each turn of history is encoded once, and its bytes are spliced into every later prompt."""
+        pieces = self._pieces(body, format, rules)
+        marks = format.cache_marks
+        # A client that sends its whole prompt in the provider's own API is left to mark it.
+        if marks and marks.field == rules.cache_mark and self.is_cacheable and self.added > 0:
+            mark(pieces, marks)
+        messages = list(filter(None, pieces.in_order())) or [b""]
+        messages[0] = dumps(pieces.fields | {format.messages_field: []}).removesuffix(b"]}") + messages[0]
+        messages[-1] += b"]}"
+        return format.finished(b",".join(messages))
+
+    def _pieces(self, body: Json, format: Outbound, rules: PromptRules) -> Pieces:
         fields, system = format.place_system(body, self.system)
         *history, open = rejoin([*self.history, self.open])
-        form = Form(rules, self.repairs_sent or rules.is_strict, carries_items=format.carries_items)
-        turns = [*self.preamble, *self.digest, *history, *self.recalled]
-        pieces = [dumps(system)[1:-1]]
-        if self.stale and self.stale.model == rules.model:
-            without_stale = form._replace(repairs_sent=True, without=self.stale.kinds)
-            for turn in turns:
-                pieces += _encoded([turn], format, without_stale if turn.number < self.stale.below else form)
-        else:
-            pieces += _encoded(turns, format, form)
-        open_form = form._replace(is_open=True, first_signed=self.pin.unsigned)
-        pieces.append(dumps(format.write(repair(open.messages, open_form)))[1:-1])
+        turns = [*self.preamble, *self.digest, *history]
+        repairs_sent = self.repairs_sent or rules.is_strict
+        form = Form(rules, repairs_sent, _NOTHING, format.carries_items, format.carries_blocks)
 
-        envelope = {name: value for name, value in fields.items() if name != format.messages_field}
-        envelope[format.messages_field] = []
-        pieces = list(filter(None, pieces)) or [b""]
-        pieces[0] = dumps(envelope).removesuffix(b"]}") + pieces[0]
-        pieces[-1] += b"]}"
-        return b",".join(pieces)
+        intact = _count_sent(turns) if self.starts_as_sent else 0
+        lasting = self._encoded(turns[:intact], format, form) if intact else []
+        after_change = form._replace(follows_change=True)
+        lasting += self._encoded(turns[intact:], format, after_change)
+        open_form = form._replace(is_open=True, first_signed=self.pin.unsigned)
+        return Pieces(
+            fields={name: value for name, value in fields.items() if name != format.messages_field},
+            system=dumps(system)[1:-1],
+            lasting=lasting,
+            recalled=self._encoded(self.recalled, format, after_change) if self.recalled else [],
+            open=dumps(format.write(repair(open.messages, open_form)))[1:-1],
+        )
+
+    def _encoded(self, turns: list[Turn], format: Outbound, form: Form) -> list[bytes]:
+        stale = self.stale
+        if not stale or stale.model != form.rules.model:
+            return _encoded(turns, format, form)
+        without_stale = form._replace(repairs_sent=True, without=stale.kinds)
+        return [
+            _encoded([turn], format, without_stale if turn.number < stale.below else form)[0]
+            for turn in turns
+        ]
+
+
+def _count_sent(turns: list[Turn]) -> int:
+    """How many turns, from the first, are all the client's."""
+    for position, turn in enumerate(turns):
+        for message in turn.messages:
+            if SENT not in message:
+                return position
+    return len(turns)
 
 
 def _encoded(turns: list[Turn], format: Outbound, form: Form) -> list[bytes]:

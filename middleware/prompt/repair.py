@@ -8,10 +8,13 @@ from collections import defaultdict, deque
 from typing import Any
 
 from ..messages import (
+    BLOCKS,
     ITEMS,
+    NO_TEXT,
     SENT,
     SYSTEM_ROLES,
     WIRE,
+    WRITTEN,
     Message,
     actions_of,
     calls_of,
@@ -23,7 +26,7 @@ from ..messages import (
 )
 from ..support import Json
 from ..wire import client_calls
-from .replies import NO_TEXT, Form, awaited_calls, outgoing_reply
+from .replies import Form, awaited_calls, is_translated, outgoing_reply
 
 NO_RESULT = "[No result]"
 
@@ -71,7 +74,7 @@ def _is_sound_as_sent(messages: list[Message], form: Form) -> bool:
     """Whether a turn is all the client's, with a result after each call and a call before each result."""
     waiting: dict[str | None, int] = {}
     for message in messages:
-        if SENT not in message:
+        if SENT not in message or is_translated(message, form):
             return False
         if message["role"] == "tool":
             call_id = message.get("tool_call_id")
@@ -146,6 +149,9 @@ def _answering(result: Message, call_id: str) -> Message:
     if (result.get("tool_call_id") or "") == call_id:
         return result
     renamed = _without_items(result) | {"tool_call_id": call_id}
+    renamed.pop(WRITTEN, None)
+    if BLOCKS in result:
+        renamed[BLOCKS] = [block | {"tool_use_id": call_id} for block in result[BLOCKS]]
     if ITEMS in result:
         renamed[ITEMS] = [result[ITEMS][0] | {"call_id": call_id}]
     return renamed
@@ -176,14 +182,14 @@ def _without_items(message: Message) -> Message:
 
 def _outgoing_input(message: Message, form: Form) -> Message:
     """A question, a result or a system message."""
-    needs_repair = form.without or (form.repairs_sent and is_blank(message))
+    needs_repair = form.without or (form.repairs_sent and is_blank(message) and BLOCKS not in message)
     if SENT in message and not needs_repair:
         return message
     kept = {key: message[key] for key in ("role", "name", "tool_call_id") if message.get(key)}
     if is_blank(message):
         return kept | {"content": NO_TEXT}
-    if ITEMS in message and not form.without:
-        kept[ITEMS] = message[ITEMS]
+    if not form.without:
+        kept |= {key: message[key] for key in (ITEMS, BLOCKS) if key in message}
     content: Any = message.get("content") or text_of(message)
     if isinstance(content, list):
         content = [

@@ -4,10 +4,13 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from ..messages import (
+    BLOCKS,
     ITEMS,
     MODEL,
+    NO_TEXT,
     SENT,
     WIRE,
+    WRITTEN,
     Message,
     actions_of,
     calls_of,
@@ -20,8 +23,6 @@ from ..support import Json, dumps, loads
 from ..wire import restore_items
 from .rules import PromptRules
 
-NO_TEXT = "[Empty]"
-
 
 class Form(NamedTuple):
     """How a turn is to be written."""
@@ -30,6 +31,8 @@ class Form(NamedTuple):
     repairs_sent: bool = False  # Even the client's own messages are repaired.
     without: frozenset[str] = frozenset()  # The kinds of `Stale` content to leave out.
     carries_items: bool = False  # The format can send a reply that is only items, with no words.
+    carries_blocks: bool = False  # Likewise for Anthropic's blocks.
+    follows_change: bool = False  # What comes before this turn is not as the client sent it.
     is_open: bool = False
     first_signed: int = 0  # In the open turn, the first message whose signatures are still valid.
 
@@ -40,13 +43,20 @@ def outgoing_reply(reply: Message, form: Form, position: int, is_last: bool) -> 
     if is_last and form.is_open and not calls_of(reply):  # A prefill.
         return reply
     stored = reply[SENT] or {}
+    if "thinking_blocks" in reply and (form.follows_change or position < form.first_signed):
+        reply = {key: value for key, value in reply.items() if key != "thinking_blocks"}
     if stored.get(MODEL) == form.rules.model:
         reply = _restored(reply, stored, _replayable(stored, form, position))
-    if not form.repairs_sent:
+    if not (form.repairs_sent or is_translated(reply, form)):
         return _with_defaults(reply, form)
     if MODEL in stored:
         reply = reply | {MODEL: stored[MODEL]}
     return _rebuilt(reply, form, _replayable(reply, form, position))
+
+
+def is_translated(sent: Message, form: Form) -> bool:
+    """Whether a client's message came as blocks and goes as chat, so that its fields are of our making."""
+    return WRITTEN in sent and not form.carries_blocks
 
 
 def awaited_calls(reply: Message, rules: PromptRules) -> list[Json]:
@@ -64,7 +74,7 @@ def _replayable(reply: Message, form: Form, position: int) -> frozenset[str]:
         return frozenset()
     if MODEL not in reply and not form.is_open:
         # We cannot tell whose reasoning this is. Other items stand for nothing that words could say.
-        return frozenset([ITEMS] if actions_of(reply) and not form.repairs_sent else [])
+        return frozenset([ITEMS, BLOCKS] if actions_of(reply) and not form.repairs_sent else [])
     if reply.get(MODEL, rules.model) != rules.model:
         return frozenset()
     if form.is_open and position >= form.first_signed:
@@ -78,6 +88,7 @@ def _restored(sent: Message, stored: Message, replayable: frozenset[str]) -> Mes
         return sent
     dropped = {key: stored[key] for key in replayable if stored.get(key) and not sent.get(key)}
     dropped.pop(ITEMS, None)
+    dropped.pop(BLOCKS, None)
     has_thought_in_text = "</think>" in text_of(sent)
     if has_thought_in_text:
         dropped.pop("reasoning_content", None)
@@ -127,12 +138,17 @@ def _rebuilt(original: Message, form: Form, replayable: frozenset[str]) -> Messa
     if calls:
         reply["tool_calls"] = calls
     if list(map(_gist, calls)) != list(map(_gist, calls_of(original))) or text != text_of(original):
-        reply.pop(ITEMS, None)
+        _keep_only_chat(reply)
     if not text.strip():
         reply["content"] = None if calls or "function_call" in reply else NO_TEXT
         if not calls and not actions_of(reply):
-            reply.pop(ITEMS, None)
+            _keep_only_chat(reply)
     return _with_defaults(reply, form)
+
+
+def _keep_only_chat(reply: Message) -> None:
+    reply.pop(ITEMS, None)
+    reply.pop(BLOCKS, None)
 
 
 def _rebuilt_call(

@@ -19,4 +19,5 @@ class PromptRules(Struct, frozen=True, eq=False):
     reply_defaults: Json = {}
     open_call_defaults: Json = {}
     user_may_follow_result: bool = True
+    cache_mark: str = ""  # The field that says where to cache, if it caches nowhere else.
     is_strict: bool = False  # It is known to refuse what breaks these rules, even from a client.

@@ -189,6 +189,8 @@ class Selector:
             tokens=tokens_in(digest + history + recalled),
             left_out=oldest.before,
             gap=self._gap(oldest, summary),
+            starts_as_sent=not self._held or self._held[0].number >= oldest.number,
+            is_cacheable=self._policy.policy != "window",
         )
 
     def _inside_cut(self, pin: Pin, digest: list[Turn]) -> list[Turn]:

@@ -39,7 +39,7 @@ class MemoryHeaders(Struct, frozen=True):
     for_provider: dict[str, str] = {}  # The client's headers that are part of its API.
 
     @classmethod
-    def of(cls, scope: Scope) -> "MemoryHeaders":
+    def of(cls, scope: Scope, api: Inbound) -> "MemoryHeaders":
         headers: dict[bytes, bytes] = dict(scope["headers"])
         conversation = None
         if b"x-conversation-id" in headers:
@@ -48,6 +48,8 @@ class MemoryHeaders(Struct, frozen=True):
         mode = headers.get(b"x-conversation-mode", b"auto").decode("latin-1").strip().lower()
         if mode not in MODES:
             raise ApiError(400, f"X-Conversation-Mode must be one of {', '.join(MODES)}.", "invalid_mode")
+        if api.outbound.only_counts:
+            mode = "read-only"
         timeout = headers.get(b"x-stainless-read-timeout") or headers.get(b"x-stainless-timeout")
         return cls(
             conversation,
@@ -55,6 +57,7 @@ class MemoryHeaders(Struct, frozen=True):
             idempotency_key=headers.get(b"idempotency-key", b""),
             is_sdk_retry=headers.get(b"x-stainless-retry-count", b"0") != b"0",
             timeout=_seconds(timeout) if timeout else None,
+            for_provider=_joined(scope, api.headers_for_provider) if api.headers_for_provider else {},
         )
 
 
@@ -119,6 +122,15 @@ def _agreed_id(known: str | None, other: str) -> str:
     if known not in (None, other):
         raise ApiError(400, "The request names two different conversations.", "invalid_conversation_id")
     return other
+
+
+def _joined(scope: Scope, names: tuple[bytes, ...]) -> dict[str, str]:
+    """These of a request's headers. One that is repeated becomes a list."""
+    found: dict[str, list[str]] = {}
+    for name, value in scope["headers"]:
+        if name in names:
+            found.setdefault(name.decode(), []).append(value.decode("latin-1"))
+    return {name: ",".join(values) for name, values in found.items()}
 
 
 def _seconds(value: bytes) -> float | None:

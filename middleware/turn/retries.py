@@ -4,9 +4,10 @@ No list of phrases tells every "too long" from every other refusal, so we find o
 
 1. If the error mentions links, media or items, and the history has some: leave those out.
 2. If the client's own messages need repairs that we had not made: make them.
-3. If size may be the cause: send less, in a few ever larger steps, down to no history at all.
+3. If the error is about signed thinking, and the open turn has some: leave that out.
+4. If size may be the cause: send less, in a few ever larger steps, down to no history at all.
 
-An error that does not point at the request, such as a 429 or a 500, gets step 3 only once the conversation
+An error that does not point at the request, such as a 429 or a 500, gets step 4 only once the conversation
 has had nothing else for a while.
 
 Only an attempt that succeeds teaches anything. A bad request fails them all, and changes nothing.
@@ -21,7 +22,7 @@ from msgspec.structs import replace
 
 from ..errors import ApiError
 from ..history.records import Stale, StaleKind
-from ..messages import ITEMS, is_link, media_of
+from ..messages import BLOCKS, ITEMS, is_link, media_of
 from ..prompt import MemoryPrompt
 from ..prompt.context_window import Space
 from ..prompt.shorten import LEAST
@@ -32,8 +33,11 @@ from .request import TurnRequest
 
 _SHARES = (0.6, 0.25, 0.06, 0.0)  # Of the first refused prompt.
 _TELLING_HISTORY = 1000  # Tokens. With fewer, a refusal says nothing of how much history is too much.
+_SIGNATURE = re.compile("signature|thinking", re.IGNORECASE)
 _STALE: dict[StaleKind, re.Pattern[str]] = {
-    "items": re.compile(r"\bitem\b|encrypted|signature", re.IGNORECASE),
+    "items": re.compile(
+        r"\bitem\b|encrypted|signature|server_tool_use|_tool_result|tool.reference|citation", re.IGNORECASE
+    ),
     "links": re.compile(r"download|fetch|retriev|expired|invalid.image.url|file.*not found", re.IGNORECASE),
     "media": re.compile(r"image|media|\bfile|audio", re.IGNORECASE),
 }
@@ -57,6 +61,7 @@ class Retries:
             prompt = None
             if not is_too_long(error):
                 prompt = _without_stale(error, refused) or await self._with_sent_repaired(error, refused)
+                prompt = prompt or _without_signatures(error, refused)
             if not prompt and (is_stuck or may_be_too_long(error, self._request.body)):
                 prompt = await self._smaller(error, refused, is_stuck)
             if prompt:
@@ -131,13 +136,22 @@ def _space(refused: MemoryPrompt, share: float, is_certain: bool) -> Space:
     return Space(own + max(LEAST, int(refused.added * share)), inf)
 
 
+def _without_signatures(error: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
+    """A signature holds only while all before it is unchanged, and we cannot see every change."""
+    messages = refused.open.messages
+    has_signatures = any(message.get("thinking_blocks") for message in messages[refused.pin.unsigned :])
+    if error.status != 400 or not has_signatures or not _SIGNATURE.search(text_of_error(error)):
+        return None
+    return replace(refused, pin=replace(refused.pin, unsigned=len(messages)))
+
+
 def _without_stale(error: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
     """Without an item that the provider has lost, an expired link, or media that this model cannot read."""
     if error.status not in (400, 404, 415, 422) or not refused.history:
         return None
     messages = [message for turn in refused.history for message in turn.messages]
     media = [part for message in messages for part in media_of(message)]
-    has_items = any(ITEMS in message for message in messages)
+    has_items = any(ITEMS in message or BLOCKS in message for message in messages)
     is_present = {
         "items": has_items,
         "links": has_items or any(map(is_link, media)),

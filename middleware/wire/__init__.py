@@ -3,7 +3,13 @@
 Each API has a folder, with an `Inbound` for the client's side and an `Outbound` for the provider's.
 """
 
+from starlette.responses import Response
+
+from ..errors import ApiError
 from . import sse
+from .anthropic import COUNT_IN, COUNT_OUT, MESSAGES_IN, MESSAGES_OUT, MessagesOut
+from .anthropic.schema import Block
+from .caching import BREAKPOINTS, CACHE_CONTROL, CacheMarks
 from .chat import CHAT_IN, CHAT_OUT
 from .chat.schema import ChatMessage
 from .embeddings import EMBEDDINGS_IN, EMBEDDINGS_OUT
@@ -25,23 +31,41 @@ from .responses.items import Item, client_calls, listed_items, to_items, to_mess
 from .responses.outbound import ResponsesOut
 from .translation import translated
 
-INBOUND: dict[str, Inbound] = {api.path: api for api in (CHAT_IN, RESPONSES_IN, EMBEDDINGS_IN)}
+INBOUND: dict[str, Inbound] = {
+    api.path: api for api in (CHAT_IN, RESPONSES_IN, MESSAGES_IN, COUNT_IN, EMBEDDINGS_IN)
+}
+OPENAI_FIELDS = CHAT_OUT.fields | RESPONSES_OUT.fields | EMBEDDINGS_OUT.fields
+
+
+def error_response_at(path: str, error: ApiError) -> Response:
+    """An error in the shape of the API at this path, for one that comes before the request is read."""
+    api = INBOUND.get("/" + path.rstrip("/").partition("/v1/")[2], CHAT_IN)
+    return api.error_response(error)
+
 
 __all__ = [
+    "BREAKPOINTS",
+    "CACHE_CONTROL",
     "CHAT_IN",
     "CHAT_OUT",
+    "COUNT_OUT",
     "EMBEDDINGS_OUT",
     "INBOUND",
     "MAX_BODY",
     "MAX_REPLY",
+    "MESSAGES_OUT",
+    "OPENAI_FIELDS",
     "RESPONSES_IN",
     "RESPONSES_OUT",
+    "Block",
+    "CacheMarks",
     "ChatMessage",
     "Decoder",
     "Headers",
     "Inbound",
     "Item",
     "KeepAlive",
+    "MessagesOut",
     "Outbound",
     "Reply",
     "ResponsesOut",
@@ -55,6 +79,7 @@ __all__ = [
     "conform",
     "error_from_body",
     "error_response",
+    "error_response_at",
     "exceeds_window",
     "is_too_long",
     "listed_items",

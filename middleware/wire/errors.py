@@ -22,11 +22,11 @@ class VerbatimError(ApiError):
         self.response.raw_headers = headers
 
 
-def error_response(error: ApiError) -> Response:
-    """An error as an HTTP response, in OpenAI's shape."""
+def error_response(error: ApiError, body: Json | None = None) -> Response:
+    """An error as an HTTP response. Unless it is given, the body has OpenAI's shape."""
     if isinstance(error, VerbatimError):
         return error.response
-    return Response(dumps({"error": error.error}), error.status, error.headers, "application/json")
+    return Response(dumps(body or {"error": error.error}), error.status, error.headers, "application/json")
 
 
 def reported_error(

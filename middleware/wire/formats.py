@@ -10,6 +10,7 @@ from starlette.responses import Response
 from ..errors import ApiError
 from ..messages import Message
 from ..support import Json, loads
+from .caching import CacheMarks
 from .errors import error_response
 
 MAX_MESSAGES = 50_000
@@ -61,6 +62,25 @@ class Decoder(ABC):
         self.take_whole(parsed)
 
 
+class Unread(Decoder):
+    """Stands in where a reply is no message, and nothing in it concerns us."""
+
+    def read(self, body: bytes) -> None:
+        self.take_whole({})
+
+    def take_whole(self, body: Json) -> None:
+        self.complete = True
+
+    def may_end(self, block: bytes) -> bool:
+        return True
+
+    def feed(self, data: bytes) -> None:
+        raise ApiError(502, "The provider sent a stream, which this API does not have.")
+
+    def reply(self) -> Message:
+        return {"role": "assistant", "content": None}
+
+
 class Outbound(ABC):
     """An API as we speak it to a provider: it encodes prompts and decodes replies."""
 
@@ -68,6 +88,9 @@ class Outbound(ABC):
     fields: frozenset[str]  # The request fields that the API defines.
     messages_field: str
     carries_items = False  # It can express all that a message's Responses items hold.
+    carries_blocks = False  # Likewise for Anthropic's blocks.
+    only_counts = False  # The reply is the prompt's size, and no model runs.
+    cache_marks: CacheMarks | None = None
     max_reply = MAX_REPLY
 
     @abstractmethod
@@ -88,6 +111,10 @@ class Outbound(ABC):
     def with_defaults(self, body: Json, defaults: Json, chat_settings: Json) -> Json:
         """A request over a route's `defaults` for this API, and over its settings under chat's names."""
         return defaults | body
+
+    def finished(self, data: bytes) -> bytes:
+        """A whole body, without what only a look at all its messages can show to be wrong."""
+        return data
 
 
 class Translator(ABC):
@@ -136,6 +163,10 @@ class Inbound(ABC):
         """A reply of our own making, both as a body and as a stream's events."""
         raise NotImplementedError
 
+    def write_count(self, tokens: int) -> Json:
+        """The reply to a request that `only_counts`."""
+        raise NotImplementedError
+
     def chat_fields(self, body: Json) -> Json:
         """A request's settings as chat's, without its messages. Raises ApiError if chat cannot say them."""
         raise NotImplementedError
@@ -148,8 +179,11 @@ class Inbound(ABC):
         """An error, for a stream that has begun."""
         raise NotImplementedError
 
+    def error_body(self, error: ApiError) -> Json:
+        return {"error": error.error}
+
     def error_response(self, error: ApiError) -> Response:
-        return error_response(error)
+        return error_response(error, self.error_body(error))
 
     def may_name_conversation(self, data: bytes | None = None) -> bool:
         """Whether this body, or with None any body, may name a conversation."""
@@ -195,6 +229,16 @@ def check_count(messages: Any) -> None:
         raise ApiError(400, f"A request may have at most {MAX_MESSAGES:,} messages.", "too_many_messages")
 
 
+def refuse_in_conversation(body: Json, *fields: str) -> None:
+    for name in fields:
+        if body.get(name):
+            raise ApiError(400, f"`{name}` cannot be used in a conversation with memory.", "unsupported")
+
+
+def shared_key(what: str) -> ApiError:
+    return ApiError(400, f"{what} cannot be used here, where tenants share a provider key.", "unsupported")
+
+
 def reply_too_large(limit: int = MAX_REPLY) -> ApiError:
     message = f"The provider's reply is over the limit of {limit >> 20} MiB."
     return ApiError(502, message, "reply_too_large", headers={"x-should-retry": "false"})
@@ -206,10 +250,10 @@ def read_usage(usage: Any, prompt_field: str) -> Usage:
         return Usage()
     details = usage.get(f"{prompt_field}_details")
     cached = details.get("cached_tokens") if isinstance(details, dict) else None
-    return Usage(_tokens(usage.get(prompt_field)), _tokens(cached))
+    return Usage(token_count(usage.get(prompt_field)), token_count(cached))
 
 
-def _tokens(value: Any) -> int:
+def token_count(value: Any) -> int:
     return max(0, value) if isinstance(value, int) else 0
 
 

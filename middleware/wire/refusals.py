@@ -23,6 +23,7 @@ _NUMBER = r"(\d{1,3}(?:,\d{3})+|\d{1,12})\b"
 _QUOTA = re.compile(rf"\blimit:? {_NUMBER}.{{0,60}}?\brequested:? ~?{_NUMBER}", re.IGNORECASE)
 # A setting's name is quoted, indexed, has an underscore or opens the message. Else it may be just a word.
 _NAME = re.compile(r"""(?<=['"`])[a-z_]+|[a-z_]+(?=\[|\.\w)|[a-z]+_[a-z_]+|^[a-z]+""")
+_ABOUT_A_MESSAGE = re.compile(r"\bmessages(\.\d|\[\d)")
 # An error about one of these may be about the history, the model or the account.
 _NO_BLAME = frozenset(
     {"messages", "input", "prompt", "instructions", "system", "text", "model", "user", "metadata", "stream"}
@@ -64,7 +65,7 @@ def stated_window(error: ApiError) -> int | None:
 
 def blames_request(error: ApiError, body: Json) -> bool:
     """Whether an error names one of the request's own settings, so that no retry or fallback would help."""
-    if error.status not in (400, 422) or is_too_long(error):
+    if error.status not in (400, 422) or is_too_long(error) or _ABOUT_A_MESSAGE.search(str(error)[:2000]):
         return False
     named = _NAME.findall(str(error)[:2000]) + _NAME.findall(str(error.error["param"]))
     return not (body.keys() - _NO_BLAME).isdisjoint(named)

@@ -1,5 +1,6 @@
 """Server-sent events, split on bytes: JSON may hold U+2028, and a read may end inside a character."""
 
+import re
 from collections.abc import Iterator
 
 from ..support import Json, dumps, loads
@@ -13,6 +14,8 @@ HEADERS = [
 ]
 
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
+
+_named_data = re.compile(rb"\ndata: (.*)\n\n").findall
 
 
 class Framer:
@@ -58,9 +61,14 @@ def events(block: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def payloads(block: bytes) -> list[bytes]:
-    """Like `events`, without the offsets. Quick for the usual block, which has one line for each event."""
-    found = block.removeprefix(b"data: ").removesuffix(b"\n\n").split(b"\n\ndata: ")
-    if block.startswith(b"data: {") and block.count(b"\n") == 2 * len(found) and b"\r" not in block:
+    """Like `events`, without the offsets. Quick for the usual block, whose events have one line of data."""
+    if block.startswith(b"data: {"):
+        found, lines_each = block[6:].removesuffix(b"\n\n").split(b"\n\ndata: "), 2
+    elif block.startswith(b"event: "):
+        found, lines_each = _named_data(block), 3
+    else:
+        found, lines_each = [], 0
+    if found and block.count(b"\n") == lines_each * len(found) and b"\r" not in block:
         return found
     return [data for _, data in events(block)]
 

@@ -7,7 +7,7 @@ from middleware.errors import ConfigError
 from middleware.stores import single_process
 
 from ..providers.catalog import provider_of
-from ..providers.fields import ALL_STANDARD
+from ..providers.fields import OPENAI_FIELDS
 from ..providers.ways import RELAYED_PROVIDERS
 from .settings import Config, Route
 from .values import is_glob, is_loopback
@@ -59,7 +59,7 @@ def _check_metadata(name: str, route: Route) -> None:
         return
     model = _model_of(name, route)
     provider = model.partition("/")[0] if "/" in model else provider_of(model)
-    needs_litellm = route.via == "litellm" or not route.params.keys() <= ALL_STANDARD
+    needs_litellm = route.via == "litellm" or not route.params.keys() <= OPENAI_FIELDS
     if needs_litellm or provider not in RELAYED_PROVIDERS:
         raise ConfigError(
             f"routes.{name}.params: litellm would keep `metadata`. Put it under `params.extra_body`."

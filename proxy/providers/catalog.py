@@ -21,6 +21,8 @@ class Model(msgspec.Struct, gc=False):
     litellm_provider: str = ""
     mode: str = ""
     max_input_tokens: Any = None
+    max_output_tokens: Any = None
+    supports_reasoning: Any = None
     alias_of: str = ""
 
     @property

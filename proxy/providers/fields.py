@@ -6,7 +6,7 @@ litellm, here or in a gateway behind us, takes its own settings from the same pl
 
 from middleware.errors import ApiError
 from middleware.support import Json
-from middleware.wire import INBOUND, Outbound
+from middleware.wire import OPENAI_FIELDS, Outbound
 
 from .protection import is_protective, names_gateway_checks, refuse_protection
 
@@ -14,8 +14,6 @@ from .protection import is_protective, names_gateway_checks, refuse_protection
 def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
-
-ALL_STANDARD = frozenset(name for api in INBOUND.values() for name in api.outbound.fields)
 
 # Not OpenAI's, but they only tune the model, and litellm translates them.
 TUNING = words("thinking top_k cache_control")
@@ -63,7 +61,7 @@ def split_fields(
         else:
             dropped[name] = value
 
-    _refuse_gateway_tools(standard.get("tools") or [])
+    _refuse_gateway_tools(standard.get("tools") or [], provider)
     metadata = standard.get("metadata")
     if isinstance(metadata, dict):  # OpenAI's values are text. litellm routes by the rest.
         standard["metadata"] = {key: value for key, value in metadata.items() if isinstance(value, str)}
@@ -89,7 +87,7 @@ def with_defaults(fields: Json, params: Json, format: Outbound) -> Json:
     """A request's fields over its route's `params`, less those that belong to another API."""
     if not params:
         return fields
-    of_other_apis = ALL_STANDARD - format.fields
+    of_other_apis = OPENAI_FIELDS - format.fields
     defaults = {name: value for name, value in params.items() if name not in of_other_apis}
     return format.with_defaults(fields, defaults, params)
 
@@ -115,6 +113,9 @@ def _could_steer(name: str) -> bool:
     return name in _STEERING or name.startswith(_STEERING_STARTS) or name.endswith(_STEERING_ENDS)
 
 
-def _refuse_gateway_tools(tools: list[Json]) -> None:
+def _refuse_gateway_tools(tools: list[Json], provider: str) -> None:
     if any(str(tool.get("server_url")).startswith("litellm_proxy") for tool in tools):
         raise ApiError(400, "A LiteLLM gateway's own MCP servers are not available here.", "unsupported")
+    # Where a provider lacks this tool, litellm itself calls whichever model and address the client names.
+    if provider != "anthropic" and any(str(tool.get("type")).startswith("advisor_") for tool in tools):
+        raise ApiError(400, "The advisor tool is available only on an anthropic/ route.", "unsupported")

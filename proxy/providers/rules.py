@@ -6,11 +6,13 @@ from typing import Any
 from urllib.parse import urlsplit
 from zlib import crc32
 
-from middleware.messages import ITEMS, Message, calls_of
+from middleware.messages import BLOCKS, ITEMS, Message, calls_of
 from middleware.prompt import PromptRules
+from middleware.wire import BREAKPOINTS, CACHE_CONTROL
 
 _DEFAULT = PromptRules("")
 _NOTHING: frozenset[str] = frozenset()
+_GPT_VERSION = re.compile(r"[/:]gpt-(\d)(?:\.(\d+))?\b")
 _ANY_ID = re.compile(r".+")
 # Anthropic runs some tools itself. litellm shows them as calls, but they must not be answered.
 _HOSTED_CALLS = ("srvtoolu_",)
@@ -33,7 +35,8 @@ def rules_for(provider: str, model: str, api_base: str | None) -> PromptRules:
     elif is_claude(provider, model):
         # A signature holds only while everything before it is unchanged, which a cut in history undoes.
         rules = {
-            "reasoning": _NOTHING,
+            "reasoning": frozenset([BLOCKS]),
+            "cache_mark": CACHE_CONTROL.field,
             "signed": frozenset(("thinking_blocks", "reasoning_details", ITEMS)),
             "call_id": re.compile(r"[a-zA-Z0-9_-]{1,64}"),
         }
@@ -47,6 +50,8 @@ def rules_for(provider: str, model: str, api_base: str | None) -> PromptRules:
         rules = {"reply_defaults": {"reasoning_content": " "}}
     elif "gemini" in name:
         rules = {"reasoning": _DEFAULT.reasoning | {"provider_specific_fields"}}
+    elif provider == "openai" and _needs_breakpoints(name):
+        rules = {"cache_mark": BREAKPOINTS.field}
     if api_base:
         model = f"{model}#{crc32(api_base.encode()) & 0xFFFF:04x}"
     return PromptRules(model, hosted_calls=_HOSTED_CALLS, **rules)
@@ -54,6 +59,12 @@ def rules_for(provider: str, model: str, api_base: str | None) -> PromptRules:
 
 def is_claude(provider: str, model: str) -> bool:
     return provider == "anthropic" or "claude" in model.lower()
+
+
+def _needs_breakpoints(model: str) -> bool:
+    """From GPT-5.6 on, OpenAI finds a cached prefix only where a breakpoint was."""
+    version = _GPT_VERSION.search(model)
+    return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
 
 
 def make_ids_unique(messages: list[Message]) -> None:

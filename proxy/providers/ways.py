@@ -2,7 +2,9 @@
 
 from middleware.support import Json
 
-from .fields import ALL_STANDARD, TUNING, words
+from middleware.wire import OPENAI_FIELDS
+
+from .fields import TUNING, words
 
 RELAYED_PROVIDERS = ("openai", "litellm_proxy")  # They speak OpenAI's protocol.
 # So do these, but each has quirks that litellm knows.
@@ -14,7 +16,7 @@ FAST_PROVIDERS = COMPATIBLE_PROVIDERS | {"anthropic", "gemini"}  # Each has a wa
 # With these, litellm does the same to every prompt and reply. Others may retry, or rewrite messages.
 _PLAIN_PARAMS = words("""additional_drop_params allowed_openai_params api_version azure_ad_token azure_scope
     base_model client_id client_secret drop_params extra_body extra_headers headers min_p provider
-    repetition_penalty safety_settings ssl_verify tenant_id transforms""").union(ALL_STANDARD, TUNING)
+    repetition_penalty safety_settings ssl_verify tenant_id transforms""").union(OPENAI_FIELDS, TUNING)
 
 
 def has_fast_way(provider: str, params: Json) -> bool:

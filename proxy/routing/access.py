@@ -2,12 +2,11 @@
 
 from typing import Literal
 
-from middleware.wire import CHAT_OUT, RESPONSES_OUT, Outbound
+from middleware.wire import CHAT_OUT, COUNT_OUT, MESSAGES_OUT, OPENAI_FIELDS, RESPONSES_OUT, Outbound
 
 from ..config import Route
 from ..config.environment import variable
 from ..providers.catalog import look_up, provider_of
-from ..providers.fields import ALL_STANDARD
 from ..providers.rules import rules_for
 from ..providers.ways import RELAYED_PROVIDERS, has_fast_way
 from ..upstreams import Endpoint
@@ -86,7 +85,7 @@ def _way(provider: str, model: str, route: Route) -> Literal["relay", "fast", "l
         return "fast"
     if provider not in RELAYED_PROVIDERS or model.startswith(_RESPONSES_PREFIX):
         return "litellm"
-    if route.via == "litellm" or route.params.keys() - ALL_STANDARD:
+    if route.via == "litellm" or route.params.keys() - OPENAI_FIELDS:
         return "litellm"
     return "relay"
 

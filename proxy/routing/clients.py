@@ -50,6 +50,7 @@ class _Request:
 
     def __init__(self, api: Inbound, scope: Scope, body: Json) -> None:
         self._api = api
+        self.only_counts = api.outbound.only_counts
         self._headers: dict[bytes, bytes] = dict(scope["headers"])
         self._body = body
 
@@ -115,7 +116,8 @@ class Clients:
         for program in self._programs:
             if not request.has_header(program.chat):
                 continue
-            if any(_shows(request, sign) for sign in program.side_calls):
+            measures_own_context = request.only_counts and program.manages_context
+            if measures_own_context or any(_shows(request, sign) for sign in program.side_calls):
                 return Identity(headers, is_side_call=True)
             chat = request.header_id(program.chat)
             if chat is None:

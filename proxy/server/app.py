@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from middleware.errors import ApiError, StoreError
 from middleware.memory import Memory
-from middleware.wire import error_response
+from middleware.wire import error_response_at
 
 from ..config import Config, Source, check_serving
 from ..config.environment import prepare_environment
@@ -73,7 +73,8 @@ class App:
         except Exception as error:
             served.details = access_log.crash_of(error)
             if served.status == access_log.UNANSWERED:
-                await error_response(ApiError(500, "The server failed unexpectedly."))(scope, receive, send)
+                failure = ApiError(500, "The server failed unexpectedly.")
+                await error_response_at(scope["path"], failure)(scope, receive, send)
         if served.report and self._config.server.log_prompts:
             served.details |= await access_log.prompt_of(served.report)
         if not self._unreported:
@@ -100,7 +101,7 @@ class App:
             with Admission(self._capacity, caller, receive) as counted_receive:
                 served.report = await gateway.serve(caller, scope, counted_receive, send, served.arrived)
         except ApiError as error:
-            await error_response(error)(scope, receive, send)
+            await error_response_at(scope["path"], error)(scope, receive, send)
         if served.report and served.report.crash:
             raise served.report.crash
 

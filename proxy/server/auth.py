@@ -36,11 +36,11 @@ class Authenticator:
     def identify(self, headers: Headers) -> Caller:
         """Raises ApiError for a request that may not be served."""
         if self._auth.forward:
-            key = _bearer_key(headers)
+            key = _key_in(headers)
             tenant = _hash(key)[:32]
             return Caller(tenant, key.decode(), is_verified=tenant in self._accepted_keys)
         if self._auth.keys:
-            owner = self._tenants.get(_hash(_bearer_key(headers)))
+            owner = self._tenants.get(_hash(_key_in(headers)))
             if owner is None:
                 raise _unauthorized("The API key is not valid.")
             return Caller(owner)
@@ -66,12 +66,13 @@ class Authenticator:
         return is_our_own or origin in self._origins or "*" in self._origins
 
 
-def _bearer_key(headers: Headers) -> bytes:
+def _key_in(headers: Headers) -> bytes:
     scheme, _, rest = headers.get(b"authorization", b"").partition(b" ")
-    key = rest.strip()
-    if scheme.lower() == b"bearer" and key and key.isascii():
+    bearer = rest.strip() if scheme.lower() == b"bearer" else b""
+    key = bearer or headers.get(b"x-api-key", b"").strip()
+    if key and key.isascii():
         return key
-    raise _unauthorized("An API key is needed, as `Authorization: Bearer KEY`.")
+    raise _unauthorized("An API key is needed, as `Authorization: Bearer KEY` or `x-api-key: KEY`.")
 
 
 def _hostname(host: str) -> str:

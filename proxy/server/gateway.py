@@ -81,7 +81,7 @@ class Gateway:
     async def _answer(
         self, api: Inbound, caller: Caller, scope: Scope, receive: Receive, send: Send, arrived: float
     ) -> TurnReport:
-        headers = MemoryHeaders.of(scope) if api.has_messages else MemoryHeaders()
+        headers = MemoryHeaders.of(scope, api) if api.has_messages else MemoryHeaders()
         data = await read_body(scope, receive, self.config.server.max_body)
         body, size = await parse_body(data, api.check), len(data)
         del data
@@ -134,7 +134,11 @@ class Gateway:
         return self.routes.memory_of(route or scope["route_name"])
 
     def _models(self, name: str) -> Json:
+        """In a form that both OpenAI's clients and Anthropic's can read."""
         if not name:
-            return {"object": "list", "data": [self._models(route) for route in self.config.routes]}
+            routes = list(self.config.routes)
+            paging = {"has_more": False, "first_id": routes[0], "last_id": routes[-1]}
+            return {"object": "list", "data": list(map(self._models, routes)), **paging}
         self.routes.name_for(name)
-        return {"id": name, "object": "model", "created": 0, "owned_by": "backscroll"}
+        for_anthropic = {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+        return {"id": name, "object": "model", "created": 0, "owned_by": "backscroll", **for_anthropic}

@@ -7,8 +7,8 @@ from msgspec import MsgspecError, Struct, convert, field
 
 from middleware.errors import ApiError
 from middleware.history import Amendment, Pin, Record, Summary, System
-from middleware.messages import ITEMS, MODEL, PREFILL, RESPONSE, REWORDED, SENT, WIRE, Message
-from middleware.wire import ChatMessage, Item, check_depth
+from middleware.messages import BLOCKS, ITEMS, MODEL, NEVER_STORED, PREFILL, RESPONSE, REWORDED, Message
+from middleware.wire import Block, ChatMessage, Item, check_depth
 
 _ORIGIN = Record(id="", at=0, parent=0, turn=0, total=0)
 _DAY = 86_400
@@ -36,6 +36,7 @@ class _Ours(Struct, gc=False):
     model: str = field(name=MODEL, default="")
     response: str | None = field(name=RESPONSE, default=None)
     items: list[Item] = field(name=ITEMS, default=[])
+    blocks: list[Block] = field(name=BLOCKS, default=[])
     prefill: int = field(name=PREFILL, default=0)
     reworded: int = field(name=REWORDED, default=0)
 
@@ -49,7 +50,7 @@ def check_messages(messages: Iterable[Message]) -> None:
     for message in messages:
         convert(message, ChatMessage)
         convert(message, _Ours)
-        require(SENT not in message and WIRE not in message, "A message has a key that is never stored")
+        require(NEVER_STORED.isdisjoint(message), "A message has a key that is never stored")
         check_depth(message)
 
 

@@ -15,7 +15,7 @@ from middleware.wire import Headers, KeepAlive, Outbound, Reply, sse
 Read = Callable[[], Awaitable[bytes]]
 """Gives the next bytes of a stream, and b"" at its end."""
 
-_PASSED = ("retry-after", "x-ratelimit-", "x-should-retry")
+_PASSED = ("retry-after", "x-ratelimit-", "anthropic-ratelimit-", "x-should-retry")
 _JSON_HEADERS = [(b"content-type", b"application/json")]
 
 

@@ -50,7 +50,7 @@ class RouteUpstream:
                             reply.read = _renewing(silence, reply.read)
                         await begun(reply, keep_alive)
                         has_begun = True
-                        if self._on_accepted and endpoint.via != "echo":
+                        if self._on_accepted and _is_by_provider(endpoint, request):
                             self._on_accepted()
                         yield reply
                 return
@@ -69,6 +69,11 @@ class RouteUpstream:
                 break
         errors[0].from_fallbacks = errors[1:]
         raise errors[0]
+
+
+def _is_by_provider(endpoint: Endpoint, request: TurnRequest) -> bool:
+    """Whether a reply is sure to have come from a provider, which has therefore accepted the key."""
+    return endpoint.via != "echo" and not request.api.outbound.only_counts
 
 
 async def _note_life(silence: Deadline, request: TurnRequest, keep_alive: KeepAlive, comments: bytes) -> None:

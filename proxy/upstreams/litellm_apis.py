@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import litellm
 
+from middleware.errors import ApiError
 from middleware.support import Json
-from middleware.wire import CHAT_OUT, EMBEDDINGS_OUT, RESPONSES_OUT, Outbound
+from middleware.wire import CHAT_OUT, EMBEDDINGS_OUT, MESSAGES_OUT, RESPONSES_OUT, Outbound
 
 from ..providers.catalog import look_up
 from .endpoint import Endpoint
-from .litellm_stream import chat_events, response_events
+from .litellm_stream import chat_events, message_events, response_events
 
 
 class LitellmApi(NamedTuple):
@@ -30,6 +31,11 @@ def _adapt_responses(arguments: Json, endpoint: Endpoint) -> None:
         _register_if_unknown(endpoint.model, endpoint.provider)
 
 
+def _adapt_messages(arguments: Json, endpoint: Endpoint) -> None:
+    if "max_tokens" not in arguments:
+        raise ApiError(400, "The request needs `max_tokens`.", "invalid_value")
+
+
 def _adapt_embeddings(arguments: Json, endpoint: Endpoint) -> None:
     """Drops only what the route says to, since litellm lists only the chat parameters of a model."""
     arguments["additional_drop_params"] = endpoint.params.get("additional_drop_params")
@@ -45,5 +51,6 @@ def _register_if_unknown(model: str, provider: str) -> None:
 LITELLM_APIS: dict[Outbound, LitellmApi] = {
     CHAT_OUT: LitellmApi(litellm.acompletion, events=chat_events, keeps_nulls=True),
     RESPONSES_OUT: LitellmApi(litellm.aresponses, _adapt_responses, response_events),
+    MESSAGES_OUT: LitellmApi(litellm.anthropic_messages, _adapt_messages, message_events),
     EMBEDDINGS_OUT: LitellmApi(litellm.aembedding, _adapt_embeddings),
 }

@@ -48,6 +48,8 @@ async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
     arguments: Json = {"max_retries": 0} | with_defaults(fields, endpoint.params, format)
 
     is_bridged = format is endpoint.lacks
+    if format.carries_blocks:
+        return arguments | _beside_messages(request, arguments, metadata) | _address(endpoint, provider)
     if metadata and provider in _TAKE_METADATA and not is_bridged:
         others["metadata"] = metadata
     if others and provider in _OPENAI_LIKE:
@@ -62,10 +64,20 @@ async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
     return arguments | _address(endpoint, provider)
 
 
+def _beside_messages(request: TurnRequest, arguments: Json, metadata: Json | None) -> Json:
+    """What else goes with a Messages request. litellm filters the betas by what each cloud takes."""
+    fields: Json = {"extra_headers": request.headers.for_provider | arguments.get("extra_headers", {})}
+    if metadata and "user_id" in metadata:
+        fields["metadata"] = {"user_id": metadata["user_id"]}
+    return fields
+
+
 def _address(endpoint: Endpoint, provider: str) -> Json:
     api_key = endpoint.api_key
     if not api_key and endpoint.api_base and provider in ("openai", "custom_openai", "litellm_proxy"):
         api_key = "none"  # OpenAI's client insists on a key, even for a server that wants none.
+    if not api_key and endpoint.api_base and provider == "anthropic" and _missing_key(endpoint.model):
+        api_key = "none"
     return {
         "model": endpoint.model,
         "api_base": endpoint.api_base,

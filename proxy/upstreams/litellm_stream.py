@@ -8,7 +8,7 @@ import httpx
 from litellm.types.utils import StreamingChoices
 
 from middleware.errors import ApiError
-from middleware.support import Json
+from middleware.support import Json, dumps
 from middleware.wire import sse
 
 # Where the usage that litellm has read by the finish reason, or just after it, is all that there is.
@@ -17,6 +17,8 @@ _PLAIN_ENDINGS = ("anthropic", "azure", "openai")
 
 def encode(model: Any, exclude_none: bool = True) -> bytes:
     """One of litellm's pydantic objects, as JSON."""
+    if isinstance(model, dict):  # A reply of Messages, which it leaves as it came.
+        return dumps(model)
     serializer = model.__pydantic_serializer__
     return bytes(serializer.to_json(model, exclude_none=exclude_none, warnings=False, by_alias=True))
 
@@ -29,6 +31,13 @@ async def response_events(stream: Any, arguments: Json) -> AsyncGenerator[bytes,
             _check_ending(chat_stream)
         kind = getattr(event.type, "value", event.type)
         yield b"event: %b\ndata: %b\n\n" % (kind.encode(), encode(event))
+
+
+async def message_events(stream: Any, arguments: Json) -> AsyncGenerator[bytes, None]:
+    """The events of a Messages stream, which litellm has encoded already."""
+    async for data in stream:
+        if data:
+            yield data
 
 
 def chat_events(stream: Any, arguments: Json) -> AsyncGenerator[bytes, None]:

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 
 from middleware.prompt import Prompt
 from middleware.turn import TurnRequest
-from middleware.wire import KeepAlive, Reply
+from middleware.wire import KeepAlive, Outbound, Reply
 
 from ..providers.fields import split_fields, with_defaults
 from .endpoint import Endpoint
@@ -24,9 +24,16 @@ class Relay:
         standard, others = split_fields(request.body, format, endpoint.provider)
         fields = with_defaults(standard | others, endpoint.params, format)
         fields["model"] = endpoint.model.partition("/")[2]
-        url = with_path(endpoint.api_base or "https://api.openai.com/v1", format.path)
+        url = _url(endpoint.api_base or "https://api.openai.com/v1", format)
         headers = dict(request.headers.for_provider)
         if endpoint.api_key:
             headers["authorization"] = f"Bearer {endpoint.api_key}"
         body = await prompt.encode(fields, format, endpoint.rules)
         return self._http.send(endpoint, Call(url, headers, body, format))
+
+
+def _url(api_base: str, format: Outbound) -> str:
+    """A LiteLLM gateway serves OpenAI's APIs with or without /v1, but Anthropic's only with it."""
+    if format.carries_blocks and not api_base.partition("?")[0].rstrip("/").endswith("/v1"):
+        return with_path(api_base, "/v1" + format.path)
+    return with_path(api_base, format.path)

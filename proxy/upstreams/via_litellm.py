@@ -15,6 +15,7 @@ from middleware.turn import TurnRequest
 from middleware.wire import KeepAlive, Outbound, Reply
 
 from .endpoint import Endpoint
+from .estimate import Estimate
 from .litellm_apis import LITELLM_APIS
 from .litellm_errors import translate
 from .litellm_http import Tap
@@ -33,6 +34,8 @@ class ViaLitellm:
         self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
     ) -> AbstractAsyncContextManager[Reply]:
         format = request.api.outbound
+        if format.only_counts:
+            return await Estimate().prepare(endpoint, request, prompt, on_life)
         arguments = await arguments_for(endpoint, request, prompt)
         LITELLM_APIS[format].adapt(arguments, endpoint)
         return self._call(endpoint, format, arguments, on_life)

@@ -2,6 +2,8 @@
 
 from ...messages import SYSTEM_ROLES, Message, public
 from ...support import Json
+from ..blocks import without_blocks
+from ..caching import BREAKPOINTS
 from ..formats import COMMON_FIELDS, Decoder, Outbound, names
 from .decoder import ChatDecoder
 
@@ -11,6 +13,7 @@ _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")  # Two names for one se
 class ChatOut(Outbound):
     path = "/chat/completions"
     messages_field = "messages"
+    cache_marks = BREAKPOINTS
     fields = COMMON_FIELDS | names("""messages audio frequency_penalty function_call functions logit_bias
         logprobs max_completion_tokens max_tokens modalities n prediction presence_penalty reasoning_effort
         response_format seed stop verbosity web_search_options""")
@@ -19,7 +22,7 @@ class ChatOut(Outbound):
         return ChatDecoder()
 
     def write(self, messages: list[Message]) -> list[Json]:
-        return [public(message) for message in messages]
+        return [public(message) for message in without_blocks(messages)]
 
     def place_system(self, body: Json, system: list[Message]) -> tuple[Json, list[Json]]:
         return body, self.write(system)

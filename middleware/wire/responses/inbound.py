@@ -11,7 +11,7 @@ from ...errors import ApiError
 from ...messages import WIRE, Message
 from ...support import Json, dumps, loader, loads
 from .. import sse
-from ..formats import Inbound, check_count, conform
+from ..formats import Inbound, check_count, conform, refuse_in_conversation, shared_key
 from .ids import detach, needs_lookup, with_stand_ins
 from .items import Item, by_message, input_items, kind_of, to_items, to_message
 from .outbound import RESPONSES_OUT
@@ -69,9 +69,7 @@ class ResponsesIn(Inbound):
         return messages
 
     def check_in_conversation(self, body: Json) -> None:
-        for name in ("background", "context_management"):
-            if body.get(name):
-                raise ApiError(400, f"`{name}` cannot be used in a conversation with memory.", "unsupported")
+        refuse_in_conversation(body, "background", "context_management")
 
     def may_name_conversation(self, data: bytes | None = None) -> bool:
         if data is None:
@@ -93,15 +91,15 @@ class ResponsesIn(Inbound):
 
     def isolate(self, body: Json, tenant: str, has_memory: bool) -> Json:
         if any(map(_names_container, body.get("tools") or ())):
-            raise _shared_key("A container's id")
+            raise shared_key("A container's id")
         if has_memory:  # Then `read` resolves ids in our own store.
             return body
         if self.previous(body):
-            raise _shared_key("`previous_response_id` without a conversation")
+            raise shared_key("`previous_response_id` without a conversation")
         if not isinstance(body.get("input"), list):
             return body
         if any(_is_reference(item) or needs_lookup(item) for item in body["input"]):
-            raise _shared_key("A reference to an item without a conversation")
+            raise shared_key("A reference to an item without a conversation")
         return body | {"input": detach(with_stand_ins(body["input"], tenant))}
 
     def echoed_fields(self, body: Json) -> Json:
@@ -180,10 +178,6 @@ def _names_container(tool: Json) -> bool:
     if isinstance(environment, dict) and "container_id" in environment:
         return True
     return isinstance(tool.get("container"), str)
-
-
-def _shared_key(what: str) -> ApiError:
-    return ApiError(400, f"{what} cannot be used here, where tenants share a provider key.", "unsupported")
 
 
 RESPONSES_IN = ResponsesIn()

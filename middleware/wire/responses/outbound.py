@@ -2,6 +2,8 @@
 
 from ...messages import ITEMS, SYSTEM_ROLES, Message
 from ...support import Json
+from ..blocks import without_blocks
+from ..caching import BREAKPOINTS
 from ..formats import COMMON_FIELDS, Decoder, Outbound, names
 from .decoder import ResponsesDecoder
 from .items import input_items, to_items
@@ -13,6 +15,7 @@ class ResponsesOut(Outbound):
     path = "/responses"
     messages_field = "input"
     carries_items = True
+    cache_marks = BREAKPOINTS._replace(text_type="input_text")
     fields = COMMON_FIELDS | names("""input background context_management include instructions
         max_output_tokens max_tool_calls previous_response_id prompt reasoning text truncation""")
 
@@ -20,7 +23,7 @@ class ResponsesOut(Outbound):
         return ResponsesDecoder()
 
     def write(self, messages: list[Message]) -> list[Json]:
-        return [item for message in messages for item in to_items(message)]
+        return [item for message in without_blocks(messages) for item in to_items(message)]
 
     def place_system(self, body: Json, system: list[Message]) -> tuple[Json, list[Json]]:
         fields = {name: value for name, value in body.items() if name not in _RESOLVED_HERE}

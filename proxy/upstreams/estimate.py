@@ -1,0 +1,31 @@
+"""Counts a prompt's tokens ourselves, for a provider that cannot be asked to."""
+
+from contextlib import AbstractAsyncContextManager, nullcontext
+
+from middleware.messages.tokens import count, count_message
+from middleware.prompt import Prompt
+from middleware.support import HEAVY_BYTES, dumps, loads, offload
+from middleware.turn import TurnRequest
+from middleware.wire import Inbound, KeepAlive, Reply
+
+from .endpoint import Endpoint
+
+
+class Estimate:
+    """The transport that answers a request for a count by itself."""
+
+    async def prepare(
+        self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
+    ) -> AbstractAsyncContextManager[Reply]:
+        api = request.api
+        data = await prompt.encode(request.body, api.outbound, endpoint.rules)
+        tokens = await offload(len(data) > HEAVY_BYTES, lambda: _tokens_in(api, data))
+        return nullcontext(endpoint.reply(api.outbound, dumps(api.write_count(tokens))))
+
+
+def _tokens_in(api: Inbound, data: bytes) -> int:
+    body = loads(data)
+    tokens = sum(map(count_message, api.read(body, {})))
+    if tools := body.get("tools"):
+        tokens += count(dumps(tools).decode())
+    return tokens

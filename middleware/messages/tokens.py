@@ -95,6 +95,8 @@ def count_reasoning(reply: Message) -> int:
         kind = item.get("type", "message")
         if kind == "image_generation_call":
             total += PER_MEDIA
+        elif kind == "reasoning" and item.get("content"):  # A model reads that in the summary's place.
+            total += len(dumps(item | {"summary": []})) // 4
         elif kind != "message" and not (calls_of(reply) and "call_id" in item):
             total += len(dumps(item)) // 4
     return total + sum(len(dumps(reply[name])) // 4 for name in _OPAQUE_FIELDS if reply.get(name))

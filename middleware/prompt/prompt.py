@@ -1,5 +1,6 @@
 """What the provider is given, before it is written in one upstream's format."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Protocol
 
@@ -52,6 +53,7 @@ class MemoryPrompt(Struct, kw_only=True):
     is_pinned: bool = False  # An earlier request of the tool loop chose all this.
     repairs_sent: bool = False  # A provider has refused it as it was.
     is_heavy: bool = False
+    rewrite: Callable[[Message], list[Message]] | None = None  # For a request that goes in another API.
 
     @property
     def size(self) -> int:
@@ -73,9 +75,14 @@ class MemoryPrompt(Struct, kw_only=True):
 
     def _encode(self, body: Json, format: Outbound, rules: PromptRules) -> bytes:
         """Each turn of history is encoded once, and its bytes are spliced into every later prompt."""
-        fields, system = format.place_system(body, self.system)
+        fields, system = format.place_system(body, _rewritten(self.system, self.rewrite))
         *history, open = rejoin([*self.history, self.open])
-        form = Form(rules, self.repairs_sent or rules.is_strict, carries_items=format.carries_items)
+        form = Form(
+            rules,
+            self.repairs_sent or rules.is_strict,
+            carries_items=format.carries_items,
+            rewrite=self.rewrite,
+        )
         turns = [*self.preamble, *self.digest, *history, *self.recalled]
         pieces = [dumps(system)[1:-1]]
         if self.stale and self.stale.model == rules.model:
@@ -85,7 +92,7 @@ class MemoryPrompt(Struct, kw_only=True):
         else:
             pieces += _encoded(turns, format, form)
         open_form = form._replace(is_open=True, first_signed=self.pin.unsigned)
-        pieces.append(dumps(format.write(repair(open.messages, open_form)))[1:-1])
+        pieces.append(_written(open, format, open_form))
 
         envelope = {name: value for name, value in fields.items() if name != format.messages_field}
         envelope[format.messages_field] = []
@@ -93,6 +100,17 @@ class MemoryPrompt(Struct, kw_only=True):
         pieces[0] = dumps(envelope).removesuffix(b"]}") + pieces[0]
         pieces[-1] += b"]}"
         return b",".join(pieces)
+
+
+def _rewritten(messages: list[Message], rewrite: Callable[[Message], list[Message]] | None) -> list[Message]:
+    if rewrite is None:
+        return messages
+    return [each for message in messages for each in rewrite(message)]
+
+
+def _written(turn: Turn, format: Outbound, form: Form) -> bytes:
+    messages = _rewritten(repair(turn.messages, form), form.rewrite)
+    return dumps(format.write(messages))[1:-1]
 
 
 def _encoded(turns: list[Turn], format: Outbound, form: Form) -> list[bytes]:
@@ -108,7 +126,7 @@ def _encoding_key(format: Outbound, form: Form) -> object:
 
 def _encode_turn(turn: Turn, format: Outbound, form: Form, key: object) -> bytes:
     """A turn keeps only its latest encoding."""
-    encoded = dumps(format.write(repair(turn.messages, form)))[1:-1]
+    encoded = _written(turn, format, form)
     turn.derived.pop(turn.derived.get(_LATEST_KEY), None)
     turn.derived[_LATEST_KEY], turn.derived[key] = key, encoded
     return encoded

@@ -1,5 +1,6 @@
 """An earlier reply, as it goes back to a model."""
 
+from collections.abc import Callable
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ class Form(NamedTuple):
     carries_items: bool = False  # The format can send a reply that is only items, with no words.
     is_open: bool = False
     first_signed: int = 0  # In the open turn, the first message whose signatures are still valid.
+    rewrite: Callable[[Message], list[Message]] | None = None  # Is applied to each repaired message.
 
 
 def outgoing_reply(reply: Message, form: Form, position: int, is_last: bool) -> Message:

@@ -26,7 +26,7 @@ class Capture:
     """One reply. Call `run`, and `keep_partial` afterwards however that ended."""
 
     def __init__(self, reply: Reply, client: Client, commit: Commit | None, report: TurnReport) -> None:
-        self.undelivered = b""  # After a failure: the good events that came in one read with it.
+        self._undelivered = b""  # After a failure: the good events that came in one read with it.
         self._reply = reply
         self._client = client
         self._commit = commit
@@ -55,6 +55,11 @@ class Capture:
             elif self._commit and text_of(partial := self._decoder.reply()).strip():
                 self._report.outcome = "interrupted"
                 await self._commit(partial | {MODEL: self._reply.model, INTERRUPTED: True})
+
+    def last_events(self, error: ApiError) -> bytes:
+        """What ends a stream that has failed."""
+        ending = self._reply.error_events(error) if self._reply.error_events else b""
+        return self._undelivered + (ending or self._api.error_event(error))
 
     async def _pass_whole(self) -> None:
         reply = self._reply
@@ -94,7 +99,7 @@ class Capture:
             if is_last and not decoder.complete:
                 raise ApiError(502, "The provider's stream ended before the reply did.", "stream_broken")
         except ApiError:
-            self.undelivered = block[: end if decoder.pass_failure else good]
+            self._undelivered = block[: end if decoder.pass_failure else good]
             raise
         if decoder.size > MAX_REPLY:
             self._commit = None

@@ -1,6 +1,6 @@
 """The client's end of a request: what it has been sent so far, and whether it is still there."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from starlette.types import Receive, Send
 
@@ -47,12 +47,12 @@ class Client:
         self.is_done = True
         await self._send({"type": "http.response.body", "body": last})
 
-    async def fail(self, error: ApiError, undelivered: bytes = b"") -> None:
-        """Tell the client, in whichever way is still open. `undelivered` events come before the error."""
+    async def fail(self, error: ApiError, last_events: Callable[[ApiError], bytes] | None = None) -> None:
+        """Tell the client, in whichever way is still open. `last_events` writes the end of a stream."""
         if self.is_done:
             return
         if self.is_streaming:
-            await self.end(undelivered + self._api.error_event(error))
+            await self.end(last_events(error) if last_events else self._api.error_event(error))
         else:
             response = self._api.error_response(error)
             await self.send_whole(response.status_code, response.raw_headers, bytes(response.body))

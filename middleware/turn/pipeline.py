@@ -209,7 +209,7 @@ class Pipeline:
     async def _fail(self, error: ApiError) -> None:
         if self._report.outcome == "complete" and not self._client.is_done:
             self._report.outcome = "error"
-        await self._client.fail(error, self._capture.undelivered if self._capture else b"")
+        await self._client.fail(error, self._capture.last_events if self._capture else None)
 
 
 def _memory_headers(request: TurnRequest, prompt: MemoryPrompt | None) -> Headers:

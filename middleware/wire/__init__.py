@@ -8,7 +8,17 @@ from .chat import CHAT_IN, CHAT_OUT
 from .chat.schema import ChatMessage
 from .embeddings import EMBEDDINGS_IN, EMBEDDINGS_OUT
 from .errors import VerbatimError, error_from_body, error_response, reported_error
-from .formats import MAX_REPLY, Decoder, Inbound, Outbound, Translator, Usage, conform, reply_too_large
+from .formats import (
+    MAX_REPLY,
+    Decoder,
+    Inbound,
+    Outbound,
+    Translator,
+    Untranslatable,
+    Usage,
+    conform,
+    reply_too_large,
+)
 from .http import MAX_BODY, check_depth, parse_body, read_body
 from .refusals import (
     blames_request,
@@ -44,6 +54,7 @@ __all__ = [
     "Outbound",
     "Reply",
     "Translator",
+    "Untranslatable",
     "Usage",
     "VerbatimError",
     "begun",

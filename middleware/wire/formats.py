@@ -16,6 +16,13 @@ MAX_MESSAGES = 50_000
 MAX_REPLY = 32 << 20  # Bytes in a reply's body, in one of its events, or in what a stream adds up to.
 
 
+class Untranslatable(ApiError):
+    """A request has something that our translation into chat does not know."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(400, f"The request cannot be put to this provider: {cause}", "unsupported")
+
+
 class Usage(NamedTuple):
     """Tokens, as the provider reports them."""
 
@@ -108,6 +115,10 @@ class Translator(ABC):
         """The events, if any, for the end of the provider's stream."""
         return b""
 
+    def error_events(self, error: ApiError) -> bytes:
+        """How the stream ends after any failure, if the API's `error_event` is not enough."""
+        return b""
+
 
 class Inbound(ABC):
     """An API as a client speaks it to us: it reads requests, and writes replies and errors."""
@@ -139,6 +150,10 @@ class Inbound(ABC):
     def chat_fields(self, body: Json) -> Json:
         """A request's settings as chat's, without its messages. Raises ApiError if chat cannot say them."""
         raise NotImplementedError
+
+    def chat_messages(self, message: Message) -> list[Message]:
+        """A message, with what only this API's form of it says put into chat's fields."""
+        return [message]
 
     def chat_translator(self, body: Json) -> Translator:
         """Turns a chat reply into the reply to this request."""

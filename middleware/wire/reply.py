@@ -27,6 +27,9 @@ class Reply(Struct):
     read: Callable[[], Awaitable[bytes]] | None = None
     status: int = 200
     original: Decoder | None = None  # For a translated reply: has it as the provider wrote it.
+    error_events: Callable[[ApiError], bytes] | None = (
+        None  # For a translated stream: ends it with a failure.
+    )
 
 
 async def begun(reply: Reply, keep_alive: KeepAlive) -> Reply:

@@ -15,8 +15,9 @@ async def translated(reply: Reply, translator: Translator, on_life: KeepAlive) -
     else:
         reply.read = _Stream(reply.body, reply.read, translator, on_life).read
         reply.body = await reply.read()
+        reply.error_events = translator.error_events
     reply.format = translator.format
-    reply.original = reply.original or translator.original
+    reply.original = translator.original or reply.original
     return reply
 
 

@@ -8,6 +8,7 @@ from ..config import Route
 from ..config.environment import variable
 from ..providers.catalog import look_up, provider_of
 from ..providers.fields import ALL_STANDARD
+from ..providers.responses import takes_responses_as_chat
 from ..providers.rules import rules_for
 from ..providers.ways import FAST_PROVIDERS, RELAYED_PROVIDERS
 from ..upstreams import Endpoint
@@ -23,15 +24,16 @@ def endpoint_of(name: str, route: Route, model: str) -> Endpoint:
     """`name` is the route's, and `model` has no `*` left to fill in."""
     provider, model = _with_provider(model, route)
     api_base, api_key = _address_and_key(provider, route)
+    way = _way(provider, model, route)
     return Endpoint(
         route=name,
-        via=_way(provider, model, route),
+        via=way,
         provider=provider,
         model=model,
         api_base=api_base,
         api_key=api_key,
         lacks=_api_lacked(provider, model, route),
-        bridged=(),
+        bridged=_apis_bridged(provider, way, route),
         timeout=float(route.timeout),
         params=route.params,
         rules=rules_for(provider, model, api_base),
@@ -89,6 +91,12 @@ def _way(provider: str, model: str, route: Route) -> Literal["relay", "fast", "l
     if route.via == "litellm" or route.params.keys() - ALL_STANDARD:
         return "litellm"
     return "relay"
+
+
+def _apis_bridged(provider: str, way: str, route: Route) -> tuple[Outbound, ...]:
+    if way in ("relay", "fast") and takes_responses_as_chat(provider, route.chat_only, route.params):
+        return (RESPONSES_OUT,)
+    return ()
 
 
 def _api_lacked(provider: str, model: str, route: Route) -> Outbound | None:

@@ -22,12 +22,21 @@ class Bridge:
     async def prepare(
         self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
     ) -> AbstractAsyncContextManager[Reply]:
-        body = request.api.chat_fields(request.body)
-        if not isinstance(prompt, MemoryPrompt):  # That has the messages already, for any API.
-            body["messages"] = await offload(request.is_heavy, lambda: _chat_messages(request))
+        body = self._fields(endpoint, request)
+        if isinstance(prompt, MemoryPrompt):  # That has the messages already, for any API.
+            prompt = replace(prompt, rewrite=request.api.chat_messages)
+        else:
+            body["messages"] = await offload(request.is_heavy, lambda: self._messages(request))
         as_chat = replace(request, api=CHAT_IN, body=body, headers=replace(request.headers, for_provider={}))
         call = await self._chat.prepare(endpoint, as_chat, prompt, on_life)
         return translating(call, request.api.chat_translator(request.body), on_life)
+
+    def _fields(self, endpoint: Endpoint, request: TurnRequest) -> Json:
+        return request.api.chat_fields(request.body)
+
+    def _messages(self, request: TurnRequest) -> list[Json]:
+        messages = request.api.read(request.body, {})
+        return CHAT_OUT.write([each for message in messages for each in request.api.chat_messages(message)])
 
 
 @asynccontextmanager
@@ -37,7 +46,3 @@ async def translating(
     """The same call, with its reply translated."""
     async with call as reply:
         yield await translated(reply, translator, on_life)
-
-
-def _chat_messages(request: TurnRequest) -> list[Json]:
-    return CHAT_OUT.write(request.api.read(request.body, {}))

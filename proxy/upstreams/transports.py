@@ -4,13 +4,14 @@ import asyncio
 from typing import TYPE_CHECKING, NamedTuple
 
 from middleware.errors import ApiError
-from middleware.wire import CHAT_OUT, Outbound
+from middleware.wire import CHAT_OUT, RESPONSES_OUT, Outbound
 
 from .bridge import Bridge
 from .echo import Echo
 from .endpoint import Endpoint, Transport
 from .http import Http
 from .relay import Relay
+from .responses_bridge import ResponsesBridge
 
 if TYPE_CHECKING:
     from .via_litellm import ViaLitellm
@@ -41,7 +42,8 @@ class Transports:
                 400, f"The route {endpoint.route!r} needs an `api_base` for a litellm_proxy/ model."
             )
         if format in endpoint.bridged:
-            return Bridge(await self.choose(endpoint, CHAT_OUT))
+            chat = await self.choose(endpoint, CHAT_OUT)
+            return ResponsesBridge(chat, self._plain_litellm) if format is RESPONSES_OUT else Bridge(chat)
         if endpoint.via == "relay" and format is not endpoint.lacks:
             return self._relay
         loading = self.load_litellm()
@@ -64,6 +66,10 @@ class Transports:
         if self._litellm:
             litellm = await self._litellm
             await litellm.plain.close()
+
+    async def _plain_litellm(self) -> Transport:
+        litellm = await asyncio.shield(self.load_litellm())
+        return litellm.plain
 
     def _import_litellm(self) -> _WithLitellm:
         from .fast import Fast

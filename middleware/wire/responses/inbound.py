@@ -1,7 +1,5 @@
 """Responses, as a client speaks it to us."""
 
-import secrets
-import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,10 +9,15 @@ from ...errors import ApiError
 from ...messages import WIRE, Message
 from ...support import Json, dumps, loader, loads
 from .. import sse
-from ..formats import Inbound, check_count, conform
+from ..formats import Inbound, Translator, check_count, conform
+from .chat_messages import chat_messages
+from .chat_settings import chat_settings
+from .drafts import Words
+from .from_chat import FromChat
 from .ids import detach, needs_lookup, with_stand_ins
 from .items import Item, by_message, input_items, kind_of, to_items, to_message
 from .outbound import RESPONSES_OUT
+from .writer import ResponseWriter, error_event, usage_of
 
 
 class _Conversation(Struct):
@@ -129,46 +132,24 @@ class ResponsesIn(Inbound):
         return b"".join([*pieces, block[start:]])
 
     def write_reply(self, text: str, model: str) -> tuple[Json, Iterator[bytes]]:
-        name = secrets.token_hex(12)
-        part = {"type": "output_text", "text": text, "annotations": []}
-        item = {"type": "message", "id": f"msg_{name}", "role": "assistant", "status": "completed"}
-        item_with_text = {**item, "content": [part]}
-        response: Json = {
-            "id": f"resp_{name}",
-            "object": "response",
-            "created_at": int(time.time()),
-            "model": model,
-            "status": "completed",
-            "output": [item_with_text],
-            "parallel_tool_calls": True,
-            "tool_choice": "auto",
-            "tools": [],
-            "usage": {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0},
-        }
-        place: Json = {"item_id": item["id"], "output_index": 0, "content_index": 0}
-        steps: dict[str, Json] = {
-            "created": {"response": response | {"status": "in_progress", "output": []}},
-            "output_item.added": {
-                "output_index": 0,
-                "item": {**item, "status": "in_progress", "content": []},
-            },
-            "content_part.added": place | {"part": part | {"text": ""}},
-            "output_text.delta": place | {"delta": text, "logprobs": []},
-            "output_text.done": place | {"text": text, "logprobs": []},
-            "content_part.done": place | {"part": part},
-            "output_item.done": {"output_index": 0, "item": item_with_text},
-            "completed": {"response": response},
-        }
-        events = (
-            sse.event({"type": f"response.{step}", "sequence_number": number, **fields}, f"response.{step}")
-            for number, (step, fields) in enumerate(steps.items())
-        )
-        return response, events
+        writer = ResponseWriter({"model": model}, is_streamed=True)
+        words = Words()
+        writer.open(words)
+        writer.write(words, text)
+        writer.finish(usage_of({}))
+        return writer.response, iter([writer.take()])
+
+    def chat_fields(self, body: Json) -> Json:
+        return chat_settings(body)
+
+    def chat_messages(self, message: Message) -> list[Message]:
+        return chat_messages(message)
+
+    def chat_translator(self, body: Json) -> Translator:
+        return FromChat(body)
 
     def error_event(self, error: ApiError) -> bytes:
-        # The protocol has the fields at the top; the SDKs raise only for an `error` object.
-        event = {**error.error, "type": "error", "sequence_number": 0, "error": error.error}
-        return sse.event(event, "error")
+        return error_event(error)
 
 
 def _is_reference(item: Json) -> bool:

@@ -1,5 +1,6 @@
 """An earlier reply, as it goes back to a model."""
 
+from collections.abc import Callable
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Form(NamedTuple):
     follows_change: bool = False  # What comes before this turn is not as the client sent it.
     is_open: bool = False
     first_signed: int = 0  # In the open turn, the first message whose signatures are still valid.
+    rewrite: Callable[[Message], list[Message]] | None = None  # Is applied to each repaired message.
 
 
 def outgoing_reply(reply: Message, form: Form, position: int, is_last: bool) -> Message:

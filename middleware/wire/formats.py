@@ -17,6 +17,13 @@ MAX_MESSAGES = 50_000
 MAX_REPLY = 32 << 20  # Bytes in a reply's body, in one of its events, or in what a stream adds up to.
 
 
+class Untranslatable(ApiError):
+    """A request has something that our translation into chat does not know."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(400, f"The request cannot be put to this provider: {cause}", "unsupported")
+
+
 class Usage(NamedTuple):
     """Tokens, as the provider reports them."""
 
@@ -89,6 +96,7 @@ class Outbound(ABC):
     messages_field: str
     carries_items = False  # It can express all that a message's Responses items hold.
     carries_blocks = False  # Likewise for Anthropic's blocks.
+    is_translation = False  # Clients speak another API, and so cannot use all of this one.
     only_counts = False  # The reply is the prompt's size, and no model runs.
     cache_marks: CacheMarks | None = None
     max_reply = MAX_REPLY
@@ -135,6 +143,10 @@ class Translator(ABC):
         """The events, if any, for the end of the provider's stream."""
         return b""
 
+    def error_events(self, error: ApiError) -> bytes:
+        """How the stream ends after any failure, if the API's `error_event` is not enough."""
+        return b""
+
 
 class Inbound(ABC):
     """An API as a client speaks it to us: it reads requests, and writes replies and errors."""
@@ -170,6 +182,10 @@ class Inbound(ABC):
     def chat_fields(self, body: Json) -> Json:
         """A request's settings as chat's, without its messages. Raises ApiError if chat cannot say them."""
         raise NotImplementedError
+
+    def chat_messages(self, message: Message) -> list[Message]:
+        """A message, with what only this API's form of it says put into chat's fields."""
+        return [message]
 
     def chat_translator(self, body: Json) -> Translator:
         """Turns a chat reply into the reply to this request."""

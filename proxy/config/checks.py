@@ -5,9 +5,9 @@ from fnmatch import fnmatchcase
 
 from middleware.errors import ConfigError
 from middleware.stores import single_process
+from middleware.wire import OPENAI_FIELDS
 
 from ..providers.catalog import provider_of
-from ..providers.fields import OPENAI_FIELDS
 from ..providers.ways import RELAYED_PROVIDERS
 from .settings import Config, Route
 from .values import is_glob, is_loopback

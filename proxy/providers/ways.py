@@ -1,7 +1,6 @@
 """Which providers can be reached without litellm's work on each request."""
 
 from middleware.support import Json
-
 from middleware.wire import OPENAI_FIELDS
 
 from .fields import TUNING, words

@@ -2,11 +2,10 @@
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 
-from middleware.messages.tokens import count, count_message
-from middleware.prompt import Prompt
-from middleware.support import HEAVY_BYTES, dumps, loads, offload
+from middleware.prompt import Prompt, estimate_tokens
+from middleware.support import HEAVY_BYTES, dumps, offload
 from middleware.turn import TurnRequest
-from middleware.wire import Inbound, KeepAlive, Reply
+from middleware.wire import KeepAlive, Reply
 
 from .endpoint import Endpoint
 
@@ -19,13 +18,5 @@ class Estimate:
     ) -> AbstractAsyncContextManager[Reply]:
         api = request.api
         data = await prompt.encode(request.body, api.outbound, endpoint.rules)
-        tokens = await offload(len(data) > HEAVY_BYTES, lambda: _tokens_in(api, data))
+        tokens = await offload(len(data) > HEAVY_BYTES, lambda: estimate_tokens(api, data))
         return nullcontext(endpoint.reply(api.outbound, dumps(api.write_count(tokens))))
-
-
-def _tokens_in(api: Inbound, data: bytes) -> int:
-    body = loads(data)
-    tokens = sum(map(count_message, api.read(body, {})))
-    if tools := body.get("tools"):
-        tokens += count(dumps(tools).decode())
-    return tokens

@@ -4,6 +4,7 @@ import pytest
 
 from proxy.config import Source
 from proxy.server.app import App
+from tests.claude import Claude
 from tests.harness import Client, Process, Threaded, write_config
 from tests.provider import Provider
 
@@ -32,6 +33,15 @@ def running():
 def provider(running):
     fake = Provider()
     fake.url = running(Threaded(fake, lifespan="off")).url + "/v1"
+    return fake
+
+
+@pytest.fixture
+def claude(running):
+    """`route` leads to it."""
+    fake = Claude()
+    url = running(Threaded(fake, lifespan="off")).url
+    fake.route = {"model": "anthropic/claude-sonnet-4-5", "api_base": url}
     return fake
 
 

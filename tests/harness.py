@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 import threading
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
+import anthropic
 import httpx
 import openai
 import uvicorn
@@ -97,6 +99,13 @@ class Client:
         )
         self.headers = None
 
+    @cached_property
+    def anthropic(self):
+        http = anthropic.DefaultHttpxClient(verify=False)
+        return anthropic.Anthropic(
+            base_url=self.url, api_key=self.sdk.api_key, max_retries=0, http_client=http
+        )
+
     def with_key(self, key):
         return Client(self.server, key)
 
@@ -121,6 +130,25 @@ class Client:
         return list(self.sdk.responses.create(model=model, input=input, extra_headers=headers, **fields))[
             -1
         ].response
+
+    def ask(self, *messages, id="c", model="main", stream=False, headers=None, **fields):
+        """Like `say`, with Anthropic's SDK. Returns the reply as a message to send back."""
+        request = {
+            "model": model,
+            "max_tokens": 2000,
+            "messages": [message if isinstance(message, dict) else user(message) for message in messages],
+            "extra_headers": ({"X-Conversation-Id": id} if id else {}) | (headers or {}),
+            **fields,
+        }
+        if stream:
+            with self.anthropic.messages.stream(**request) as events:
+                self.reply = events.get_final_message()
+        else:
+            self.reply = self.anthropic.messages.create(**request)
+        return {
+            "role": "assistant",
+            "content": [block.to_dict(exclude_none=True) for block in self.reply.content],
+        }
 
     def messages(self, id="c", **query):
         found = []

@@ -11,7 +11,8 @@ from middleware.messages import public
 from middleware.prompt import Policy, PromptRules
 from middleware.stores import Key, create_store
 from middleware.turn import MemoryHeaders, RouteMemory, TurnReport, TurnRequest
-from middleware.wire import CHAT_IN, RESPONSES_IN, Reply, begun, parse_body
+from middleware.wire import CHAT_IN, INBOUND, RESPONSES_IN, Reply, begun, parse_body
+from tests import claude
 from tests.provider import Provider, assistant, result
 
 
@@ -157,4 +158,74 @@ class Responses:
         return [{"role": message["role"], "content": message["content"]}]
 
 
-APIS = {"chat": Chat(), "responses": Responses()}
+class Messages:
+    inbound = INBOUND["/messages"]
+
+    def request(self, messages):
+        start = next(at for at, message in enumerate([*messages, result("")]) if message["role"] != "system")
+        body = {"messages": []}
+        if start:
+            body["system"] = [claude.text(message["content"]) for message in messages[:start]]
+        previous = None
+        for message in messages[start:]:
+            if previous == "tool" and message["role"] in ("tool", "user"):
+                body["messages"][-1]["content"] += self._blocks(message)
+            elif message["role"] == "user":
+                body["messages"].append(message)
+            else:
+                role = "user" if message["role"] == "tool" else message["role"]
+                body["messages"].append({"role": role, "content": self._blocks(message)})
+            previous = message["role"]
+        return body
+
+    def reply(self, message):
+        thinking = []
+        if words := message.get("reasoning_content"):
+            thinking.append(claude.thought(words) | {"signature": "signed"})
+        return claude.message_of(thinking + self._blocks(message))
+
+    def prompt_in(self, body):
+        system = claude.blocks_in(body.get("system", []))
+        messages = [{"role": "system", "content": block["text"]} for block in system]
+        for message in body["messages"]:
+            blocks = claude.blocks_in(message["content"])
+            if message["role"] == "assistant":
+                messages.append(self._reply_in(blocks))
+                continue
+            for block in blocks:
+                if block["type"] == "tool_result":
+                    messages.append(result(block["tool_use_id"], block["content"]))
+                else:
+                    messages.append({"role": message["role"], "content": block["text"]})
+        return messages
+
+    def as_stored(self, message):
+        if words := message.get("reasoning_content"):
+            return message | {"thinking_blocks": [claude.thought(words) | {"signature": "signed"}]}
+        return message
+
+    def _blocks(self, message):
+        if message["role"] == "tool":
+            return [claude.outcome(message["tool_call_id"], message["content"])]
+        blocks = [claude.text(message["content"])] if message["content"] is not None else []
+        for call in message.get("tool_calls", ()):
+            blocks.append(
+                claude.use(call["id"], call["function"]["name"], **json.loads(call["function"]["arguments"]))
+            )
+        return blocks
+
+    def _reply_in(self, blocks):
+        reply = assistant("".join(block.get("text", "") for block in blocks) or None)
+        for block in blocks:
+            if block["type"] == "tool_use":
+                function = {
+                    "name": block["name"],
+                    "arguments": json.dumps(block["input"], separators=(",", ":")),
+                }
+                reply.setdefault("tool_calls", []).append(
+                    {"id": block["id"], "type": "function", "function": function}
+                )
+        return reply
+
+
+APIS = {"chat": Chat(), "responses": Responses(), "messages": Messages()}

@@ -9,6 +9,7 @@ from tests.differential import events, pieces
 
 ARGUMENTS = '{"city": "Oslo"}'
 USAGE = {"prompt_tokens": 20, "completion_tokens": 9, "total_tokens": 29}
+USAGE["completion_tokens_details"] = {"reasoning_tokens": 5}
 HEAD = {"id": "chatcmpl-1", "created": 1, "model": "served"}
 
 
@@ -77,7 +78,7 @@ class Compatible:
 
 
 _CACHED = USAGE | {"prompt_tokens_details": {"cached_tokens": 8}}
-_THOUGHT_APART = USAGE | {"total_tokens": 34, "completion_tokens_details": {"reasoning_tokens": 5}}
+_THOUGHT_APART = USAGE | {"total_tokens": 34}
 _FILTERED = {"id": "", "object": "", "created": 0, "model": "", "choices": [], "prompt_filter_results": []}
 
 COMPATIBLE = {

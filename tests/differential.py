@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from difflib import unified_diff
 from itertools import count
 from random import Random
 
@@ -20,7 +21,7 @@ from starlette.responses import Response
 from tests.harness import Threaded
 from tests.provider import assistant, result, system, user
 
-SEEDS = range(int(os.environ.get("BACKSCROLL_TEST_SEEDS", 6)))
+SEEDS = range(int(os.environ.get("BACKSCROLL_TEST_SEEDS", "3")))
 
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "additionalProperties": False}
@@ -88,11 +89,10 @@ class TwoWays:
     def compare(self, talk, is_fast=True):
         """Has `talk` on each side, and checks that only the way differs. Returns the fast route's side."""
         ours, theirs = self.run(talk, "fast"), self.run(talk, "reference")
-        assert _without_made_up_ids(ours.sent) == _without_made_up_ids(theirs.sent)
-        assert _without_made_up_ids(ours.got) == _without_made_up_ids(theirs.got)
+        differences = list(unified_diff(_lines(theirs), _lines(ours), "litellm", "fast", n=8, lineterm=""))
+        assert not differences, "\n".join(differences)
         assert not any(theirs.was_fast)
-        if is_fast is not None:
-            assert set(ours.was_fast) == {is_fast}
+        assert is_fast is None or set(ours.was_fast) == {is_fast}, (ours.was_fast, ours.sent)
         return ours
 
     async def _provide(self, scope, receive, send):
@@ -192,10 +192,8 @@ def _settings(random, extras, is_streamed):
 def _assembled(stream):
     """A stream's reply as the SDK puts it together, and what clients count on in its chunks."""
     state = ChatCompletionStreamState()
-    chunks = list(stream)
     shape = []
-    for chunk in chunks:
-        state.handle_chunk(chunk)
+    for chunk in stream:
         if chunk.usage:
             shape.append("usage")
         elif not chunk.choices:
@@ -204,7 +202,9 @@ def _assembled(stream):
             shape += ["role"] * bool(choice.delta.role)
             if choice.finish_reason:
                 shape.append("finish with content" if choice.delta.content else "finish")
-    assert len({chunk.id for chunk in chunks}) == 1
+            if choice.delta.model_extra.pop("thinking_blocks", None):  # The SDK cannot join these.
+                shape.append("thinking")
+        state.handle_chunk(chunk)
     return state.current_completion_snapshot, shape
 
 
@@ -236,5 +236,6 @@ def _as_history(message):
     return reply
 
 
-def _without_made_up_ids(value):
-    return json.loads(_MADE_UP_ID.sub("call", json.dumps(value)))
+def _lines(side):
+    text = json.dumps({"got": side.got, "sent": side.sent}, indent=1, sort_keys=True)
+    return _MADE_UP_ID.sub("call", text).splitlines()

@@ -1,9 +1,11 @@
 """Each fast way for chat against litellm, which is the reference for what leaves and what comes back."""
 
 import pytest
+from starlette.responses import JSONResponse
 
-from tests.dialects import COMPATIBLE, gemini
-from tests.differential import SEEDS, TwoWays, chat
+from tests.dialects import ARGUMENTS, COMPATIBLE, candidate, chunk, completion, gemini
+from tests.differential import CITY, PICTURE, SEEDS, TOOLS, Said, TwoWays, chat, events
+from tests.provider import assistant, calls, result, system, user
 
 STOP = {"stop": ["END"], "top_p": 0.5}
 EFFORT = {"reasoning_effort": "low"}
@@ -16,7 +18,7 @@ MODELS = {
     "azure/gpt-5-mini": {"extras": [JSON]},
     "azure/o3": {"extras": [EFFORT]},
     "deepseek/deepseek-v4-pro": {"extras": [STOP, EFFORT, JSON]},
-    "fireworks_ai/qwen3p8-max": {"extras": [STOP, JSON, OWN], "pictures": False},
+    "fireworks_ai/qwen3p8-max": {"extras": [STOP, OWN], "pictures": False},
     "gemini/gemini-2.5-flash": {"extras": [STOP, EFFORT]},
     "gemini/gemini-3.5-flash": {"extras": [EFFORT, JSON]},
     "groq/openai/gpt-oss-120b": {"extras": [STOP, EFFORT]},
@@ -41,5 +43,181 @@ def two_ways(serve, running):
 @pytest.mark.parametrize("model", MODELS)
 def test_conversations(two_ways, model):
     ways = two_ways(model)
-    for seed in SEEDS:
-        ways.compare(chat(seed, **MODELS[model]))
+    for seed in SEEDS:  # Each model has other conversations.
+        ways.compare(chat(seed + len(SEEDS) * list(MODELS).index(model), **MODELS[model]))
+
+
+GEMINI, GROQ, VLLM = "gemini/gemini-3.5-flash", "groq/llama-3.3-70b-versatile", "hosted_vllm/qwen"
+QUESTION = [user("U")]
+STREAM = {"stream": True, "stream_options": {"include_usage": True}}
+SCHEMA = {"response_format": {"type": "json_schema", "json_schema": {"name": "city", "schema": CITY}}}
+MARKED = {"type": "text", "text": "U", "cache_control": {"type": "ephemeral"}}
+FILE = {"type": "file", "file": {"file_data": "data:application/pdf;base64,JVBERg==", "filename": "a.pdf"}}
+SHARP = {"type": "image_url", "image_url": PICTURE["image_url"] | {"detail": "high"}}
+LINK = {"type": "image_url", "image_url": {"url": "https://generativelanguage.googleapis.com/v1beta/files/a"}}
+ASIDE = [user("U1"), assistant("A1"), system("S"), user("U2")]
+SIGNED = [user("U"), calls("c1__thought__U0lH"), result("c1__thought__U0lH")]
+FROM_THE_SDK = calls("c1", refusal=None, annotations=[], audio=None, function_call=None)
+
+
+def check_each(ways, requests, is_fast):
+    """Each request is its messages and its settings, and is sent with memory and without."""
+    for messages, settings in requests:
+        for memory in False, True:
+            ways.compare(lambda side: side.ask(messages, memory=memory, **settings), is_fast)  # noqa: B023
+
+
+UNKNOWN = {
+    "azure/gpt-4o": [([user([FILE])], {}), (QUESTION, {"n": 2}), (SIGNED, {})],
+    "fireworks_ai/qwen3p8-max": [(ASIDE, {}), (QUESTION, JSON | {"tools": TOOLS})],
+    GEMINI: [
+        (ASIDE, {}),
+        ([user([FILE])], {}),
+        ([user([SHARP])], {}),
+        ([user([LINK])], {}),
+        (QUESTION, {"extra_body": {"tools": [{"googleSearch": {}}]}}),
+    ],
+    "gemini/gemini-4-argon": [(QUESTION, {"max_tokens": 200_000})],
+    "gemini/gemma-3-27b-it": [([system("S"), *QUESTION], {})],
+    GROQ: [(QUESTION, SCHEMA), (QUESTION, JSON | STREAM)],
+    "mistral/pixtral-large-latest": [([user([PICTURE])], {})],
+}
+UNUSUAL = [
+    ([user("U1"), user("U2")], {}),
+    ([assistant("Hello"), user("U")], {}),
+    ([user("U"), assistant("Prefill")], {}),
+    ([user("U1"), assistant("A1"), assistant("A2"), user(" ")], {}),
+    ([user("U"), FROM_THE_SDK, result("c1", ""), user("And?")], {"tools": TOOLS}),
+    (QUESTION, {"tool_choice": "none", "tools": TOOLS, "n": 1, "stop": None}),
+]
+
+
+@pytest.mark.parametrize("model", UNKNOWN)
+def test_what_a_way_does_not_know_goes_through_litellm(two_ways, model):
+    check_each(two_ways(model), UNKNOWN[model], is_fast=False)
+
+
+@pytest.mark.parametrize("model", [GEMINI, "mistral/mistral-small-latest", "deepseek/deepseek-chat"])
+def test_unusual_messages(two_ways, model):
+    check_each(two_ways(model), UNUSUAL, is_fast=True)
+
+
+@pytest.mark.parametrize("model", ["azure/gpt-4o", VLLM, "openrouter/anthropic/claude-sonnet-4.5"])
+def test_markers_links_and_asides(two_ways, model):
+    check_each(two_ways(model), [([user([MARKED])], {}), ([user([LINK])], {}), (ASIDE, {})], is_fast=True)
+
+
+@pytest.mark.parametrize("model", [GEMINI, VLLM])
+def test_half_an_emoji_is_replaced(two_ways, model):
+    def talk(side):
+        side.script = [Said("A")]
+        body = b'{"model": "%b", "messages": [{"role": "user", "content": "a\\ud83d"}]}' % side.route.encode()
+        for headers in {}, {"x-conversation-id": side.conversation}:
+            side.client.http.post("/v1/chat/completions", content=body, headers=headers).raise_for_status()
+
+    assert "a\ufffd" in str(two_ways(model).compare(talk).sent[-1]["body"])
+
+
+@pytest.mark.parametrize(
+    ("model", "params", "is_fast"),
+    [
+        ("azure/mine", {"api_version": "2024-10-21", "base_model": "azure/o3", "max_tokens": 9}, True),
+        ("openrouter/openai/gpt-4o", {"provider": {"sort": "price"}, "extra_headers": {"x-a": "b"}}, True),
+        ("mistral/mistral-small-latest", {"drop_params": True, "temperature": 0.5}, True),
+        (GEMINI, {"safety_settings": [{"category": "HARM_CATEGORY_HARASSMENT", "threshold": "OFF"}]}, True),
+        (VLLM, {"ensure_alternating_roles": True}, False),
+        (VLLM, {"max_retries": 1}, False),
+    ],
+)
+def test_a_routes_params(two_ways, model, params, is_fast):
+    two_ways(model, params=params).compare(chat(1, pictures=False), is_fast)
+
+
+def call_of(name, arguments=ARGUMENTS):
+    return {"id": "c1", "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+DONE = b"data: [DONE]"
+ODD_REPLIES = {
+    VLLM: [
+        completion({"content": None, "refusal": "No"}),
+        completion({"content": "A", "reasoning_details": [{"type": "reasoning.text", "text": "T"}]}),
+        completion({"content": "A"}, finish=None),
+        events(chunk({"content": "A"}), DONE),
+        events(chunk({"content": "A"}), chunk({}, "stop"), chunk({}, "stop")),
+        events(chunk({"refusal": "No"}), chunk({}, "content_filter"), DONE),
+        events(chunk({"role": "assistant"}), chunk({}, "stop"), DONE),
+        events(chunk({"tool_calls": [{"id": "c1", "function": call_of("weather")["function"]}]}, "stop"), DONE),
+    ],
+    "fireworks_ai/llama": [completion({"content": '{"name": "weather", "arguments": "{}"}'})],
+    GEMINI: [
+        JSONResponse({"promptFeedback": {"blockReason": "SAFETY"}, "usageMetadata": {"promptTokenCount": 1}}),
+        JSONResponse(candidate({"text": "A"}, finish="RECITATION")),
+        JSONResponse(candidate(finish="MALFORMED_FUNCTION_CALL")),
+        events({"promptFeedback": {"blockReason": "SAFETY"}}),
+        events(candidate({"text": "A"}), candidate(finish="SAFETY")),
+        events(candidate({"text": "A"}, finish="STOP"), candidate({"text": "B"}, finish="STOP")),
+        events(candidate({"functionCall": {"name": "weather", "args": {}}}), candidate({"text": ""}, finish="STOP")),
+        events(candidate({"text": "A"}), candidate({"text": "", "thoughtSignature": "U0lH"}, finish="STOP")),
+    ],
+}
+
+
+@pytest.mark.parametrize("model", ODD_REPLIES)
+def test_odd_replies(two_ways, model):
+    def talk(side):
+        for reply in ODD_REPLIES[model]:
+            side.ask(QUESTION, reply, tools=TOOLS, stream=reply.media_type == "text/event-stream")
+
+    two_ways(model).compare(talk)
+
+
+@pytest.mark.parametrize("model", ["azure/gpt-4o", GEMINI, GROQ, "openrouter/openai/gpt-4o", "xai/grok-4.3"])
+def test_a_refusal_keeps_its_status_and_its_words(two_ways, model):
+    def talk(side):
+        for status in 400, 401, 402, 403, 404, 413, 422, 429, 500, 503:
+            refusal = JSONResponse({"error": {"code": status, "message": "not today"}}, status)
+            side.ask(QUESTION, refusal, stream=status % 2 == 0)
+            assert side.got[-1] == {"status": status, "error": "not today"} or side.route != "fast"
+
+    two_ways(model).compare(talk)
+
+
+@pytest.mark.parametrize("model", [GEMINI, GROQ, "openrouter/openai/gpt-4o"])
+def test_a_failure_under_a_200(two_ways, model):
+    start = candidate({"text": "Once"}) if model == GEMINI else chunk({"role": "assistant", "content": "Once"})
+    failure = {"error": {"code": 429, "message": "not today"}}
+
+    def talk(side):
+        side.ask(QUESTION, JSONResponse(failure))
+        side.ask(QUESTION, events(failure), stream=True)
+        side.ask(QUESTION, events(start, failure), stream=True)
+        side.ask(QUESTION, events(start, b"data: {broken"), stream=True)
+        side.ask(QUESTION, events(start), stream=True, memory=True)
+
+    ways = two_ways(model)
+    side = ways.run(talk, "fast")
+    assert side.got == [
+        {"status": 429, "error": "not today"},
+        {"status": 429, "error": "not today"},
+        {"status": None, "error": "not today"},
+        {"status": None, "error": "The provider sent a malformed reply."},
+        {"status": None, "error": "The provider's stream ended before the reply did."},
+    ]
+    assert all(side.was_fast)
+    assert [each["status"] for each in ways.client.messages(side.conversation)][1] == "interrupted"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_litellm_takes_over_where_it_acts_on_a_refusal_of_geminis(two_ways, stream):
+    def refusal(message):
+        return JSONResponse({"error": {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}}, 400)
+
+    def talk(side):
+        corrupted = refusal("Corrupted thought signature.")
+        assert side.ask(SIGNED, corrupted, corrupted, Said("A"), stream=stream)["content"] == "A"
+        side.ask(QUESTION, refusal("API key not valid. Please pass a valid API key."), stream=stream)
+
+    side = two_ways(GEMINI).run(talk, "fast")
+    assert ["U0lH" in str(each["body"]) for each in side.sent[:3]] == [True, True, False]
+    assert side.got[-1]["status"] == 401

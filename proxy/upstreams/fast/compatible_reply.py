@@ -5,6 +5,7 @@ Most replies and chunks need no change, which one look at their shape shows, and
 
 from typing import Annotated, Any, Literal
 
+import litellm
 import msgspec
 from msgspec import Meta, Struct
 
@@ -125,6 +126,8 @@ class CompatibleReply(ChatReply):
                 choice["delta"] = self._parsed(chunk)["choices"][0]["delta"]
             elif delta.get("reasoning"):
                 delta["reasoning_content"] = delta["reasoning"]
+                if not isinstance(self._config, litellm.OpenrouterConfig):  # litellm leaves its name too.
+                    del delta["reasoning"]
         event, reason = self.take(chunk)
         return event + self.finish(reason) if reason else event
 

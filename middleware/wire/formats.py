@@ -10,10 +10,18 @@ from starlette.responses import Response
 from ..errors import ApiError
 from ..messages import Message
 from ..support import Json, loads
+from .caching import CacheMarks
 from .errors import error_response
 
 MAX_MESSAGES = 50_000
 MAX_REPLY = 32 << 20  # Bytes in a reply's body, in one of its events, or in what a stream adds up to.
+
+
+class Untranslatable(ApiError):
+    """A request has something that our translation into chat does not know."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(400, f"The request cannot be put to this provider: {cause}", "unsupported")
 
 
 class Usage(NamedTuple):
@@ -61,6 +69,25 @@ class Decoder(ABC):
         self.take_whole(parsed)
 
 
+class Unread(Decoder):
+    """Stands in where a reply is no message, and nothing in it concerns us."""
+
+    def read(self, body: bytes) -> None:
+        self.take_whole({})
+
+    def take_whole(self, body: Json) -> None:
+        self.complete = True
+
+    def may_end(self, block: bytes) -> bool:
+        return True
+
+    def feed(self, data: bytes) -> None:
+        raise ApiError(502, "The provider sent a stream, which this API does not have.")
+
+    def reply(self) -> Message:
+        return {"role": "assistant", "content": None}
+
+
 class Outbound(ABC):
     """An API as we speak it to a provider: it encodes prompts and decodes replies."""
 
@@ -68,6 +95,10 @@ class Outbound(ABC):
     fields: frozenset[str]  # The request fields that the API defines.
     messages_field: str
     carries_items = False  # It can express all that a message's Responses items hold.
+    carries_blocks = False  # Likewise for Anthropic's blocks.
+    is_translation = False  # Clients speak another API, and so cannot use all of this one.
+    only_counts = False  # The reply is the prompt's size, and no model runs.
+    cache_marks: CacheMarks | None = None
     max_reply = MAX_REPLY
 
     @abstractmethod
@@ -89,6 +120,10 @@ class Outbound(ABC):
         """A request over a route's `defaults` for this API, and over its settings under chat's names."""
         return defaults | body
 
+    def finished(self, data: bytes) -> bytes:
+        """A whole body, without what only a look at all its messages can show to be wrong."""
+        return data
+
 
 class Translator(ABC):
     """Rewrites one reply from the provider's API into the client's. Its failures are raised as ApiError."""
@@ -106,6 +141,10 @@ class Translator(ABC):
 
     def flush(self) -> bytes:
         """The events, if any, for the end of the provider's stream."""
+        return b""
+
+    def error_events(self, error: ApiError) -> bytes:
+        """How the stream ends after any failure, if the API's `error_event` is not enough."""
         return b""
 
 
@@ -136,9 +175,17 @@ class Inbound(ABC):
         """A reply of our own making, both as a body and as a stream's events."""
         raise NotImplementedError
 
+    def write_count(self, tokens: int) -> Json:
+        """The reply to a request that `only_counts`."""
+        raise NotImplementedError
+
     def chat_fields(self, body: Json) -> Json:
         """A request's settings as chat's, without its messages. Raises ApiError if chat cannot say them."""
         raise NotImplementedError
+
+    def chat_messages(self, message: Message) -> list[Message]:
+        """A message, with what only this API's form of it says put into chat's fields."""
+        return [message]
 
     def chat_translator(self, body: Json) -> Translator:
         """Turns a chat reply into the reply to this request."""
@@ -148,8 +195,11 @@ class Inbound(ABC):
         """An error, for a stream that has begun."""
         raise NotImplementedError
 
+    def error_body(self, error: ApiError) -> Json:
+        return {"error": error.error}
+
     def error_response(self, error: ApiError) -> Response:
-        return error_response(error)
+        return error_response(error, self.error_body(error))
 
     def may_name_conversation(self, data: bytes | None = None) -> bool:
         """Whether this body, or with None any body, may name a conversation."""
@@ -195,6 +245,16 @@ def check_count(messages: Any) -> None:
         raise ApiError(400, f"A request may have at most {MAX_MESSAGES:,} messages.", "too_many_messages")
 
 
+def refuse_in_conversation(body: Json, *fields: str) -> None:
+    for name in fields:
+        if body.get(name):
+            raise ApiError(400, f"`{name}` cannot be used in a conversation with memory.", "unsupported")
+
+
+def shared_key(what: str) -> ApiError:
+    return ApiError(400, f"{what} cannot be used here, where tenants share a provider key.", "unsupported")
+
+
 def reply_too_large(limit: int = MAX_REPLY) -> ApiError:
     message = f"The provider's reply is over the limit of {limit >> 20} MiB."
     return ApiError(502, message, "reply_too_large", headers={"x-should-retry": "false"})
@@ -206,10 +266,10 @@ def read_usage(usage: Any, prompt_field: str) -> Usage:
         return Usage()
     details = usage.get(f"{prompt_field}_details")
     cached = details.get("cached_tokens") if isinstance(details, dict) else None
-    return Usage(_tokens(usage.get(prompt_field)), _tokens(cached))
+    return Usage(token_count(usage.get(prompt_field)), token_count(cached))
 
 
-def _tokens(value: Any) -> int:
+def token_count(value: Any) -> int:
     return max(0, value) if isinstance(value, int) else 0
 
 

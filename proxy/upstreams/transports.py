@@ -4,13 +4,15 @@ import asyncio
 from typing import TYPE_CHECKING, NamedTuple
 
 from middleware.errors import ApiError
-from middleware.wire import CHAT_OUT, Outbound
+from middleware.wire import CHAT_OUT, RESPONSES_OUT, Outbound
 
-from .bridge import Bridge
 from .echo import Echo
 from .endpoint import Endpoint, Transport
+from .estimate import Estimate
 from .http import Http
+from .messages_bridge import MessagesBridge
 from .relay import Relay
+from .responses_bridge import ResponsesBridge
 
 if TYPE_CHECKING:
     from .via_litellm import ViaLitellm
@@ -32,6 +34,8 @@ class Transports:
         self._litellm: asyncio.Future[_WithLitellm] | None = None
 
     async def choose(self, endpoint: Endpoint, format: Outbound) -> Transport:
+        if format.only_counts and (endpoint.via == "echo" or format in endpoint.bridged):
+            return Estimate()
         if endpoint.via == "echo":
             return Echo()
         if endpoint.provider == "openai" and not (endpoint.api_key or endpoint.api_base):
@@ -41,7 +45,12 @@ class Transports:
                 400, f"The route {endpoint.route!r} needs an `api_base` for a litellm_proxy/ model."
             )
         if format in endpoint.bridged:
-            return Bridge(await self.choose(endpoint, CHAT_OUT))
+            chat = await self.choose(endpoint, CHAT_OUT)
+            return (
+                ResponsesBridge(chat, self._plain_litellm)
+                if format is RESPONSES_OUT
+                else MessagesBridge(chat)
+            )
         if endpoint.via == "relay" and format is not endpoint.lacks:
             return self._relay
         loading = self.load_litellm()
@@ -64,6 +73,10 @@ class Transports:
         if self._litellm:
             litellm = await self._litellm
             await litellm.plain.close()
+
+    async def _plain_litellm(self) -> Transport:
+        litellm = await asyncio.shield(self.load_litellm())
+        return litellm.plain
 
     def _import_litellm(self) -> _WithLitellm:
         from .fast import Fast

@@ -14,7 +14,7 @@ import uvloop
 from .lab import Failure, Lab
 from .report import Table
 
-SUITES = ["peer", "scale", "agent", "backends", "recall", "load", "grid"]
+SUITES = ["peer", "ways", "scale", "agent", "backends", "recall", "load", "grid"]
 OTHERS = "Each of bench.soak, bench.stores and bench.transfer is a command of its own."
 
 

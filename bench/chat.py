@@ -18,7 +18,7 @@ from .text import Message
 
 ALL = 10**9
 
-_FIRST_TOKEN = re.compile(rb'"(?:content|delta)": ?"#')
+_FIRST_TOKEN = re.compile(rb'"(?:content|delta|text)": ?"#')
 _numbers = count()
 
 
@@ -75,9 +75,11 @@ class Chat:
 
     def body(self, messages: list[Any]) -> bytes:
         body: Json = {"model": self.model, "input" if self.api == "responses" else "messages": messages}
+        if self.api == "messages":
+            body["max_tokens"] = 4096
         if self.stream:
             body["stream"] = True
-            if self.api != "responses":  # Or litellm counts the tokens itself, at some cost.
+            if self.api == "chat/completions":  # Or litellm counts the tokens itself, at some cost.
                 body["stream_options"] = {"include_usage": True}
         return encode(body)
 
@@ -112,11 +114,13 @@ def check_prompt(reply: str, prompt: list[Message]) -> None:
 
 
 def read_reply(data: bytes | bytearray, stream: bool) -> tuple[str, bool]:
-    """The text of a chat or Responses reply, and whether the client was told that it is whole."""
+    """The text of a reply in any of the APIs, and whether the client was told that it is whole."""
     if not stream:
         body = decode(data)
         if "output" in body:
             return body["output"][0]["content"][0]["text"], True
+        if "content" in body:
+            return body["content"][0]["text"], True
         return body["choices"][0]["message"]["content"], True
     pieces, finished = [], False
     for line in data.split(b"\n")[:-1]:
@@ -124,6 +128,7 @@ def read_reply(data: bytes | bytearray, stream: bool) -> tuple[str, bool]:
         for choice in event.get("choices", ()):
             pieces.append(choice["delta"].get("content") or "")
             finished |= choice.get("finish_reason") == "stop"
-        pieces.append(event.get("delta", ""))
-        finished |= event.get("type") == "response.completed"
+        delta = event.get("delta", "")
+        pieces.append(delta if isinstance(delta, str) else delta.get("text", ""))
+        finished |= event.get("type") in ("response.completed", "message_stop")
     return "".join(pieces), finished

@@ -143,8 +143,34 @@ def _message_stream(reply: Reply) -> Iterator[bytes]:
     )
 
 
-FORMATS = {  # By the last part of the request's path.
+def _candidate(reply: Reply, text: str, **ending: str) -> Json:
+    given, made = reply.prompt_tokens, len(reply.text) // 4 if ending else 0
+    return {
+        "candidates": [{"content": {"parts": [{"text": text}], "role": "model"}, **ending, "index": 0}],
+        "usageMetadata": {
+            "promptTokenCount": given,
+            "candidatesTokenCount": made,
+            "totalTokenCount": given + made,
+            "promptTokensDetails": [{"modality": "TEXT", "tokenCount": given}],
+        },
+        "modelVersion": reply.model,
+        "responseId": reply.id,
+    }
+
+
+def _gemini(reply: Reply) -> Json:
+    return _candidate(reply, reply.text, finishReason="STOP")
+
+
+def _gemini_stream(reply: Reply) -> Iterator[bytes]:
+    for piece in reply.pieces:
+        yield b"data: %b\r\n\r\n" % encode(_candidate(reply, piece))
+    yield b"data: %b\r\n\r\n" % encode(_candidate(reply, "", finishReason="STOP"))
+
+
+FORMATS = {  # By the last part of the request's path, but for Gemini's.
     "completions": Format(_chat, _chat_stream),
     "responses": Format(_response, _response_stream),
     "messages": Format(_message, _message_stream),
+    "gemini": Format(_gemini, _gemini_stream),
 }

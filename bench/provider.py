@@ -1,6 +1,7 @@
 """The mock provider: `python -m bench.provider PORT`. It has no framework, to leave the cores to others.
 
     POST /{language}/{chunks}/{milliseconds between them}/v1/{chat/completions | responses | messages}
+    POST /{language}/{chunks}/{milliseconds between them}/v1/models/{model}:{Gemini's method}
     GET  /last      the latest prompt
 
 A question that starts with one of FAULTS gets that fault.
@@ -52,6 +53,12 @@ class Connection(asyncio.Protocol):
 
     def _answer(self, request: Json) -> None:
         _, language, chunks, pace, *_, endpoint = self._path.split("/")
+        if "contents" in request:
+            model, _, method = endpoint.partition(":")
+            endpoint, request = (
+                "gemini",
+                _from_gemini(request) | {"model": model, "stream": "stream" in method},
+            )
         prompt = Connection.latest = _prompt(request)
         fault = prompt[-1]["content"][:10].partition(" ")[0]
         if fault == HANG:
@@ -96,6 +103,13 @@ def _prompt(request: Json) -> list[Message]:
 
     messages = request.get("messages") or request["input"]
     return [{"role": message["role"], "content": text(message["content"])} for message in messages]
+
+
+def _from_gemini(request: Json) -> Json:
+    roles = {"user": "user", "model": "assistant"}
+    return {
+        "messages": [{"role": roles[each["role"]], "content": each["parts"]} for each in request["contents"]]
+    }
 
 
 def _pieces(first: str, words: list[str], count: int) -> list[str]:

@@ -79,7 +79,14 @@ class Compatible:
 
 _CACHED = USAGE | {"prompt_tokens_details": {"cached_tokens": 8}}
 _THOUGHT_APART = USAGE | {"total_tokens": 34}
-_FILTERED = {"id": "", "object": "", "created": 0, "model": "", "choices": [], "prompt_filter_results": []}
+_FILTERED = {
+    "id": "",
+    "object": "",
+    "created": 0,
+    "model": "",
+    "choices": [],
+}
+_FILTERED["prompt_filter_results"] = [{"prompt_index": 0, "content_filter_results": {}}]
 
 COMPATIBLE = {
     "azure": Compatible(usage=_CACHED, opening=(_FILTERED,)),

@@ -28,7 +28,8 @@ CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "additiona
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY, "strict": True}}]
 
 _OF_THE_CALLER = ("user-agent", "accept-encoding", "connection", "content-length", "x-stainless-")
-_MADE_UP_ID = re.compile(r"call_[0-9a-f]{28}")
+_MADE_UP_ID = re.compile(r"call_[0-9a-f]{28}|[0-9a-f-]{36}")
+_REMARKS = ("prompt_filter_results",)
 _WORDS = ["Oslo", "naïve", "雨", "🌧️", 'a "quote"', "back\\slash", "two\nlines", "{}", "\u2028", "error"]
 
 
@@ -194,6 +195,7 @@ def _assembled(stream):
     state = ChatCompletionStreamState()
     shape = []
     for chunk in stream:
+        shape += [name for name in _REMARKS if chunk.model_extra.get(name)]
         if chunk.usage:
             shape.append("usage")
         elif not chunk.choices:

@@ -72,14 +72,20 @@ def test_check_lists_the_routes(cli, tmp_path):
     routes = {
         "echo": {"model": "echo", "memory": {"policy": "window", "recall": {"max_tokens": 9}}},
         "gpt": {"model": "openai/gpt-4o", "api_key": "secret-key", "memory": {"policy": "none"}},
-        "anthropic/*": {},
+        "groq/*": {},
+        "slow": {"model": "groq/llama", "via": "litellm", "memory": {"policy": "none"}},
+        "retried": {"model": "groq/llama", "params": {"max_retries": 2}, "memory": {"policy": "none"}},
+        "local": {"model": "ollama_chat/llama", "memory": {"policy": "none"}},
         "*": {},
     }
     write_config(tmp_path / "config.yaml", {"routes": routes})
     assert [" ".join(line.split()) for line in cli("check").splitlines()[3:]] == [
         "echo echo built in window turns=10 recall=9",
         "gpt openai/gpt-4o direct none",
-        "anthropic/* anthropic/* litellm token_budget max_tokens=8000 keep_resent=true",
+        "groq/* groq/* fast token_budget max_tokens=8000 keep_resent=true",
+        "slow groq/llama litellm none",
+        "retried groq/llama litellm none",
+        "local ollama_chat/llama litellm none",
         "* * by model token_budget max_tokens=8000 keep_resent=true",
         "",
         "The sqlite store answers.",

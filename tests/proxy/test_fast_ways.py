@@ -121,7 +121,7 @@ def test_half_an_emoji_is_replaced(two_ways, model):
 @pytest.mark.parametrize(
     ("model", "params", "is_fast"),
     [
-        ("azure/mine", {"api_version": "2024-10-21", "base_model": "azure/o3", "max_tokens": 9}, True),
+        ("azure/mine", {"api_version": "2024-10-21", "base_model": "azure/gpt-4o", "max_tokens": 9}, True),
         ("openrouter/openai/gpt-4o", {"provider": {"sort": "price"}, "extra_headers": {"x-a": "b"}}, True),
         ("mistral/mistral-small-latest", {"drop_params": True, "temperature": 0.5}, True),
         (GEMINI, {"safety_settings": [{"category": "HARM_CATEGORY_HARASSMENT", "threshold": "OFF"}]}, True),
@@ -147,7 +147,9 @@ ODD_REPLIES = {
         events(chunk({"content": "A"}), chunk({}, "stop"), chunk({}, "stop")),
         events(chunk({"refusal": "No"}), chunk({}, "content_filter"), DONE),
         events(chunk({"role": "assistant"}), chunk({}, "stop"), DONE),
-        events(chunk({"tool_calls": [{"id": "c1", "function": call_of("weather")["function"]}]}, "stop"), DONE),
+        events(
+            chunk({"tool_calls": [{"id": "c1", "function": call_of("weather")["function"]}]}, "stop"), DONE
+        ),
     ],
     "fireworks_ai/llama": [completion({"content": '{"name": "weather", "arguments": "{}"}'})],
     GEMINI: [
@@ -157,7 +159,10 @@ ODD_REPLIES = {
         events({"promptFeedback": {"blockReason": "SAFETY"}}),
         events(candidate({"text": "A"}), candidate(finish="SAFETY")),
         events(candidate({"text": "A"}, finish="STOP"), candidate({"text": "B"}, finish="STOP")),
-        events(candidate({"functionCall": {"name": "weather", "args": {}}}), candidate({"text": ""}, finish="STOP")),
+        events(
+            candidate({"functionCall": {"name": "weather", "args": {}}}),
+            candidate({"text": ""}, finish="STOP"),
+        ),
         events(candidate({"text": "A"}), candidate({"text": "", "thoughtSignature": "U0lH"}, finish="STOP")),
     ],
 }
@@ -185,7 +190,9 @@ def test_a_refusal_keeps_its_status_and_its_words(two_ways, model):
 
 @pytest.mark.parametrize("model", [GEMINI, GROQ, "openrouter/openai/gpt-4o"])
 def test_a_failure_under_a_200(two_ways, model):
-    start = candidate({"text": "Once"}) if model == GEMINI else chunk({"role": "assistant", "content": "Once"})
+    start = (
+        candidate({"text": "Once"}) if model == GEMINI else chunk({"role": "assistant", "content": "Once"})
+    )
     failure = {"error": {"code": 429, "message": "not today"}}
 
     def talk(side):

@@ -1,7 +1,8 @@
 """What we rely on in litellm beyond its documented interface. An upgrade that changes any of it fails here.
 
 What our changes to it achieve is tested through the server: its transport in test_limits.py and
-test_upstreams.py, and its errors for each provider in test_providers.py.
+test_upstreams.py, and its errors for each provider in test_providers.py. The fast ways call its transforms,
+and test_fast_ways.py compares what they make of them with what litellm itself does.
 """
 
 import hashlib
@@ -21,7 +22,7 @@ from tests.provider import DONE, USAGE, Fail, Raw, chunk, user
 
 # Fails if a module changes the environment, or if litellm reads a .env or reaches for the network.
 IMPORT_EVERYTHING = """
-import importlib, json, os, pkgutil, sys
+import importlib, json, os, pathlib, sys
 import dotenv
 import numpy  # It sets a variable for OpenBLAS while it loads, and removes it.
 
@@ -38,7 +39,9 @@ sys.addaudithook(audit)
 dotenv.load_dotenv = lambda *args, **kwargs: seen.append("load_dotenv")
 before = dict(os.environ)
 import middleware, proxy
-names = [m.name for p in (middleware, proxy) for m in pkgutil.walk_packages(p.__path__, p.__name__ + ".")]
+root = pathlib.Path(proxy.__file__).parent.parent
+files = [file for package in ("middleware", "proxy") for file in sorted((root / package).rglob("*.py"))]
+names = [".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__") for file in files]
 for name in names:
     if "litellm" not in name and ".fast" not in name:
         importlib.import_module(name)
@@ -83,7 +86,7 @@ async def call(litellm, provider):
     async def call(function="acompletion", **arguments):
         address = {"model": "openai/main", "api_base": provider.url, "api_key": "key", "max_retries": 0}
         question = {"input": "U"} if function == "aresponses" else {"messages": [user("U")]}
-        return await getattr(litellm, function)(**address, **question, **arguments)
+        return await getattr(litellm, function)(**address | question | arguments)
 
     yield call
     await litellm.close_litellm_async_clients()
@@ -191,6 +194,47 @@ def test_a_key_that_litellms_client_misses_is_named(serve):
     client = serve(route={"model": "azure/x", "api_key": None, "params": {"api_version": "2024-10-21"}})
     response = client.http.post("/v1/chat/completions", json={"model": "main", "messages": [user("U")]})
     assert (response.status_code, "AZURE_API_KEY" in response.text) == (401, True)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_call_can_be_stopped_before_it_connects(call, provider, stream):
+    from proxy.providers.ways import FAST_PROVIDERS
+    from proxy.upstreams.litellm_http import Stopped, can_be_stopped, stopping_at
+
+    async def call_and_read(model):
+        reply = await call(model=model, stream=stream)
+        await anext(reply)
+
+    assert can_be_stopped()
+    for name in FAST_PROVIDERS:
+        with stopping_at(b'"U"'), pytest.raises(Stopped) as stopped:
+            await call_and_read(f"{name}/main")
+        assert str(stopped.value.request.url).startswith(provider.url)
+    assert not provider.requests
+
+
+def test_no_provider_with_a_fast_way_has_litellm_mend_and_resend_a_refused_request(litellm):
+    from proxy.providers.ways import COMPATIBLE_PROVIDERS
+
+    for name in COMPATIBLE_PROVIDERS:
+        config = litellm.utils.ProviderConfigManager.get_provider_chat_config("m", litellm.LlmProviders(name))
+        assert config.max_retry_on_unprocessable_entity_error == 0
+
+
+def test_the_refusal_of_geminis_that_litellm_retries_is_the_one_that_we_hand_over(litellm):
+    from litellm.llms.vertex_ai.gemini import rejected_thought_signature_retry as retry
+
+    from proxy.upstreams.fast import _REFUSALS_FOR_LITELLM
+
+    assert retry._REJECTED_SIGNATURE_MARKER in _REFUSALS_FOR_LITELLM["gemini"]
+
+
+def test_only_geminis_pause_in_a_long_reply_makes_litellm_call_again(litellm):
+    from litellm.llms.vertex_ai.gemini import long_decode
+
+    assert long_decode.HOP_END_FINISH_REASON == "CONTINUATION"
+    assert long_decode.continuation_cap_of({"generationConfig": {}}) is None
+    assert long_decode.continuation_cap_of({"generationConfig": {"max_output_tokens": 9}}) == 9
 
 
 def test_our_tokenizer_is_tiktokens_o200k(monkeypatch):

@@ -22,7 +22,7 @@ class ChatReply(Translator):
     """Gives every provider's stream the shape that it has through litellm, on which clients count.
 
     The role comes once, with the first delta. The finish reason is one of OpenAI's, and comes once, in a
-    chunk of its own. The only chunk without a choice is that of the usage, which comes last and if asked for.
+    chunk of its own. The usage comes last, if asked for; if not, each chunk has a choice.
     """
 
     format = CHAT_OUT
@@ -32,6 +32,7 @@ class ChatReply(Translator):
         self.envelope: Json = {}  # What each chunk has beside its choices.
         self.usage: Json | None = None
         self._wants_usage = wants_usage
+        self._preface: Json = {}  # Fields that came before any choice, and go out with the first.
         self._ending: Json | None = None  # The provider's own last chunk, which may have fields of its own.
         self._has_calls = False
         self._has_finished = False
@@ -51,29 +52,30 @@ class ChatReply(Translator):
         return sse.event(self.envelope | {"choices": [], "usage": self.final_usage(self.usage)}) + sse.DONE
 
     def take(self, chunk: Json) -> tuple[bytes, str | None]:
-        """The event for a chunk's delta, if there is anything in it, and the chunk's finish reason."""
-        self.usage = chunk.pop("usage", None) or self.usage
+        """The event for a chunk, if it has anything to tell but its usage and its finish reason; and that."""
+        usage = chunk.pop("usage", None)
+        self.usage = usage or self.usage
         if not chunk.get("choices"):
-            return b"", None
+            return b"" if usage else self._without_choice(chunk), None
         choice = chunk["choices"][0]
-        delta = choice.get("delta") or {}
         reason, choice["finish_reason"] = choice.get("finish_reason"), None
+        delta = choice["delta"] = choice.get("delta") or {}
         delta.pop("role", None)
-        has_news = any(delta.values()) or choice.get("logprobs")
-        if not (has_news or reason):
+        has_delta = any(delta.values())
+        if not (has_delta or reason or _has_remarks(choice)):
             return b"", None
         if reason or not self.has_begun:
             self.envelope = {name: chunk[name] for name in _ENVELOPE if name in chunk}
         if not self.has_begun:
-            delta["role"] = "assistant"
             self.has_begun = True
-        elif not has_news:
+            delta["role"] = "assistant"
+            chunk = self._preface | chunk
+        elif reason and not has_delta:
             self._ending = chunk
             return b"", reason
         for position, call in enumerate(delta.get("tool_calls") or ()):
             self._has_calls = True
             _complete_call(call, position)
-        choice["delta"] = delta
         return sse.event(chunk), reason
 
     def finish(self, reason: str) -> bytes:
@@ -86,6 +88,18 @@ class ChatReply(Translator):
         chunk = self._ending or self.envelope | {"choices": [{"index": 0}]}
         chunk["choices"][0] |= {"delta": {}, "finish_reason": reason}
         return sse.event(chunk)
+
+    def _without_choice(self, chunk: Json) -> bytes:
+        """A chunk such as Azure's verdict on the prompt. Only a client that wants usage expects its like."""
+        if self._wants_usage:
+            return sse.event(chunk | {"choices": []})
+        self._preface = chunk
+        return b""
+
+
+def _has_remarks(choice: Json) -> bool:
+    """Whether a choice has fields of the provider's own, such as a filter's verdict."""
+    return any(value for name, value in choice.items() if name not in ("index", "delta"))
 
 
 def _complete_call(call: Json, position: int) -> None:

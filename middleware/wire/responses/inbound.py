@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from msgspec import Struct, ValidationError
@@ -59,10 +60,13 @@ class ResponsesIn(Inbound):
         if items:
             sent = [items[item["id"]] if _is_reference(item) else item for item in sent]
         for written in by_message(sent):
-            message = to_message(detach(written))
-            has_ids = any("id" in item for item in written)
-            was_referenced = any(item.get("id") in items for item in written)
-            may_go_as_written = not was_referenced and not (has_ids and isolate_as is not None)
+            if "id" in chain.from_iterable(written):
+                message = to_message(detach(written))
+                was_referenced = any(item.get("id") in items for item in written)
+                may_go_as_written = not was_referenced and isolate_as is None
+            else:
+                message = to_message(written)
+                may_go_as_written = True
             if may_go_as_written and (message["role"] == "assistant" or to_items(message) != written):
                 message[WIRE] = written
             messages.append(message)

@@ -38,9 +38,8 @@ def input_items(body: Json) -> list[Json]:
 
 
 def kind_of(item: Json) -> str:
-    if kind := item.get("type"):
-        return str(kind)
-    return "message" if item.get("role") else "item_reference"
+    kind: str = item.get("type") or ("message" if item.get("role") else "item_reference")
+    return kind
 
 
 def client_calls(items: list[Json]) -> list[Json]:
@@ -90,21 +89,29 @@ def to_message(items: list[Json]) -> Message:
 
 
 def to_reply(items: list[Json]) -> Message:
-    parts = [part for item in items if kind_of(item) == "message" for part in _parts_of(item)]
-    text = "".join(part.get("text") or "" for part in parts)
+    text = refusal = ""
+    may_have_calls = False
+    for item in items:
+        if kind_of(item) != "message":
+            may_have_calls = True
+            continue
+        for part in _parts_of(item):
+            text += part.get("text") or ""
+            refusal += part.get("refusal") or ""
     reply: Message = {"role": "assistant", "content": text or None, ITEMS: items}
-    if refusal := "".join(part.get("refusal") or "" for part in parts):
+    if refusal:
         reply["refusal"] = refusal
-    if calls := client_calls(items):
+    if may_have_calls and (calls := client_calls(items)):
         reply["tool_calls"] = [_chat_call(call) for call in calls]
     return reply
 
 
 def _is_input(item: Json) -> bool:
     """Whether the client's side wrote an item."""
-    if kind_of(item) == "message":
+    kind = kind_of(item)
+    if kind == "message":
         return bool(item["role"] != "assistant")
-    return _is_result(item) or kind_of(item).endswith("_response")
+    return _is_result(item) or kind.endswith("_response")
 
 
 def _is_result(item: Json) -> bool:

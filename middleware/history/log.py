@@ -259,7 +259,9 @@ class Log:
 
 
 def _bytes_in(turns: list[Turn]) -> int:
-    return sum([turn.size + turn.derived_size for turn in turns]) + _BYTES_A_TURN * len(turns)
+    return sum([turn.size + turn.derived_size + turn.plain_size for turn in turns]) + _BYTES_A_TURN * len(
+        turns
+    )
 
 
 def _advance(live: MutableSequence[int], entry: Entry) -> None:

@@ -139,7 +139,8 @@ class Turn(Struct):
     awaits_results: bool = False  # It is stored, and ends with calls.
     derived_size: int = 0  # About the bytes of any copy of the client's that `derived` holds.
     as_sent: "Turn | None" = None  # In a prompt, for a turn that the request holds: only the client's part.
-    plain: "Turn | None" = None  # Its words alone, as most clients resend it.
+    plain: "PlainCopy | None" = None
+    plain_size: int = 0  # About the bytes that `plain` adds.
     derived: dict[Any, Any] = field(default_factory=dict)
 
     @property
@@ -149,6 +150,13 @@ class Turn(Struct):
     def altered(self, messages: list[Message], tokens: int) -> "Turn":
         """A copy to send in this turn's place."""
         return Turn(self.number, messages, tokens, self.before, self.entries, as_sent=self.as_sent)
+
+
+class PlainCopy(Struct):
+    """The client's latest copy of a turn that had the same text, and no more."""
+
+    sent: list[Message]
+    turn: Turn  # For a prompt.
 
 
 number_of = attrgetter("number")

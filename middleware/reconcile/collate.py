@@ -58,8 +58,13 @@ def collate(turn: Turn, shape: Shape, opens_request: bool = False, is_open: bool
     collation.is_changed = bool(collation.dropped) or any(slot.reworded for slot in collation.slots)
     if not is_open:
         turn.derived[Collation] = collation
-        turn.derived_size = _COPIES * len(dumps(shape.messages))
+        turn.derived_size = size_of_copy(shape.messages)
     return collation
+
+
+def size_of_copy(messages: list[Message]) -> int:
+    """About the bytes that a turn grows by when it keeps the client's copy."""
+    return _COPIES * len(dumps(messages))
 
 
 def last_collation(turn: Turn) -> Collation | None:

@@ -1,19 +1,20 @@
 """The quick way, for the two usual requests: one new question, alone or after a plain copy of the stored end.
 
-A plain turn is a question and an answer of nothing but text. The client's copy of one is just what we would
-splice in, so nothing has to be paired or collated, and the stored turn's encoding serves.
+A plain turn is a question and an answer of nothing but text. Nothing in the client's copy of one has to be
+paired or collated. A copy is checked once and kept with the turn, so the next request is only compared with
+it. If it is bare words, it is just what we would splice in, and the stored turn's encoding serves.
 """
 
 from msgspec.structs import replace
 
-from ..history.records import Turn
-from ..messages import MODEL, REWORDED, Message, spoken_text
+from ..history.records import PlainCopy, Turn
+from ..messages import ITEMS, MODEL, RESPONSE, REWORDED, SENT, WIRE, Message, spoken_text
+from .collate import size_of_copy
 from .pairing import PREAMBLE_TURNS
 from .reading import Reading, appended
 from .transcript import Transcript
 
-_NOT_SENT = (MODEL, REWORDED)
-_WORDS = ("role", "content")
+_PLAIN_FIELDS = {"role", "content", MODEL, REWORDED, ITEMS, RESPONSE, WIRE}
 
 
 def read_plain(sent: list[Message], transcript: Transcript) -> Reading | None:
@@ -26,11 +27,19 @@ def read_plain(sent: list[Message], transcript: Transcript) -> Reading | None:
     resent, odd_message = divmod(len(sent) - 1, 2)
     if odd_message or sent[1]["role"] != "assistant" or _needs_closer_look(resent, transcript):
         return None
-    copies = [turn.plain or _plain_copy(turn) for turn in turns[-resent:]]
-    ours = [message for copy in copies for message in copy.messages]
-    if len(ours) != 2 * len(copies) or ours != sent[-1 - len(ours) : -1]:
-        return None
+    copies = []
+    start = 2 * max(0, resent - len(turns))
+    for turn in turns[-resent:]:
+        theirs = sent[start : start + 2]
+        copy = turn.plain
+        if copy is None or copy.sent != theirs:
+            copy = _plain_copy(turn, theirs)
+        if copy is None:
+            return None
+        copies.append(copy.turn)
+        start += 2
     reading = _after(copies, sent[-1], turns)
+    reading.leaves_copies = ITEMS in sent[1]
     reading.turns_held = resent + 1
     reading.holds_start = resent == turns[-1].number
     return reading
@@ -39,6 +48,7 @@ def read_plain(sent: list[Message], transcript: Transcript) -> Reading | None:
 def _after(copies: list[Turn], question: Message, turns: list[Turn]) -> Reading:
     reading = appended([question], turns)
     reading.plain = copies
+    reading.leaves_copies = False
     return reading
 
 
@@ -54,19 +64,38 @@ def _needs_closer_look(resent: int, transcript: Transcript) -> bool:
     return is_loaded and first > 1 and turns[0].number == 1 and not turns[-resent].entries[0].record.held
 
 
-def _plain_copy(turn: Turn) -> Turn:
-    """The turn as a client resends it. It has no messages if the turn is not plain."""
-    is_plain = len(turn.messages) == 2 and all(map(_is_plain, turn.messages))
-    messages = [
-        {"role": message["role"], "content": message["content"]} for message in turn.messages if is_plain
-    ]
-    as_sent = replace(turn, messages=messages)
-    turn.plain = replace(as_sent, as_sent=as_sent)
-    return turn.plain
+def _plain_copy(turn: Turn, sent: list[Message]) -> PlainCopy | None:
+    """Two messages as a copy of a turn, which then keeps it. None unless they are a plain one."""
+    stored = turn.messages
+    if len(stored) != 2 or not all(map(_says_the_same, sent, stored)):
+        return None
+    if ITEMS in sent[1]:
+        copy = PlainCopy(sent, _as_written(turn, sent))
+        turn.plain_size = size_of_copy(sent)
+    else:
+        words = [{"role": message["role"], "content": message["content"]} for message in stored]
+        if sent != words or ITEMS in stored[0] or ITEMS in stored[1]:
+            return None
+        as_sent = replace(turn, messages=words, plain=None)
+        copy = PlainCopy(words, replace(as_sent, as_sent=as_sent))
+    turn.plain = copy
+    return copy
 
 
-def _is_plain(message: Message) -> bool:
-    content = message.get("content")
-    if not isinstance(content, str) or not content.strip() or spoken_text(message) != content:
+def _as_written(turn: Turn, sent: list[Message]) -> Turn:
+    """Items can spell the same words in many ways, and the client's way is the one to go out."""
+    paired = [theirs | {SENT: ours} for theirs, ours in zip(sent, turn.messages, strict=True)]
+    written = turn.altered(paired, turn.tokens)
+    written.as_sent = turn.altered([theirs | {SENT: None} for theirs in sent], turn.tokens)
+    return written
+
+
+def _says_the_same(theirs: Message, ours: Message) -> bool:
+    """Whether two messages are the same text, and nothing else."""
+    content = ours.get("content")
+    if theirs["role"] != ours["role"] or theirs.get("content") != content:
         return False
-    return not any(value for key, value in message.items() if key not in _WORDS and key not in _NOT_SENT)
+    if not isinstance(content, str) or not content.strip() or spoken_text(ours) != content:
+        return False
+    has_more = any(map(ours.get, ours.keys() - _PLAIN_FIELDS))
+    return not has_more and theirs.keys() <= _PLAIN_FIELDS

@@ -1,6 +1,7 @@
 """Reads a request against its log: loads the turns that `reconcile/` needs, and spots a retry."""
 
 from collections.abc import Callable
+from functools import partial
 from hashlib import blake2b
 from operator import countOf, itemgetter
 from typing import NamedTuple
@@ -49,6 +50,7 @@ class Planner:
         self.turns_wanted = turns_wanted  # How many the next such request will want loaded.
         self._request = request
         self._sent = sent.said
+        self._is_heavy = request.is_heavy or len(sent.said) > _MANY_MESSAGES
         self._has_asides = bool(sent.asides)
         self._length_at_arrival = length_at_arrival
         self._examples: list[Turn] = []
@@ -95,10 +97,10 @@ class Planner:
         if not sent:
             return appended(sent, turns)
         resends = self._request.headers.client_resends
-        if not self._has_asides and (
-            reading := read_plain(sent, Transcript(turns, log.state, client_resends=resends))
-        ):
-            return reading
+        if not self._has_asides:
+            loaded = Transcript(turns, log.state, client_resends=resends)
+            if plain := await offload(self._is_heavy, partial(read_plain, sent, loaded)):
+                return plain
 
         self._examples = await self._example_turns(log, end)
 
@@ -131,7 +133,7 @@ class Planner:
         return reading
 
     async def _work(self, compare: Callable[[], tuple[Reading, bool]]) -> tuple[Reading, bool]:
-        return await offload(self._request.is_heavy or len(self._sent) > _MANY_MESSAGES, compare)
+        return await offload(self._is_heavy, compare)
 
     async def _example_turns(self, log: Log, end: int) -> list[Turn]:
         """Where they are loaded, the log's own, which have any amendments."""

@@ -3,6 +3,8 @@
 Q is a question, A an answer of ours, X one that the client supplied, c a call and t its result.
 """
 
+import random
+
 import pytest
 
 from middleware.history.draft import Draft
@@ -10,8 +12,12 @@ from middleware.history.log import Log
 from middleware.history.records import State, group
 from middleware.messages import MODEL, SENT
 from middleware.messages.tokens import count_message
+from middleware.prompt import Policy
 from middleware.reconcile import Aside, Transcript, outline_for, pair_turns, plan_for, read, read_plain
 from middleware.reconcile.likeness import fingerprint, fingerprint_of_start, resembles, same_but_for_digits
+from middleware.turn import planner
+from middleware.wire import RESPONSES_IN
+from tests.middleware.direct import Direct
 from tests.provider import assistant, calls, result, system, user
 
 
@@ -129,6 +135,49 @@ def test_the_quick_way_agrees_with_the_long_one(sent):
 @pytest.mark.parametrize("sent", ["Qc A3 Qe", "Qd X Qe", "Note Qe", "Qd A4"])
 def test_the_quick_way_declines_anything_else(sent):
     assert read_plain(parse(sent), transcript(FOUR, held=2)) is None
+
+
+def spelled(turn, form):
+    """A question and its answer as Responses items."""
+    reply = {"type": "message", "id": f"m{turn}", "role": "assistant", "status": "completed"}
+    reply["content"] = [{"type": "output_text", "text": f"A{turn}", "annotations": []}]
+    thought = {"type": "reasoning", "id": f"r{turn}", "encrypted_content": "x", "summary": []}
+    long_question = {
+        "type": "message",
+        "role": "user",
+        "content": [{"type": "input_text", "text": f"Q{turn}"}],
+    }
+    return {
+        "short": [user(f"Q{turn}"), assistant(f"A{turn}")],
+        "long": [long_question, reply],
+        "reasoned": [user(f"Q{turn}"), thought, reply],
+    }[form]
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_the_quick_way_gives_the_same_prompts_for_items(seed, monkeypatch):
+    async def prompts():
+        chance = random.Random(seed)
+        direct = Direct(Policy(policy="window", turns=2, keep_resent=chance.random() < 0.5))
+        for turn in range(8):
+            form = chance.choice(["short", "short", "long", "reasoned"])
+            resent = [item for earlier in range(turn) for item in spelled(earlier, form)]
+            reply = {"id": f"resp{turn}", "output": spelled(turn, chance.choice(["long", "reasoned"]))[1:]}
+            body = {"input": [*resent, user(f"Q{turn}")]}
+            assert (await direct.send(body, lambda _, reply=reply: reply, RESPONSES_IN)).status == 200
+        return direct.prompts, await direct.stored(private=True)
+
+    readings = []
+
+    def watched(*arguments):
+        readings.append(read_plain(*arguments))
+        return readings[-1]
+
+    monkeypatch.setattr(planner, "read_plain", watched)
+    quick = await prompts()
+    assert len([reading for reading in readings if reading]) == 7
+    monkeypatch.setattr(planner, "read_plain", lambda *_: None)
+    assert quick == await prompts()
 
 
 def test_likeness():

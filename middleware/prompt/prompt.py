@@ -1,6 +1,6 @@
 """What the provider is given, before it is written in one upstream's format."""
 
-from functools import lru_cache
+from collections.abc import Callable
 from typing import Protocol
 
 from msgspec import Struct
@@ -10,13 +10,13 @@ from ..history.records import Pin, Stale, Summary, Turn, tokens_in
 from ..messages import Message
 from ..support import Json, dumps, offload
 from ..wire import Outbound
+from .caching import Pieces, mark
+from .encoding import count_sent, encode_history, encode_turn, rewritten
 from .late_results import rejoin
-from .repair import repair
 from .replies import Form
 from .rules import PromptRules
 
 _MANY_TURNS = 3000
-_LATEST_KEY = "encoding"
 
 
 class Prompt(Protocol):
@@ -30,7 +30,7 @@ class PassThrough(Struct):
     system: str | None = None
 
     async def encode(self, fields: Json, format: Outbound, rules: PromptRules) -> bytes:
-        return dumps(format.with_system(fields, self.system) if self.system else fields)
+        return format.finished(dumps(format.with_system(fields, self.system) if self.system else fields))
 
 
 class MemoryPrompt(Struct, kw_only=True):
@@ -51,7 +51,10 @@ class MemoryPrompt(Struct, kw_only=True):
     stale: Stale | None = None
     is_pinned: bool = False  # An earlier request of the tool loop chose all this.
     repairs_sent: bool = False  # A provider has refused it as it was.
+    starts_as_sent: bool = True  # None of the client's turns has been cut.
+    is_cacheable: bool = True  # Its start will not move with each turn.
     is_heavy: bool = False
+    rewrite: Callable[[Message], list[Message]] | None = None  # For a request that goes in another API.
 
     @property
     def size(self) -> int:
@@ -72,43 +75,44 @@ class MemoryPrompt(Struct, kw_only=True):
         return await offload(is_heavy, lambda: self._encode(fields, format, rules))
 
     def _encode(self, body: Json, format: Outbound, rules: PromptRules) -> bytes:
-        """Each turn of history is encoded once, and its bytes are spliced into every later prompt."""
-        fields, system = format.place_system(body, self.system)
+        pieces = self._pieces(body, format, rules)
+        marks = format.cache_marks
+        if marks and marks.field == rules.cache_mark and self._wants_cache_marks(format):
+            mark(pieces, marks)
+        messages = list(filter(None, pieces.in_order())) or [b""]
+        messages[0] = dumps(pieces.fields | {format.messages_field: []}).removesuffix(b"]}") + messages[0]
+        messages[-1] += b"]}"
+        return format.finished(b",".join(messages))
+
+    def _wants_cache_marks(self, format: Outbound) -> bool:
+        """A client that sends its whole prompt, in the provider's own API, is left to mark it."""
+        return self.is_cacheable and (format.is_translation or self.added > 0)
+
+    def _pieces(self, body: Json, format: Outbound, rules: PromptRules) -> Pieces:
+        form = Form(
+            rules,
+            self.repairs_sent or rules.is_strict,
+            carries_items=format.carries_items,
+            carries_blocks=format.carries_blocks,
+            follows_change=True,
+            rewrite=self.rewrite,
+        )
+        fields, system = format.place_system(body, rewritten(self.system, form))
         *history, open = rejoin([*self.history, self.open])
-        form = Form(rules, self.repairs_sent or rules.is_strict, carries_items=format.carries_items)
-        turns = [*self.preamble, *self.digest, *history, *self.recalled]
-        pieces = [dumps(system)[1:-1]]
-        if self.stale and self.stale.model == rules.model:
-            without_stale = form._replace(repairs_sent=True, without=self.stale.kinds)
-            for turn in turns:
-                pieces += _encoded([turn], format, without_stale if turn.number < self.stale.below else form)
-        else:
-            pieces += _encoded(turns, format, form)
-        open_form = form._replace(is_open=True, first_signed=self.pin.unsigned)
-        pieces.append(dumps(format.write(repair(open.messages, open_form)))[1:-1])
+        turns = [*self.preamble, *self.digest, *history]
 
-        envelope = {name: value for name, value in fields.items() if name != format.messages_field}
-        envelope[format.messages_field] = []
-        pieces = list(filter(None, pieces)) or [b""]
-        pieces[0] = dumps(envelope).removesuffix(b"]}") + pieces[0]
-        pieces[-1] += b"]}"
-        return b",".join(pieces)
-
-
-def _encoded(turns: list[Turn], format: Outbound, form: Form) -> list[bytes]:
-    key = _encoding_key(format, form)
-    return [turn.derived.get(key) or _encode_turn(turn, format, form, key) for turn in turns]
-
-
-@lru_cache(1024)
-def _encoding_key(format: Outbound, form: Form) -> object:
-    """One object for each way of encoding, since looking that up is quicker than comparing forms."""
-    return object()
-
-
-def _encode_turn(turn: Turn, format: Outbound, form: Form, key: object) -> bytes:
-    """A turn keeps only its latest encoding."""
-    encoded = dumps(format.write(repair(turn.messages, form)))[1:-1]
-    turn.derived.pop(turn.derived.get(_LATEST_KEY), None)
-    turn.derived[_LATEST_KEY], turn.derived[key] = key, encoded
-    return encoded
+        intact = count_sent(turns) if self.starts_as_sent else 0
+        lasting = encode_history(turns[intact:], format, form, self.stale)
+        if intact:
+            lasting[:0] = encode_history(
+                turns[:intact], format, form._replace(follows_change=False), self.stale
+            )
+        # The open turn's signatures were made for a prompt that we had changed in the same way.
+        open_form = form._replace(is_open=True, follows_change=False, first_signed=self.pin.unsigned)
+        return Pieces(
+            fields={name: value for name, value in fields.items() if name != format.messages_field},
+            system=dumps(system)[1:-1],
+            lasting=lasting,
+            recalled=encode_history(self.recalled, format, form, self.stale) if self.recalled else [],
+            open=encode_turn(open, format, open_form),
+        )

@@ -41,13 +41,15 @@ async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
     standard, others = split_fields(request.body, format, provider, through_litellm=True)
     metadata = standard.pop("metadata", None)  # litellm would take it for its own.
     data = await prompt.encode(standard, format, endpoint.rules)
-    fields: Json = await offload(request.is_heavy, lambda: loads(_mend_surrogates(data)))
+    fields: Json = await offload(request.is_heavy, lambda: loads(mend_surrogates(data)))
     fields = {key: value for key, value in fields.items() if value is not None}
     if provider not in _OPENAI_LIKE:
         fields |= {key: others[key] for key in TUNING.intersection(others)}
     arguments: Json = {"max_retries": 0} | with_defaults(fields, endpoint.params, format)
 
     is_bridged = format is endpoint.lacks
+    if format.carries_blocks:
+        return arguments | _beside_messages(request, arguments, metadata) | _address(endpoint, provider)
     if metadata and provider in _TAKE_METADATA and not is_bridged:
         others["metadata"] = metadata
     if others and provider in _OPENAI_LIKE:
@@ -57,16 +59,25 @@ async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
         arguments["additional_drop_params"] = [*dropped, *arguments.get("additional_drop_params", ())]
     if isinstance(prompt, MemoryPrompt) and is_claude(provider, endpoint.model):
         make_ids_unique(arguments.get("messages", []))
-        has_markers = b'"cache_control"' in data or "cache_control" in others
-        if not has_markers and request.route.policy.policy != "window":
-            arguments.setdefault("cache_control_injection_points", _cache_points(prompt))
+        if points := cache_points(request, prompt, data):
+            arguments.setdefault("cache_control_injection_points", points)
     return arguments | _address(endpoint, provider)
+
+
+def _beside_messages(request: TurnRequest, arguments: Json, metadata: Json | None) -> Json:
+    """What else goes with a Messages request. litellm filters the betas by what each cloud takes."""
+    fields: Json = {"extra_headers": request.headers.for_provider | arguments.get("extra_headers", {})}
+    if metadata and "user_id" in metadata:
+        fields["metadata"] = {"user_id": metadata["user_id"]}
+    return fields
 
 
 def _address(endpoint: Endpoint, provider: str) -> Json:
     api_key = endpoint.api_key
     if not api_key and endpoint.api_base and provider in ("openai", "custom_openai", "litellm_proxy"):
         api_key = "none"  # OpenAI's client insists on a key, even for a server that wants none.
+    if not api_key and endpoint.api_base and provider == "anthropic" and _missing_key(endpoint.model):
+        api_key = "none"
     return {
         "model": endpoint.model,
         "api_base": endpoint.api_base,
@@ -111,8 +122,14 @@ def _missing_key(model: str) -> str:
     return " or ".join(name for name in missing if name.endswith("_API_KEY"))
 
 
-def _cache_points(prompt: MemoryPrompt) -> list[dict[str, Any]]:
-    """Where Claude is to cache: after the system prompt, at the end, and before any recalled turns."""
+def cache_points(request: TurnRequest, prompt: MemoryPrompt, body: bytes) -> list[dict[str, Any]]:
+    """Where Claude is to cache: after the system prompt, at the end, and before any recalled turns.
+
+    Nowhere if the `body` to send has the client's own markers, or if the prompt's start moves with each turn.
+    """
+    has_markers = b'"cache_control"' in body or "cache_control" in request.body
+    if has_markers or request.route.policy.policy == "window":
+        return []
     places: list[dict[str, Any]] = []
     if len(prompt.system) == 1:
         places.append({"role": "system"})
@@ -122,7 +139,7 @@ def _cache_points(prompt: MemoryPrompt) -> list[dict[str, Any]]:
     return [{"location": "message", **place} for place in places]
 
 
-def _mend_surrogates(data: bytes) -> bytes:
+def mend_surrogates(data: bytes) -> bytes:
     """JSON with each half of a surrogate pair replaced, since litellm cannot encode one."""
     if rb"\ud" not in data:
         return data

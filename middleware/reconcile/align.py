@@ -68,7 +68,10 @@ def align(sent: list[Shape], stored: list[Stored], ends_open: bool) -> list[Link
         anchor = latest
     # "Yes", "OK" repeats, so a client that keeps its first and last turns can look like one that edits.
     if anchor and anchor.stored < last - 1 and last in row and _ends_alike(sent, stored):
-        anchor = row[last]
+        rounds = len(sent[-1].rounds)
+        is_closer_copy = len(stored[anchor.stored].rounds) == rounds < len(stored[last].rounds)
+        if not is_closer_copy:
+            anchor = row[last]
     links = []
     while anchor:
         links.append(anchor)

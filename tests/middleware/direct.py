@@ -200,18 +200,22 @@ class Messages:
         return messages
 
     def as_stored(self, message):
+        if message["role"] != "assistant":
+            return message
+        stored = self._reply_in(self._blocks(message))
         if words := message.get("reasoning_content"):
-            return message | {"thinking_blocks": [claude.thought(words) | {"signature": "signed"}]}
-        return message
+            signed = claude.thought(words) | {"signature": "signed"}
+            stored |= {"reasoning_content": words, "thinking_blocks": [signed]}
+        return stored
 
     def _blocks(self, message):
         if message["role"] == "tool":
             return [claude.outcome(message["tool_call_id"], message["content"])]
         blocks = [claude.text(message["content"])] if message["content"] is not None else []
         for call in message.get("tool_calls", ()):
-            blocks.append(
-                claude.use(call["id"], call["function"]["name"], **json.loads(call["function"]["arguments"]))
-            )
+            name, arguments = call["function"]["name"], call["function"]["arguments"]
+            input = json.loads(arguments) if arguments.endswith("}") else {}  # This API has no broken ones.
+            blocks.append(claude.use(call["id"], name, **input))
         return blocks
 
     def _reply_in(self, blocks):

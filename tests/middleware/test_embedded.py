@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 
+import anthropic
 import openai
 import pytest
 from starlette.applications import Starlette
@@ -15,6 +16,7 @@ from starlette.routing import Mount
 import middleware
 from middleware import ConfigError, MemoryMiddleware
 from middleware.stores import create_store
+from tests.claude import Claude, failure, gist, outcome, thought, use
 from tests.harness import ROOT, Client, Threaded, eventually
 from tests.provider import HANG, Fail, Raw, assistant, brief, chunk, user
 
@@ -47,6 +49,29 @@ def test_memory_on_both_apis(embed, provider, stream):
     client.say("alone", id=None)
     client.respond("alone", id=None)
     assert (provider.requests[-2]["messages"], provider.prompt) == ([user("alone")], "alone")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_memory_around_an_app_that_speaks_messages(running, stream):
+    claude = Claude()
+    client = Client(running(Threaded(MemoryMiddleware(claude, store="memory://"), lifespan="off")))
+    claude.script += [[thought("hm"), use("t1")], "A1", "A2", failure(529, "overloaded_error", "Busy")]
+    for message in "U1", [outcome("t1")], "U2":
+        client.ask(message, stream=stream)
+    assert gist(claude.requests[1]["messages"]) == ["U1", "thinking", "tool_use:t1", "tool_result:t1"]
+    assert gist(claude.prompt) == ["U1", "tool_use:t1", "tool_result:t1", "A1", "U2"]
+    with pytest.raises(anthropic.APIStatusError, match="overloaded_error"):
+        client.ask("U3", stream=stream)
+
+    count = client.anthropic.messages.count_tokens
+    assert (
+        count(model="m", messages=[user("U3")], extra_headers={"X-Conversation-Id": "c"}).input_tokens == 700
+    )
+    client.with_key("another").ask("alone")
+    assert gist(claude.prompt) == ["alone"]
+    with pytest.raises(anthropic.BadRequestError) as raised:
+        client.ask("U3", headers={"X-Conversation-Mode": "wrong"})
+    assert raised.value.body["type"] == "error"
 
 
 def test_with_no_arguments_it_reads_the_environment(embed, provider, monkeypatch, tmp_path):

@@ -166,7 +166,8 @@ def test_a_conversation_moves_among_the_apis_and_providers(client, claude, provi
     client.ask([outcome("call_0")], model="gpt")
     client.ask("U4", **THINK)
     client.say(result("t1"))
-    assert "Invalid `signature`" in claude.refusals.pop()  # The thinking went along, and the tools did not.
+    assert "Invalid `signature`" in claude.refusals[0]  # The thinking went along, and the tools did not.
+    claude.refusals.clear()
     client.ask("U5", model="gpt")
     assert not any("thinking_blocks" in message for message in provider.prompt)
     client.respond("U6")

@@ -2,12 +2,13 @@
 
 from typing import Literal
 
-from middleware.wire import CHAT_OUT, RESPONSES_OUT, Outbound
+from middleware.wire import CHAT_OUT, COUNT_OUT, MESSAGES_OUT, OPENAI_FIELDS, RESPONSES_OUT, Outbound
 
 from ..config import Route
 from ..config.environment import variable
 from ..providers.catalog import look_up, provider_of
-from ..providers.fields import ALL_STANDARD
+from ..providers.messages import speaks_messages
+from ..providers.responses import takes_responses_as_chat
 from ..providers.rules import rules_for
 from ..providers.ways import RELAYED_PROVIDERS, has_fast_way
 from ..upstreams import Endpoint
@@ -23,15 +24,16 @@ def endpoint_of(name: str, route: Route, model: str) -> Endpoint:
     """`name` is the route's, and `model` has no `*` left to fill in."""
     provider, model = _with_provider(model, route)
     api_base, api_key = _address_and_key(provider, route)
+    way = _way(provider, model, route)
     return Endpoint(
         route=name,
-        via=_way(provider, model, route),
+        via=way,
         provider=provider,
         model=model,
         api_base=api_base,
         api_key=api_key,
         lacks=_api_lacked(provider, model, route),
-        bridged=(),
+        bridged=_apis_bridged(provider, model, way, route),
         timeout=float(route.timeout),
         params=route.params,
         rules=rules_for(provider, model, api_base),
@@ -86,9 +88,18 @@ def _way(provider: str, model: str, route: Route) -> Literal["relay", "fast", "l
         return "fast"
     if provider not in RELAYED_PROVIDERS or model.startswith(_RESPONSES_PREFIX):
         return "litellm"
-    if route.via == "litellm" or route.params.keys() - ALL_STANDARD:
+    if route.via == "litellm" or route.params.keys() - OPENAI_FIELDS:
         return "litellm"
     return "relay"
+
+
+def _apis_bridged(provider: str, model: str, way: str, route: Route) -> tuple[Outbound, ...]:
+    bridged: list[Outbound] = []
+    if way in ("relay", "fast") and takes_responses_as_chat(provider, route.chat_only, route.params):
+        bridged.append(RESPONSES_OUT)
+    if route.chat_only or not speaks_messages(provider, model, is_relayed=way == "relay"):
+        bridged += MESSAGES_OUT, COUNT_OUT
+    return tuple(bridged)
 
 
 def _api_lacked(provider: str, model: str, route: Route) -> Outbound | None:

@@ -12,7 +12,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from middleware.messages import SYSTEM_ROLES, Message, public
+from middleware.messages import SYSTEM_ROLES, Message
 from middleware.prompt import MemoryPrompt, Prompt
 from middleware.support import Json, dumps, loads, offload
 from middleware.turn import TurnRequest
@@ -86,7 +86,7 @@ class Rewritten(Outbound):
         return CHAT_OUT.decoder()
 
     def write(self, messages: list[Message]) -> list[Json]:
-        messages = list(map(public, messages))
+        messages = CHAT_OUT.write(messages)
         if all(is_only_words(message, "user", "assistant") for message in messages):
             return self.write_words(messages)
         return self.with_litellm(self.rewrite, messages)

@@ -18,13 +18,13 @@ from middleware.history.records import group, tokens_in
 from middleware.prompt import Policy
 from middleware.prompt.cut import cut_for
 from middleware.recall.index import Index
-from middleware.recall.question import read_question, thread_of
+from middleware.recall.question import read_question
 from middleware.recall.quotation import quotation
 from middleware.recall.ranking import WEIGHTS, Candidates, Weight
 from middleware.recall.scoring import Scores
 from middleware.recall.search import Search
 from middleware.recall.utterances import DAY
-from middleware.recall.vectors import Vectors, compact, cosines, standardised
+from middleware.recall.meaning.vectors import Vectors, compact, cosines, standardised
 
 from . import datasets
 from .datasets import Question, Sample
@@ -76,11 +76,11 @@ def trials_of(dataset: str, sample: Sample, embeddings: str | None) -> Iterator[
     older = range(index.place_of(kept[0].number))
     vectors = _embed(embeddings, list(map(index.gist, older))) if embeddings else None
     for question in sample.questions:
-        read = read_question(thread_of([question.text]), index, today=sample.times[-1] // DAY)
+        read = read_question([question.text], index, today=sample.times[-1] // DAY)
         search = Search(index, read, below=kept[0].number)
         closeness = None
         if embeddings and vectors is not None:
-            closeness = standardised(cosines(vectors, _embed(embeddings, [question.text])[0]))
+            closeness = standardised(cosines(vectors, _embed(embeddings, [read.gist])[0]))
         yield Trial(dataset, sample, question, index, recent, search, search.candidates(closeness))
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from starlette.types import Receive, Send
 
+from .errors import ApiError
 from .history import CACHE_BYTES, Conversation, check_tenant, decode
 from .history.logs import Logs
 from .messages.tokens import encoding
@@ -32,7 +33,7 @@ class Memory:
     def __init__(self, store: Store, ttl: float | None = None, cache_bytes: int = CACHE_BYTES) -> None:
         self.store = store
         logs = Logs(store, ttl, cache_bytes)
-        self._services = Services(logs, Gates(), Recaller(cache_bytes * 3 // 2), Summarizer(logs), Tasks())
+        self._services = Services(logs, Gates(), Recaller(logs, cache_bytes), Summarizer(logs), Tasks())
 
     async def open(self) -> None:
         """Get ready to answer requests."""
@@ -47,6 +48,7 @@ class Memory:
                     await asyncio.sleep(0.01)
         await self._services.commits.drain()
         await self._services.summarizer.close()
+        await self._services.recaller.meanings.close()
         await self.store.close()
 
     def limit_queueing(self, seconds: float) -> None:
@@ -74,6 +76,12 @@ class Memory:
         exchange = await Exchange.begin(request, log, services.logs, services.recaller, log.length)
         return await exchange.prompt()
 
+    async def rewind(self, conversation: Conversation, turns: int) -> None:
+        """Supersede the last turns, and erase their vectors."""
+        await conversation.rewind(turns)
+        with suppress(ApiError):  # It has been rewound, and a client that tried again would lose more turns.
+            await self._services.recaller.meanings.prune(conversation.log)
+
     async def restore(
         self, key: Key, head: Head | None, rows: list[bytes], created: int, updated: int
     ) -> Head | None:
@@ -85,9 +93,10 @@ class Memory:
     async def erase(self, key: Key) -> bool:
         """Delete a conversation, and all that this process holds of it. False if there was none."""
         services = self._services
+        await services.recaller.erase(key)  # First, so that a crash leaves no vectors without their text.
         existed = await self.store.delete(key)
         services.summarizer.cancel(key)
         services.logs.forget(key)
-        services.recaller.forget(key)
         had_requests = services.gates.mark_deleted(key)
+        await services.recaller.erase(key)  # Another request may have made more meanwhile.
         return existed or had_requests

@@ -47,6 +47,7 @@ async def show(request: Request) -> Json:
         "recalled": prompt.pin.recalled,
         "recalled_tokens": _sum(prompt.recalled),
         "recalled_text": text_of(prompt.recalled[0].messages[0]) if prompt.recalled else None,
+        "recall_embedded": prompt.embedded if route.embedder else None,
         "gap": prompt.gap,
     }
 

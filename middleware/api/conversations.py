@@ -82,7 +82,7 @@ async def delete(request: Request) -> Json:
 async def rewind(request: Request) -> Json:
     body = await request.body(_RewindBody)
     conversation = await request.conversation()
-    await conversation.rewind(body.get("turns") or request.query(Rewind).turns)
+    await request.memory.rewind(conversation, body.get("turns") or request.query(Rewind).turns)
     return await _describe(conversation)
 
 

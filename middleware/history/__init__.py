@@ -1,7 +1,7 @@
 """A conversation as an append-only log: its format, and how it is read and written."""
 
 from .conversation import Conversation, describe
-from .keys import DEFAULT_TENANT, check_id, check_tenant
+from .keys import DEFAULT_TENANT, NO_TENANT, check_id, check_tenant
 from .log import Deleted, Log
 from .logs import CACHE_BYTES
 from .records import Amendment, Entry, Pin, Record, Summary, System, decode
@@ -9,6 +9,7 @@ from .records import Amendment, Entry, Pin, Record, Summary, System, decode
 __all__ = [
     "CACHE_BYTES",
     "DEFAULT_TENANT",
+    "NO_TENANT",
     "Amendment",
     "Conversation",
     "Deleted",

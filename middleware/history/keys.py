@@ -3,6 +3,7 @@
 from ..errors import ApiError
 
 DEFAULT_TENANT = "default"
+NO_TENANT = ""  # No caller can have it. It owns the logs that are not conversations.
 MAX_NAME = 256  # Bytes.
 
 

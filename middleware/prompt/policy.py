@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 Positive = Annotated[int, Meta(gt=0)]
 
@@ -16,10 +16,14 @@ _SETTINGS = {
 
 
 class Recall(Struct, forbid_unknown_fields=True):
-    max_tokens: Positive
+    max_tokens: Positive = 1500
+    embeddings: str | UnsetType | None = UNSET  # A route or, embedded, a model of the app's.
 
     def __post_init__(self) -> None:
         _check_positive("max_tokens", self.max_tokens)
+        is_name = isinstance(self.embeddings, str) and self.embeddings != ""
+        if not is_name and self.embeddings not in (UNSET, None):
+            raise ValueError("`embeddings` must be a name")
 
 
 class Policy(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -49,6 +53,11 @@ class Policy(Struct, forbid_unknown_fields=True, omit_defaults=True):
             self.turns = self.turns or 10
         elif self.policy != "none" and not self.turns:
             self.max_tokens = self.max_tokens or 8000
+
+    @property
+    def embeddings(self) -> str | None:
+        """The name of recall's embedding model, if it has one."""
+        return (self.recall and self.recall.embeddings) or None
 
     @classmethod
     def default(cls) -> "Policy":

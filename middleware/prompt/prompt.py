@@ -48,6 +48,7 @@ class MemoryPrompt(Struct, kw_only=True):
     tokens: int  # In the digest, the history and the recalled turns.
     left_out: int  # Tokens of the turns before the history.
     gap: int  # Turns that are neither summarised nor sent.
+    embedded: float = 0  # The part of the messages that recall searched by meaning too.
     stale: Stale | None = None
     is_pinned: bool = False  # An earlier request of the tool loop chose all this.
     repairs_sent: bool = False  # A provider has refused it as it was.

@@ -21,7 +21,7 @@ from ..history.log import Log
 from ..history.records import Pin, Summary, Turn, number_of, tokens_in
 from ..messages import text_of
 from ..messages.tokens import count_message
-from ..recall import EARLIER_QUESTIONS, Query, Recaller
+from ..recall import EARLIER_QUESTIONS, Embedder, Query, Recaller
 from ..reconcile import Outline, Plan
 from .context_window import Space
 from .cut import Cut, cut_for, stepped
@@ -34,12 +34,14 @@ from .shorten import LEAST, clear_results, shorten
 class Selector:
     """One choice. Older turns are loaded as they are needed, into a snapshot of its own."""
 
-    def __init__(self, log: Log, outline: Outline, plan: Plan, policy: Policy, recaller: Recaller) -> None:
+    def __init__(self, log: Log, outline: Outline, plan: Plan, policy: Policy, recaller: Recaller, embedder: Embedder | None) -> None:
         self._log = log
         self._outline = outline
         self._plan = plan
         self._policy = policy
         self._recaller = recaller
+        self._embedder = embedder
+        self._embedded = 0.0
         self._open = outline.turns[-1]
         self._held = [turn for turn in outline.turns[:-1] if turn.as_sent]
         self._keeps_sent = bool(policy.keep_resent) or outline.is_compacted
@@ -158,8 +160,8 @@ class Selector:
 
     async def _search(self, pin: Pin, below: int, exclude: set[int]) -> None:
         asked = list(map(_question_in, [*self._history[-EARLIER_QUESTIONS:], self._open]))
-        query = Query(asked, pin.recall_tokens, below, exclude)
-        pin.quotes = await self._recaller.search(self._log, self._revised(pin), query)
+        query = Query(asked, pin.recall_tokens, below, exclude, self._embedder)
+        pin.quotes, self._embedded = await self._recaller.search(self._log, self._revised(pin), query)
         pin.recalled = sorted({quote.turn for quote in pin.quotes})
 
     async def _fill_in_quotes(self, pin: Pin) -> None:
@@ -203,6 +205,7 @@ class Selector:
             tokens=tokens_in(digest + history + recalled),
             left_out=oldest.before,
             gap=self._gap(oldest, summary),
+            embedded=self._embedded,
             starts_as_sent=not self._held or self._held[0].number >= oldest.number,
             is_cacheable=self._policy.policy != "window",
         )

@@ -17,6 +17,8 @@ _LEAST_MESSAGES = 3  # Of a speaker: "Note: …" may well open one or two.
 _MOST_SPEAKERS = 200
 # A speaker's name says whose messages to prefer. As a word, it mostly finds the others addressing them.
 _NAME_WEIGHT = 0.05
+_GIST_HALF = 400  # Bytes that are embedded from each end of a long question.
+_WORD = re.compile(r"(\w+)(?:['’]s)? ?")
 _HOW = re.compile(r"\b(?:how(?! (?:many|much|long|old|often|far)\b)|steps|approach)\b", re.IGNORECASE)
 _ABOUT_A_REPLY = re.compile(
     r"\b(?:(?:did|had|have) you|you(?:'ve| have| had)? (?:\w+ed|said|gave|told|wrote|made|sent))\b",
@@ -25,6 +27,7 @@ _ABOUT_A_REPLY = re.compile(
 
 
 class Question(NamedTuple):
+    gist: str  # What an embedding model is given.
     sought: list[Sought]
     speakers: list[int]  # The hashes of their names.
     days: range | None
@@ -33,44 +36,27 @@ class Question(NamedTuple):
     is_about_a_reply: bool
 
 
-class Asked(NamedTuple):
+class _Asked(NamedTuple):
     text: str
     weight: float
 
 
-Thread = list[Asked]
-"""A question, after those that it follows up."""
-
-
-def thread_of(asked: Sequence[str]) -> Thread:
-    """The thread of the last of these questions."""
-    thread: Thread = []
-    weight = 1.0
-    for whole in reversed(asked):
-        text = without_middle(whole, _CHARACTERS)
-        thread.insert(0, Asked(text, weight))
-        weight *= _reliance(text)
-        if not weight:
-            break
-    return thread
-
-
-def text_of_thread(thread: Thread) -> str:
-    return "\n".join(asked.text for asked in thread)
-
-
-def read_question(thread: Thread, index: Index, today: int) -> Question:
+def read_question(questions: Sequence[str], index: Index, today: int) -> Question:
+    """The last of these questions. The others came just before it, and it may follow them up."""
+    thread = _thread_of(questions)
     sought = {
         word.word: word._replace(weight=word.weight * asked.weight)
         for asked in thread
         for word in sought_in(asked.text, index.languages)
     }
     speakers = _speakers_among(sought, index)
-    for name in {word for speaker in speakers for word in words_in(speaker)} & sought.keys():
+    names = {word for speaker in speakers for word in words_in(speaker)} & sought.keys()
+    for name in names:
         sought[name] = sought[name]._replace(weight=_NAME_WEIGHT)
-    text = text_of_thread(thread)
+    text = "\n".join(asked.text for asked in thread)
     latest = index.utterances[-1].day
     return Question(
+        _gist(text, names),
         list(sought.values()),
         list(map(hash_of, speakers)),
         days=next(filter(None, (days_named(asked.text, today, latest) for asked in reversed(thread))), None),
@@ -78,6 +64,27 @@ def read_question(thread: Thread, index: Index, today: int) -> Question:
         asks_how=bool(_HOW.search(text)),
         is_about_a_reply=bool(_ABOUT_A_REPLY.search(text)),
     )
+
+
+def _gist(text: str, names: set[str]) -> str:
+    """Without the speakers' names, which would bring it close to all that they say, whatever the subject."""
+    nameless = _WORD.sub(lambda word: "" if word[1].lower() in names else word[0], text) if names else text
+    data = (nameless.strip(" ") or text).encode(errors="replace")
+    start, rest = data[:_GIST_HALF], data[_GIST_HALF:]
+    return (start + rest[-_GIST_HALF:]).decode(errors="ignore")
+
+
+def _thread_of(asked: Sequence[str]) -> list[_Asked]:
+    """The last question, after those that it follows up."""
+    thread: list[_Asked] = []
+    weight = 1.0
+    for whole in reversed(asked):
+        text = without_middle(whole, _CHARACTERS)
+        thread.insert(0, _Asked(text, weight))
+        weight *= _reliance(text)
+        if not weight:
+            break
+    return thread
 
 
 def _reliance(text: str) -> float:

@@ -48,7 +48,7 @@ WEIGHTS = {
 _LEADS = 100  # The best matches, around which messages are scored.
 _NEARBY = 8  # Messages on each side.
 _NEAR_IN_MEANING = 4
-_STANDS_OUT = 1.5  # Standard deviations of closeness from which a meaning counts as a match.
+_STANDS_OUT = 1  # Standard deviations of closeness from which a meaning counts as a match.
 _TOLD_WITHIN = 7  # Days. People also tell of a day soon after it.
 _TERSE, _WORDY = 40, 200  # Tokens in the mean reply.
 

@@ -68,7 +68,8 @@ class Exchange:
         if window.certain and self._outline.preamble:
             self._fit_preamble(window.certain)
         space = self._space_in(window).within(at_most) if window.tokens else at_most
-        selector = Selector(self.log, self._outline, self._planned.plan, self.policy, self._recaller)
+        embedder = self._request.route.embedder
+        selector = Selector(self.log, self._outline, self._planned.plan, self.policy, self._recaller, embedder)
         prompt = await selector.select(self._pin, space)
         prompt.system = self._system.messages
         prompt.stale = _still_stale(self.log.state.stale, self._planned.plan.first_superseded)

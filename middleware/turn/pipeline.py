@@ -5,7 +5,7 @@
 3. Open the upstream. If it refuses, `Retries` may offer another prompt.
 4. Pass the reply on (`Capture`), which commits the exchange just before the reply's end. If another
    replica has written meanwhile, `Logs.write` has the exchange planned again, and it goes at the new end.
-5. Start a summary if one is due, and release the gate.
+5. Start a summary if one is due, and release the gate. Start to embed what is new, if recall has a model.
 
 A client that leaves cancels all of this but a commit, which runs as a task of its own.
 """
@@ -119,6 +119,8 @@ class Pipeline:
             finally:
                 if self._capture:
                     retries.accepted()
+                    if embedder := self._request.route.embedder:
+                        self._services.recaller.meanings.catch_up(self._request.key, embedder)
 
     async def _prepare(self, ticket: Ticket | None) -> tuple[Exchange, MemoryPrompt]:
         logs, summarizer, key = self._services.logs, self._services.summarizer, self._request.key

@@ -9,6 +9,7 @@ from starlette.types import Scope
 from ..errors import ApiError
 from ..history import check_id
 from ..prompt import Policy, PromptRules
+from ..recall import Embedder
 from ..stores import Key
 from ..support import HEAVY_BYTES, Json
 from ..wire import Inbound
@@ -24,6 +25,7 @@ class RouteMemory(NamedTuple):
     rules: PromptRules  # Of its first upstream.
     system: str | None = None
     context_window: int | None = None
+    embedder: Embedder | None = None  # For recall, with the credentials of the request at hand.
 
 
 class MemoryHeaders(Struct, frozen=True):

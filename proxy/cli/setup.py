@@ -82,6 +82,8 @@ def _describe_policy(policy: Policy) -> str:
     settings = to_builtins(policy)
     if policy.recall:
         settings["recall"] = policy.recall.max_tokens
+    if policy.embeddings:
+        settings["embeddings"] = policy.embeddings
     if policy.keep_resent is not None:
         settings["keep_resent"] = str(policy.keep_resent).lower()
     shown = [f"{name}={value}" for name, value in settings.items() if name not in ("policy", "prompt")]

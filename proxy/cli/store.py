@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Awaitable, Callable
 
 from middleware.errors import ApiError
-from middleware.history import check_id
+from middleware.history import NO_TENANT, check_id
 from middleware.memory import Memory
 from middleware.stores import Key, Store
 
@@ -50,7 +50,7 @@ def conversation_id(text: str) -> str:
 
 
 async def tenants(store: Store, only: str | None) -> list[str]:
-    return [only] if only else sorted(await store.tenants())
+    return [only] if only else sorted(set(await store.tenants()) - {NO_TENANT})
 
 
 async def find(store: Store, id: str, tenant: str | None) -> list[Key]:

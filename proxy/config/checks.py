@@ -38,7 +38,18 @@ def check_routes(config: Config) -> None:
             raise ConfigError(
                 f"{place}: there is no route `{other}`. Use one of: {', '.join(config.routes)}."
             )
+    for place, name in _embedders(config):
+        _check_embedder(place, name, config.routes[name])
     _check_order(config)
+
+
+def _check_embedder(place: str, name: str, route: Route) -> None:
+    model = _model_of(name, route)
+    if is_glob(model) or model == "echo":
+        raise ConfigError(
+            f"{place}: the route `{name}` needs one embedding model, such as "
+            "`model: openai/text-embedding-3-small`."
+        )
 
 
 def _check_credentials(name: str, route: Route, forwards_keys: bool) -> None:
@@ -88,6 +99,7 @@ def _check_order(config: Config) -> None:
 
 def _references(config: Config) -> Iterator[tuple[str, str]]:
     """Each place that names a route, and the name."""
+    yield from _embedders(config)
     if config.memory.summarizer:
         yield "memory.summarizer", config.memory.summarizer
     for name, route in config.routes.items():
@@ -95,3 +107,11 @@ def _references(config: Config) -> Iterator[tuple[str, str]]:
             yield f"routes.{name}.fallbacks", other
         if route.memory and route.memory.summarizer:
             yield f"routes.{name}.memory.summarizer", route.memory.summarizer
+
+
+def _embedders(config: Config) -> Iterator[tuple[str, str]]:
+    """Each place that names a route for recall's embeddings, and the name."""
+    policies = {f"routes.{name}.memory": route.memory for name, route in config.routes.items()}
+    for place, policy in ({"memory": config.memory} | policies).items():
+        if policy and policy.embeddings:
+            yield f"{place}.recall.embeddings", policy.embeddings

@@ -10,7 +10,7 @@ from middleware.recall import index as module
 from middleware.recall import postings
 from middleware.recall.dates import days_named
 from middleware.recall.index import Index
-from middleware.recall.question import read_question, thread_of
+from middleware.recall.question import read_question
 from middleware.recall.quotation import quotation
 from middleware.recall.search import Search
 
@@ -42,7 +42,7 @@ def apart(*texts):
 def quotes(index, question, below=EVERYTHING, budget=500, exclude=(), after=()):
     if not index.place_of(below):
         return []
-    search = Search(index, read_question(thread_of([*after, question]), index, today=40), below, exclude)
+    search = Search(index, read_question([*after, question], index, today=40), below, exclude)
     candidates = search.candidates()
     return search.pack(candidates, candidates.scores(), budget)
 

@@ -1,0 +1,86 @@
+"""Brings one conversation's vectors up to date, newest first."""
+
+import asyncio
+
+import numpy as np
+
+from ...errors import ApiError
+from ...history.log import Log
+from ...history.logs import Logs
+from ...stores import Key
+from ...support import Tasks
+from ..index import Index
+from ..indexes import Indexes
+from ..scoring import Numbers
+from .model import PROBE, Embedder, Signature, embed
+from .shelf import Batch, Shelf, gists_in
+from .vectors import Vectors
+
+MOST_MESSAGES = 10_000  # Older ones are found by their words alone.
+
+_BATCH = 15  # Texts. A local server keeps a question waiting while it works on them.
+_REFUSALS = (400, 413, 422)
+_SPARE = 256  # Unused vectors that are never worth a rewrite.
+
+
+class Job:
+    """`model` is the one that the embedder is thought to have, if any. `writes` outlive a cancellation."""
+
+    def __init__(
+        self, logs: Logs, indexes: Indexes, shelf: Shelf, writes: Tasks, embedder: Embedder, model: Signature | None
+    ) -> None:
+        self.model = model
+        self._logs = logs
+        self._indexes = indexes
+        self._shelf = shelf
+        self._writes = writes
+        self._embedder = embedder
+        self.has_asked = False
+
+    async def run(self, key: Key) -> None:
+        """Raises ApiError."""
+        while (log := await self._logs.load(key)).head and await self._add_batch(log):
+            pass
+
+    async def _add_batch(self, log: Log) -> bool:
+        """False when nothing is missing, or another process is at work on it."""
+        stored = await self._shelf.load(log.key)
+        index = await self._indexes.get(log)
+        places, wanted = wanted_in(index, log)
+        usable = stored.of_model(self.model)
+        if len(gists_in(stored.batches)) > 2 * len(wanted) + _SPARE:
+            await asyncio.shield(self._writes.start(self._shelf.keep_only(log, usable, wanted)))
+            return True
+        missing = np.flatnonzero(~np.isin(wanted, gists_in(usable)))[-_BATCH:]
+        if len(missing) == 0:
+            return False
+        model, vectors = await self._embed(list(map(index.gist, places[missing].tolist())))
+        batch = Batch.of(model, wanted[missing], vectors)
+        return await asyncio.shield(self._writes.start(self._shelf.add(log, stored, [batch])))
+
+    async def _embed(self, texts: list[str]) -> tuple[Signature, Vectors]:
+        """A text that the model refuses gets the probe's vector, so that it holds up no other."""
+        try:
+            model, vectors = await embed(self._embedder, texts)
+        except ApiError as error:
+            if error.status not in _REFUSALS or texts == [PROBE]:
+                raise
+            if len(texts) == 1:
+                return await self._embed([PROBE])
+            half = len(texts) // 2
+            (model, first), (_, second) = await self._embed(texts[:half]), await self._embed(texts[half:])
+            return model, np.concatenate([first, second])
+        # Without this, a model that never gives the same vectors would be paid for ever.
+        if self.has_asked and self.model and not self.model.matches(model):
+            raise ApiError(502, "The embedding model changed between two calls.", "model_changed")
+        self.model, self.has_asked = model, True
+        return model, vectors
+
+
+def wanted_in(index: Index, log: Log) -> tuple[Numbers, Numbers]:
+    """The places of the messages that should have vectors, in order, and their texts' distinct hashes."""
+    end = index.place_of(log.last.turn + 1)  # After a rewind, the index may hold more.
+    start = max(0, end - MOST_MESSAGES)
+    gists = index.columns.gist
+    places = start + np.sort(np.unique(gists[start:end], return_index=True)[1])
+    return places, gists[places]

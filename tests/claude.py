@@ -197,5 +197,5 @@ class Claude:
         message = reply if isinstance(reply, dict) else message_of(blocks_in(reply))
         signed = {"signature": signature(body, len(body["messages"]))}
         content = [signed | block if block["type"] == "thinking" else block for block in message["content"]]
-        message = message | {"content": content}
+        message = message | {"id": f"msg_{number}", "content": content}
         return stream(events_of(message)) if body.get("stream") else JSONResponse(message)

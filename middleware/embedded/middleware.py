@@ -86,7 +86,7 @@ class MemoryMiddleware:
             return await self.app(scope, receive, send)
         path = scope["path"].rstrip("/")
         is_for_api = self._api_path is not None and (path + "/").startswith(self._api_path)
-        api = next((api for api in _APIS if path.endswith(api.path)), None)
+        api = next((api for api in _APIS if api.is_at(path)), None)
         try:
             if is_for_api:
                 await self._open()

@@ -160,6 +160,10 @@ class Inbound(ABC):
     def check(self, body: Json) -> None:
         """Raise ApiError for a malformed request."""
 
+    def is_at(self, path: str) -> bool:
+        """Whether a path of someone else's app is for this API."""
+        return path.endswith(self.path)
+
     def check_in_conversation(self, body: Json) -> None:
         """Raise ApiError for what cannot be used with memory."""
         return

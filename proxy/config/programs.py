@@ -26,7 +26,7 @@ class KindIsNot(NamedTuple):
 
 
 class LastPromptStarts(NamedTuple):
-    """The last user message starts with these words."""
+    """The last user message, or a part of it, starts with these words."""
 
     words: str
 

@@ -67,6 +67,14 @@ class _Request:
     def texts(self, *roles: str) -> list[str]:
         return [text_of(message) for message in self._messages if message["role"] in roles]
 
+    def last_prompt_parts(self) -> list[str]:
+        """The texts in the last user message, into which a program may have merged several."""
+        prompts = [message for message in self._messages if message["role"] == "user"]
+        content = prompts[-1].get("content") if prompts else None
+        if isinstance(content, list):
+            return [part.get("text") or "" for part in content]
+        return [content or ""]
+
     def header_id(self, name: str | None) -> str | None:
         if name is None:
             return None
@@ -158,7 +166,7 @@ def _shows(request: _Request, sign: Sign) -> bool:
         case KindIsNot(header, field, usual):
             return _value_at(_json_in(request.header(header)), field) not in (None, usual)
         case LastPromptStarts(words):
-            return any(text.startswith(words) for text in request.texts("user")[-1:])
+            return any(text.startswith(words) for text in request.last_prompt_parts())
         case ToollessPromptStarts(words):
             if request.has_tools:
                 return False

@@ -10,4 +10,5 @@ from .endpoint import Endpoint
 
 class MessagesBridge(Bridge):
     def _fields(self, endpoint: Endpoint, request: TurnRequest) -> Json:
-        return fit_to_model(super()._fields(endpoint, request), endpoint.model, endpoint.via == "relay")
+        fields = super()._fields(endpoint, request)
+        return fit_to_model(fields, endpoint.model, endpoint.via == "relay", request.route.context_window)

@@ -74,6 +74,11 @@ def test_memory_around_an_app_that_speaks_messages(running, stream):
     assert raised.value.body["type"] == "error"
 
 
+def test_an_apps_own_messages_are_left_alone(running):
+    client = Client(running(Threaded(MemoryMiddleware(PlainTextResponse("Ours"), store="memory://"), "off")))
+    assert client.http.post("/threads/1/messages", headers={"x-conversation-id": "c"}).text == "Ours"
+
+
 def test_with_no_arguments_it_reads_the_environment(embed, provider, monkeypatch, tmp_path):
     monkeypatch.setenv("BACKSCROLL_STORE", f"sqlite:///{tmp_path}/memory.db")
     monkeypatch.setenv("BACKSCROLL_MEMORY", "{policy: window, turns: 1}")

@@ -283,3 +283,13 @@ def test_an_edit_applies_while_the_server_runs(serve, configure):
 
     eventually(lambda: named_conversation() == "new")
     assert client.stored("new")[0] == "U1"
+
+
+def test_claude_code_compacts_and_measures_its_context_without_memory(client, provider):
+    chat = {"id": None, "headers": {"x-claude-code-session-id": "chat"}}
+    client.ask("U1 " * 100, **chat)
+    count = client.anthropic.messages.count_tokens
+    assert count(model="main", messages=[user("U2")], extra_headers=chat["headers"]).input_tokens < 20
+    parts = [{"type": "text", "text": text} for text in ("A reminder.", "CRITICAL: Respond with TEXT ONLY.")]
+    client.ask(parts, **chat)
+    assert (provider.prompt, len(client.stored("chat"))) == ([user(parts)], 2)

@@ -73,6 +73,8 @@ def test_settings_chosen_for_claude_are_fitted_to_the_model(serve, provider):
     assert request["max_completion_tokens"] == 16_384
     assert not request.keys() & {"max_tokens", "reasoning_effort", "thinking"}
     assert len(request["user"]) == 64
+    serve(route={"context_window": 8000}).ask("U1", max_tokens=128_000, stream=True)
+    assert provider.requests[-1]["max_tokens"] == 4000
 
 
 @pytest.mark.parametrize("model", ["openai/main", "deepseek/deepseek-chat", "hosted_vllm/m"])

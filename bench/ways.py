@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from .formats import Json
-from .lab import Lab
+from .lab import MODEL, Lab
 from .measure import CONNECTIONS, REPLIES, cpu_per_turn, crowd
 from .peer import CLAUDE, STATELESS, start_peer
 from .report import Table, at_least, ms, times
@@ -15,6 +15,7 @@ MODELS = {
     "Azure": "azure/gpt-4o-mini",
     "DeepSeek": "deepseek/deepseek-chat",
     "Gemini": "gemini/gemini-2.5-flash",
+    "OpenAI": MODEL,
     "OpenRouter": "openrouter/openai/gpt-4o-mini",
     "vLLM": "hosted_vllm/qwen",
 }
@@ -28,6 +29,7 @@ class Way(NamedTuple):
 
 
 WAYS = [
+    Way("Chat", "OpenAI", 12),
     Way("Chat", "DeepSeek", 12, is_in_quick_run=True),
     Way("Chat", "OpenRouter", 12),
     Way("Chat", "vLLM", 12),
@@ -37,6 +39,7 @@ WAYS = [
     Way("Responses", "DeepSeek"),
     Way("Responses", "Gemini"),
     Way("Messages", "Anthropic", 12, is_in_quick_run=True),
+    Way("Messages", "OpenAI", 6),
     Way("Messages", "vLLM", 6),
     Way("Messages", "Gemini"),
 ]

@@ -29,7 +29,7 @@ TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY
 
 _OF_THE_CALLER = ("user-agent", "accept-encoding", "connection", "content-length", "x-stainless-")
 _MADE_UP_ID = re.compile(r"call_[0-9a-f]{28}|[0-9a-f-]{36}")
-_REMARKS = ("prompt_filter_results",)
+_REMARKS = ("prompt_filter_results", "prompt_token_ids", "metrics")
 _WORDS = ["Oslo", "naïve", "雨", "🌧️", 'a "quote"', "back\\slash", "two\nlines", "{}", "\u2028", "error"]
 
 

@@ -17,6 +17,8 @@ from ..providers.proxies import proxy_for
 from .endpoint import Endpoint, passed_headers
 from .sessions import new_session
 
+REDIRECTED = "upstream_redirect"  # The code of an error.
+
 _HEADERS = {"content-type": "application/json", "user-agent": "backscroll"}
 _IDLE_SECONDS = 4  # Many servers close an idle connection after 5.
 _LARGE_BODY = 1 << 20
@@ -66,10 +68,11 @@ class Http:
 
 
 async def _error_of(response: aiohttp.ClientResponse, limit: int) -> ApiError:
-    is_redirect = response.status < 400
-    status = 502 if is_redirect else response.status
+    if response.status < 400:
+        message = f"The provider answered with a redirect ({response.status}). Check the route's `api_base`."
+        return ApiError(502, message, REDIRECTED)
     body = await _read_all(response, limit)
-    return error_from_body(body or response.reason or "", status, passed_headers(response.headers))
+    return error_from_body(body or response.reason or "", response.status, passed_headers(response.headers))
 
 
 async def _read_all(response: aiohttp.ClientResponse, limit: int) -> bytes:

@@ -1,7 +1,7 @@
 """Each fast way for chat against litellm, which is the reference for what leaves and what comes back."""
 
 import pytest
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, RedirectResponse
 
 from tests.dialects import ARGUMENTS, COMPATIBLE, candidate, chunk, completion, gemini
 from tests.differential import CITY, PICTURE, SEEDS, TOOLS, Said, TwoWays, chat, events
@@ -78,6 +78,7 @@ UNKNOWN = {
         (QUESTION, {"extra_body": {"tools": [{"googleSearch": {}}]}}),
     ],
     "gemini/gemini-4-argon": [(QUESTION, {"max_tokens": 200_000})],
+    "gemini/gemini-2.5-flash-image": [(QUESTION, {})],
     "gemini/gemma-3-27b-it": [([system("S"), *QUESTION], {})],
     GROQ: [(QUESTION, SCHEMA), (QUESTION, JSON | STREAM)],
     "mistral/pixtral-large-latest": [([user([PICTURE])], {})],
@@ -138,10 +139,11 @@ def call_of(name, arguments=ARGUMENTS):
 
 
 DONE = b"data: [DONE]"
+DETAIL = {"type": "reasoning.text", "text": "T", "signature": "S", "index": 0}
 ODD_REPLIES = {
     VLLM: [
         completion({"content": None, "refusal": "No"}),
-        completion({"content": "A", "reasoning_details": [{"type": "reasoning.text", "text": "T"}]}),
+        events(chunk({"role": "assistant"}, prompt_token_ids=[1]), chunk({"content": "A"}, "stop"), DONE),
         completion({"content": "A"}, finish=None),
         events(chunk({"content": "A"}), DONE),
         events(chunk({"content": "A"}), chunk({}, "stop"), chunk({}, "stop")),
@@ -149,6 +151,12 @@ ODD_REPLIES = {
         events(chunk({"role": "assistant"}), chunk({}, "stop"), DONE),
         events(
             chunk({"tool_calls": [{"id": "c1", "function": call_of("weather")["function"]}]}, "stop"), DONE
+        ),
+    ],
+    "openrouter/openai/gpt-5": [
+        completion({"content": "A", "reasoning": "T", "reasoning_details": [DETAIL]}),
+        events(
+            chunk({"reasoning": "T", "reasoning_details": [DETAIL]}), chunk({"content": "A"}, "stop"), DONE
         ),
     ],
     "fireworks_ai/llama": [completion({"content": '{"name": "weather", "arguments": "{}"}'})],
@@ -228,3 +236,10 @@ def test_litellm_takes_over_where_it_acts_on_a_refusal_of_geminis(two_ways, stre
     side = two_ways(GEMINI).run(talk, "fast")
     assert ["U0lH" in str(each["body"]) for each in side.sent[:3]] == [True, True, False]
     assert side.got[-1]["status"] == 401
+
+
+@pytest.mark.parametrize("model", ["azure/gpt-4o", GEMINI, VLLM])
+def test_litellm_follows_a_redirect(two_ways, model):
+    moved = RedirectResponse("/moved")
+    side = two_ways(model).run(lambda side: side.ask(QUESTION, moved, moved, Said("A")), "fast")
+    assert (side.got[0]["message"]["content"], side.was_fast) == ("A", [True, False, False])

@@ -1,10 +1,13 @@
 """What litellm would send is learnt once, and serves only the requests that it is right for."""
 
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import openai
 import pytest
 
 from proxy.config.environment import prepare_environment
+from tests.harness import Threaded
 from tests.provider import Slow
 
 
@@ -78,6 +81,27 @@ def test_the_address_and_the_key_come_from_litellms_variables(serve, provider, m
     serve(route={"model": "deepseek/deepseek-chat", "api_base": None, "api_key": None}).say("U")
     (headers,) = provider.headers
     assert (headers["authorization"], headers["user-agent"]) == ("Bearer from-the-environment", "backscroll")
+
+
+def test_a_certificate_is_checked_as_litellm_would(serve, running, provider, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "cert.pem"
+    command = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    server = running(Threaded(provider, lifespan="off", ssl_keyfile=key, ssl_certfile=certificate))
+    route = {"model": "hosted_vllm/qwen", "api_base": server.url.replace("http:", "https:")}
+    client = serve(route=route, routes={"trusting": route | {"params": {"ssl_verify": str(certificate)}}})
+    with pytest.raises(openai.APIStatusError, match="connection to the provider"):
+        client.say("U")
+    client.say("U", model="trusting")
+    assert [headers["user-agent"] for headers in provider.headers] == ["backscroll"]
+
+
+@pytest.mark.parametrize("variable", ["DISABLE_AIOHTTP_TRANSPORT", "LITELLM_HTTP2"])
+def test_litellm_is_not_asked_if_it_could_not_be_stopped(serve, provider, monkeypatch, variable):
+    monkeypatch.setenv(variable, "True")
+    serve(route={"model": "xai/grok-4.3"}).say("U")
+    assert [body["messages"][0]["content"] for body in provider.requests] == ["U"]
+    assert provider.headers[0]["user-agent"] != "backscroll"
 
 
 def test_each_turn_is_rewritten_once(serve, provider, asked, monkeypatch):

@@ -6,7 +6,7 @@ translates the reply. Any request that a way does not fully know goes through li
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import NoReturn
 
@@ -18,7 +18,7 @@ from middleware.wire import CHAT_OUT, COUNT_OUT, MESSAGES_OUT, RESPONSES_OUT, Ke
 from ...providers.ways import COMPATIBLE_PROVIDERS
 from ..bridge import translating
 from ..endpoint import Endpoint, Transport
-from ..http import Http
+from ..http import REDIRECTED, Http
 from .anthropic_messages import messages_way
 from .azure_responses import azure_responses_way
 from .compatible import compatible_way
@@ -60,25 +60,32 @@ class Fast:
         sending = self._http.send(endpoint, call)
         if translator:
             sending = translating(sending, translator, on_life)
-        if refusals := _REFUSALS_FOR_LITELLM.get(endpoint.provider):
-            return _handing_over(sending, refusals, through_litellm)
-        return sending
+        return _handing_over(sending, endpoint, through_litellm)
 
 
 @asynccontextmanager
 async def _handing_over(
-    sending: Sending, refusals: tuple[str, ...], through_litellm: Callable[[], Awaitable[Sending]]
+    sending: Sending, endpoint: Endpoint, through_litellm: Callable[[], Awaitable[Sending]]
 ) -> AsyncIterator[Reply]:
-    """The same call, which litellm makes again if it is refused with any of these words."""
-    async with AsyncExitStack() as calls:
-        try:
-            reply = await calls.enter_async_context(sending)
-        except ApiError as error:
-            reason = str(error).lower()
-            if error.status != 400 or not any(words in reason for words in refusals):
-                raise
-            reply = await calls.enter_async_context(await through_litellm())
+    """The same call, which litellm makes again if it fails in a way that litellm has an answer to."""
+    has_reply = False
+    try:
+        async with sending as reply:
+            has_reply = True
+            yield reply
+        return
+    except ApiError as error:
+        if has_reply or not _litellm_would_go_on(endpoint, error):
+            raise
+    async with await through_litellm() as reply:
         yield reply
+
+
+def _litellm_would_go_on(endpoint: Endpoint, error: ApiError) -> bool:
+    if error.error.get("code") == REDIRECTED:
+        return True
+    refusals = _REFUSALS_FOR_LITELLM.get(endpoint.provider, ())
+    return error.status == 400 and any(words in str(error).lower() for words in refusals)
 
 
 async def _no_way(endpoint: Endpoint, request: TurnRequest, prompt: Prompt) -> NoReturn:

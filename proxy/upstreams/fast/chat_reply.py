@@ -32,8 +32,10 @@ class ChatReply(Translator):
         self.envelope: Json = {}  # What each chunk has beside its choices.
         self.usage: Json | None = None
         self._wants_usage = wants_usage
-        self._preface: Json = {}  # Fields that came before any choice, and go out with the first.
-        self._ending: Json | None = None  # The provider's own last chunk, which may have fields of its own.
+        # Chunks that are held back, for any fields of the provider's own in them.
+        self._preface: Json = {}  # Those before the first delta.
+        self._ending: Json | None = None  # That of the finish reason.
+        self._beside_usage: Json = {}
         self._has_calls = False
         self._has_finished = False
         self._has_ended = False
@@ -49,20 +51,22 @@ class ChatReply(Translator):
         self._has_ended = True
         if not (self._wants_usage and self.usage):
             return sse.DONE
-        return sse.event(self.envelope | {"choices": [], "usage": self.final_usage(self.usage)}) + sse.DONE
+        usage = {"choices": [], "usage": self.final_usage(self.usage)}
+        return sse.event(self._beside_usage | self.envelope | usage) + sse.DONE
 
     def take(self, chunk: Json) -> tuple[bytes, str | None]:
         """The event for a chunk, if it has anything to tell but its usage and its finish reason; and that."""
         usage = chunk.pop("usage", None)
         self.usage = usage or self.usage
         if not chunk.get("choices"):
-            return b"" if usage else self._without_choice(chunk), None
+            return self._without_choice(chunk, has_usage=bool(usage)), None
         choice = chunk["choices"][0]
         reason, choice["finish_reason"] = choice.get("finish_reason"), None
         delta = choice["delta"] = choice.get("delta") or {}
         delta.pop("role", None)
         has_delta = any(delta.values())
         if not (has_delta or reason or _has_remarks(choice)):
+            self._preface |= chunk
             return b"", None
         if reason or not self.has_begun:
             self.envelope = {name: chunk[name] for name in _ENVELOPE if name in chunk}
@@ -89,11 +93,14 @@ class ChatReply(Translator):
         chunk["choices"][0] |= {"delta": {}, "finish_reason": reason}
         return sse.event(chunk)
 
-    def _without_choice(self, chunk: Json) -> bytes:
-        """A chunk such as Azure's verdict on the prompt. Only a client that wants usage expects its like."""
-        if self._wants_usage:
+    def _without_choice(self, chunk: Json, has_usage: bool) -> bytes:
+        """Usage, or a chunk such as Azure's verdict on the prompt. Not every client expects either."""
+        if has_usage:
+            self._beside_usage = chunk
+        elif self._wants_usage:
             return sse.event(chunk | {"choices": []})
-        self._preface = chunk
+        else:
+            self._preface |= chunk
         return b""
 
 

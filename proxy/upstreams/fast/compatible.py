@@ -49,7 +49,7 @@ async def compatible_way(endpoint: Endpoint, request: TurnRequest, prompt: Promp
 
 def _check_template(fields: Json, settings: Json) -> None:
     """Raises NotKnown if litellm would ask for another kind of reply than the client has, and convert it."""
-    is_chat = fields.get("messages") == QUESTION
+    is_chat = fields.get("messages") == QUESTION and fields.get("n", 1) == 1
     fakes_stream = bool(fields.get("stream")) != bool(settings.get("stream"))
     fakes_format = settings.get("response_format") and "response_format" not in fields
     if fakes_stream or fakes_format or not is_chat:

@@ -1,5 +1,6 @@
 """The way from chat to Gemini's own API."""
 
+import math
 from functools import lru_cache
 from itertools import pairwise
 
@@ -22,6 +23,7 @@ from .way import NotKnown
 
 _STAND_INS = [{"role": "system", "content": STAND_IN}, *QUESTION]
 _STAND_IN_PARTS = [{"text": STAND_IN}]
+_TEXT = ["text"]
 _ROLES = {"user": "user", "assistant": "model"}
 # Tokens. Every model writes the first in one call, and only some can write more than the second.
 _SHORT_REPLY, _LONG_REPLY = 8192, 65_536
@@ -33,8 +35,7 @@ async def gemini_way(endpoint: Endpoint, request: TurnRequest, prompt: Prompt) -
     fields = dict(template.fields)
     _take_out_stand_ins(fields)
     model = bare_model(endpoint.provider, endpoint.model)
-    if _may_take_several_calls(model, fields):
-        raise NotKnown
+    _check_reply_is_plain(model, fields.get("generationConfig", {}))
     format = _format_for(model, endpoint.params.get("base_model"), bool(endpoint.params.get("drop_params")))
     encode = encode_by_turn if _turns_alternate(prompt) else encode_at_once
     body = await encode(format, fields, endpoint, request, prompt)
@@ -48,13 +49,17 @@ def _take_out_stand_ins(fields: Json) -> None:
         raise NotKnown
 
 
-def _may_take_several_calls(model: str, fields: Json) -> bool:
-    """A model that writes very long replies pauses in them, and litellm has it go on, up to the limit set."""
-    limit = fields.get("generationConfig", {}).get("max_output_tokens")
-    if not isinstance(limit, int) or limit <= _SHORT_REPLY:
-        return False
-    longest = litellm.model_cost.get(f"gemini/{model}", {}).get("max_output_tokens")
-    return bool(longest is None or longest > _LONG_REPLY)
+def _check_reply_is_plain(model: str, config: Json) -> None:
+    """Raises NotKnown unless the reply will be one candidate, without pictures or sound, from one call."""
+    known = litellm.model_cost.get(f"gemini/{model}", {})
+    is_text = known.get("mode", "chat") == "chat" and known.get("supported_output_modalities", _TEXT) == _TEXT
+    is_one = config.get("candidate_count", 1) == config.get("candidateCount", 1) == 1
+    # A model that writes very long replies pauses in them, and litellm has it go on, up to the limit set.
+    writes_long = known.get("max_output_tokens", math.inf) > _LONG_REPLY
+    limit = config.get("max_output_tokens")
+    may_pause = writes_long and isinstance(limit, int) and limit > _SHORT_REPLY
+    if may_pause or not (is_text and is_one):
+        raise NotKnown
 
 
 def _turns_alternate(prompt: Prompt) -> bool:

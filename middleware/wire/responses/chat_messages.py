@@ -96,6 +96,8 @@ _Output = _Words | _Reasoning | _FunctionCall | _CustomCall
 
 def chat_messages(message: Message) -> list[Message]:
     """Raises Untranslatable for an item that we do not know."""
+    if message["role"] == "developer":  # Few servers but OpenAI's know this role.
+        message = message | {"role": "system"}
     if ITEMS not in message and WIRE not in message:
         return [message]
     items = [{**item, "type": kind_of(item)} for item in to_items(message)]

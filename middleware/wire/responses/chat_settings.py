@@ -11,7 +11,6 @@ _SAME_IN_CHAT = (
     "prompt_cache_key",
     "safety_identifier",
     "service_tier",
-    "stream",
     "temperature",
     "top_p",
     "user",
@@ -86,6 +85,7 @@ def chat_settings(body: Json) -> Json:
     fields = {name: body.get(name) for name in _SAME_IN_CHAT}
     fields["max_tokens"] = settings.max_output_tokens
     if settings.stream:
+        fields["stream"] = True
         fields["stream_options"] = {"include_usage": True}
     if settings.reasoning:
         fields["reasoning_effort"] = settings.reasoning.effort

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from middleware.wire import CHAT_OUT, RESPONSES_OUT, Outbound
+from middleware.wire import CHAT_OUT, COUNT_OUT, MESSAGES_OUT, OPENAI_FIELDS, RESPONSES_OUT, Outbound
 
 from ..config import Route
 from ..config.environment import variable
 from ..providers.catalog import look_up, provider_of
-from ..providers.fields import ALL_STANDARD
+from ..providers.messages import speaks_messages
 from ..providers.responses import takes_responses_as_chat
 from ..providers.rules import rules_for
 from ..providers.ways import RELAYED_PROVIDERS, has_fast_way
@@ -33,7 +33,7 @@ def endpoint_of(name: str, route: Route, model: str) -> Endpoint:
         api_base=api_base,
         api_key=api_key,
         lacks=_api_lacked(provider, model, route),
-        bridged=_apis_bridged(provider, way, route),
+        bridged=_apis_bridged(provider, model, way, route),
         timeout=float(route.timeout),
         params=route.params,
         rules=rules_for(provider, model, api_base),
@@ -88,15 +88,18 @@ def _way(provider: str, model: str, route: Route) -> Literal["relay", "fast", "l
         return "fast"
     if provider not in RELAYED_PROVIDERS or model.startswith(_RESPONSES_PREFIX):
         return "litellm"
-    if route.via == "litellm" or route.params.keys() - ALL_STANDARD:
+    if route.via == "litellm" or route.params.keys() - OPENAI_FIELDS:
         return "litellm"
     return "relay"
 
 
-def _apis_bridged(provider: str, way: str, route: Route) -> tuple[Outbound, ...]:
+def _apis_bridged(provider: str, model: str, way: str, route: Route) -> tuple[Outbound, ...]:
+    bridged: list[Outbound] = []
     if way in ("relay", "fast") and takes_responses_as_chat(provider, route.chat_only, route.params):
-        return (RESPONSES_OUT,)
-    return ()
+        bridged.append(RESPONSES_OUT)
+    if route.chat_only or not speaks_messages(provider, model, is_relayed=way == "relay"):
+        bridged += MESSAGES_OUT, COUNT_OUT
+    return tuple(bridged)
 
 
 def _api_lacked(provider: str, model: str, route: Route) -> Outbound | None:

@@ -1,6 +1,6 @@
 """A route's endpoints, as one upstream: the first that answers."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -50,7 +50,7 @@ class RouteUpstream:
                             reply.read = _renewing(silence, reply.read)
                         await begun(reply, keep_alive)
                         has_begun = True
-                        if self._on_accepted and endpoint.via != "echo":
+                        if self._on_accepted and _is_by_provider(endpoint, request):
                             self._on_accepted()
                         yield reply
                 return
@@ -71,6 +71,11 @@ class RouteUpstream:
         raise errors[0]
 
 
+def _is_by_provider(endpoint: Endpoint, request: TurnRequest) -> bool:
+    """Whether a reply is sure to have come from a provider, which has therefore accepted the key."""
+    return endpoint.via != "echo" and not request.api.outbound.only_counts
+
+
 async def _note_life(silence: Deadline, request: TurnRequest, keep_alive: KeepAlive, comments: bytes) -> None:
     silence.renew()
     if comments and request.body.get("stream"):
@@ -78,8 +83,8 @@ async def _note_life(silence: Deadline, request: TurnRequest, keep_alive: KeepAl
 
 
 def _renewing(silence: Deadline, read: Read) -> Read:
-    async def renew_and_read() -> bytes:
+    def renew_and_read() -> Awaitable[bytes]:
         silence.renew()
-        return await read()
+        return read()
 
     return renew_and_read

@@ -12,9 +12,9 @@ from middleware.messages import calls_of
 from middleware.prompt import Prompt
 from middleware.support import Json
 from middleware.turn import TurnRequest
-from middleware.wire import RESPONSES_OUT, KeepAlive, Reply, Untranslatable
+from middleware.wire import OPENAI_FIELDS, RESPONSES_OUT, KeepAlive, Reply, Untranslatable
 
-from ..providers.fields import ALL_STANDARD, with_defaults
+from ..providers.fields import with_defaults
 from ..providers.responses import fitted
 from .bridge import Bridge
 from .endpoint import Endpoint, Transport
@@ -51,7 +51,7 @@ def _over_defaults(request: TurnRequest, params: Json) -> TurnRequest:
         return request
     if "instructions" in params:
         raise Untranslatable("its route has instructions")
-    defaults = {name: value for name, value in params.items() if name in ALL_STANDARD}
+    defaults = {name: value for name, value in params.items() if name in OPENAI_FIELDS}
     return replace(request, body=with_defaults(request.body, defaults, RESPONSES_OUT))
 
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from middleware.errors import ApiError
 from middleware.wire import CHAT_OUT, RESPONSES_OUT, Outbound
 
-from .bridge import Bridge
 from .echo import Echo
 from .endpoint import Endpoint, Transport
+from .estimate import Estimate
 from .http import Http
+from .messages_bridge import MessagesBridge
 from .relay import Relay
 from .responses_bridge import ResponsesBridge
 
@@ -33,6 +34,8 @@ class Transports:
         self._litellm: asyncio.Future[_WithLitellm] | None = None
 
     async def choose(self, endpoint: Endpoint, format: Outbound) -> Transport:
+        if format.only_counts and (endpoint.via == "echo" or format in endpoint.bridged):
+            return Estimate()
         if endpoint.via == "echo":
             return Echo()
         if endpoint.provider == "openai" and not (endpoint.api_key or endpoint.api_base):
@@ -43,7 +46,11 @@ class Transports:
             )
         if format in endpoint.bridged:
             chat = await self.choose(endpoint, CHAT_OUT)
-            return ResponsesBridge(chat, self._plain_litellm) if format is RESPONSES_OUT else Bridge(chat)
+            return (
+                ResponsesBridge(chat, self._plain_litellm)
+                if format is RESPONSES_OUT
+                else MessagesBridge(chat)
+            )
         if endpoint.via == "relay" and format is not endpoint.lacks:
             return self._relay
         loading = self.load_litellm()

@@ -9,7 +9,7 @@ from ...errors import ApiError
 from ...messages import WIRE, Message
 from ...support import Json, dumps, loader, loads
 from .. import sse
-from ..formats import Inbound, Translator, check_count, conform
+from ..formats import Inbound, Translator, check_count, conform, refuse_in_conversation, shared_key
 from .chat_messages import chat_messages
 from .chat_settings import chat_settings
 from .drafts import Words
@@ -72,9 +72,7 @@ class ResponsesIn(Inbound):
         return messages
 
     def check_in_conversation(self, body: Json) -> None:
-        for name in ("background", "context_management"):
-            if body.get(name):
-                raise ApiError(400, f"`{name}` cannot be used in a conversation with memory.", "unsupported")
+        refuse_in_conversation(body, "background", "context_management")
 
     def may_name_conversation(self, data: bytes | None = None) -> bool:
         if data is None:
@@ -96,15 +94,15 @@ class ResponsesIn(Inbound):
 
     def isolate(self, body: Json, tenant: str, has_memory: bool) -> Json:
         if any(map(_names_container, body.get("tools") or ())):
-            raise _shared_key("A container's id")
+            raise shared_key("A container's id")
         if has_memory:  # Then `read` resolves ids in our own store.
             return body
         if self.previous(body):
-            raise _shared_key("`previous_response_id` without a conversation")
+            raise shared_key("`previous_response_id` without a conversation")
         if not isinstance(body.get("input"), list):
             return body
         if any(_is_reference(item) or needs_lookup(item) for item in body["input"]):
-            raise _shared_key("A reference to an item without a conversation")
+            raise shared_key("A reference to an item without a conversation")
         return body | {"input": detach(with_stand_ins(body["input"], tenant))}
 
     def echoed_fields(self, body: Json) -> Json:
@@ -161,10 +159,6 @@ def _names_container(tool: Json) -> bool:
     if isinstance(environment, dict) and "container_id" in environment:
         return True
     return isinstance(tool.get("container"), str)
-
-
-def _shared_key(what: str) -> ApiError:
-    return ApiError(400, f"{what} cannot be used here, where tenants share a provider key.", "unsupported")
 
 
 RESPONSES_IN = ResponsesIn()

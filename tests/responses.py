@@ -43,13 +43,18 @@ def events_in(stream):
     return events
 
 
-def check_stream(events):
-    """Checks events by the SDK's types and its helper, and against one another. Returns the response."""
+def check_events(events):
+    """Checks events by the SDK's types and its helper."""
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
     assert [event["type"] for event in events[:2]] == ["response.created", "response.in_progress"]
     helper = ResponseStreamState(input_tools=omit, text_format=omit)
     for event in events:
         helper.handle_event(_EVENT.validate_python(event))
+
+
+def check_stream(events):
+    """Checks a whole stream's events, also against one another. Returns the response."""
+    check_events(events)
     *middle, last = events[2:]
     response = last["response"]
     assert last["type"] == f"response.{response['status']}"
@@ -94,18 +99,17 @@ def respond(side, input, *replies, memory=False, **settings):
     return response
 
 
-def conversation(seed, pictures=True, extras=(), before_step=lambda side, step: None):
-    """A talk for `TwoWays`. `extras` are settings that this provider takes, beside the usual."""
+def conversation(seed, details=("auto", "low"), extras=()):
+    """A talk for `TwoWays`. The provider takes pictures in these `details`, and these `extras`."""
 
     def talk(side):
         random = Random(seed)
         memory, resends = [(False, True), (True, False), (True, True)][seed % 3]
         tools = TOOLSETS[seed % len(TOOLSETS)]
         instructions = random.choice([{}, {"instructions": _text(random)}])
-        news = [*_preamble(random), _question(random, pictures)]
+        news = [*_preamble(random), _question(random, details)]
         history = []
         for step in range(4):
-            before_step(side, step)
             said = _said(random, step)
             settings = instructions | _settings(random, extras) | {"stream": bool((seed + step) % 2)}
             if said.calls or any("call_id" in item for item in history):
@@ -115,7 +119,7 @@ def conversation(seed, pictures=True, extras=(), before_step=lambda side, step: 
             assert response, side.got[-1]
             history += response["output"]
             results = [_result(random, item) for item in response["output"] if "call_id" in item]
-            news = results or [_question(random, pictures)]
+            news = results or [_question(random, details)]
 
     return talk
 
@@ -133,10 +137,10 @@ def _preamble(random):
     return random.choice([[], [], [{"role": "system", "content": _text(random)}, *example], [developer]])
 
 
-def _question(random, pictures):
+def _question(random, details):
     contents = [_text(random), _text(random), _parts(random)]
-    if pictures:
-        contents.append([*_parts(random), IMAGE | {"detail": random.choice(["auto", "low"])}])
+    if details:
+        contents.append([*_parts(random), IMAGE | {"detail": random.choice(details)}])
     return {"role": "user", "content": random.choice(contents)} | random.choice([{}, {"type": "message"}])
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from ...errors import ApiError
-from ...messages import Message, calls_of
+from ...messages import Message, calls_of, signature_of
 from ...support import Json, dumps
 from ..chat.narrator import Narrator
 from ..formats import Translator
@@ -118,6 +118,8 @@ class _Items(Narrator):
             self._writer.write(draft, arguments)
 
     def finish(self) -> None:
+        if not all(signature_of(call)[0] for call in calls_of(super().reply())):
+            raise ApiError(502, "The provider's reply has a tool call without a name.")
         cut_short_by = _CUT_SHORT.get(self.finish_reason or "")
         if not self._writer.response["output"]:
             self._run_of(Words)

@@ -10,7 +10,8 @@ from middleware.turn import TurnRequest
 from ..endpoint import Endpoint
 from .way import NotKnown
 
-_OTHER_REPLIES = ("audio", "function_call", "functions", "web_search_options")
+_OTHER_REPLIES = ("audio", "function_call", "functions")
+_SEARCH_IS_ONLY_COPIED = ("deepseek", "hosted_vllm", "together_ai")  # Codex asks for it in every request.
 
 
 def plain_chat_settings(endpoint: Endpoint, request: TurnRequest) -> Json:
@@ -19,6 +20,8 @@ def plain_chat_settings(endpoint: Endpoint, request: TurnRequest) -> Json:
     if endpoint.params:
         settings = endpoint.params | {name: value for name, value in settings.items() if value is not None}
     if any(map(settings.get, _OTHER_REPLIES)):
+        raise NotKnown
+    if settings.get("web_search_options") and endpoint.provider not in _SEARCH_IS_ONLY_COPIED:
         raise NotKnown
     if settings.get("n") not in (None, 1) or settings.get("modalities") not in (None, ["text"]):
         raise NotKnown

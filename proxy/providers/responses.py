@@ -6,7 +6,7 @@ from middleware.support import Json
 from middleware.wire import CHAT_OUT, RESPONSES_OUT, Untranslatable
 
 # litellm knows no Responses API at these. A test holds it to that, and to the next list.
-WITHOUT_RESPONSES = ("anthropic", "deepseek", "gemini", "groq", "mistral", "together_ai")
+WITHOUT_RESPONSES = frozenset(("anthropic", "deepseek", "gemini", "groq", "mistral", "together_ai"))
 WITHOUT_SEARCH = ("mistral",)
 # These run a search as a tool of their own, whose calls only litellm can turn into items.
 _SEARCH_BY_TOOL = ("anthropic", "gemini", "groq")

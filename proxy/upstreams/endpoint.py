@@ -28,7 +28,7 @@ class Endpoint(Struct, frozen=True):
     model: str
     api_base: str | None
     api_key: str | None
-    lacks: Outbound | None  # An API that it does not speak, so that litellm has to bridge it.
+    lacks: Outbound | None  # An API that it does not speak, so that it has to be bridged.
     bridged: tuple[Outbound, ...]  # The APIs that reach it as chat, by our own translation.
     timeout: float
     params: Json

@@ -27,7 +27,7 @@ class LitellmApi(NamedTuple):
 def _adapt_responses(arguments: Json, endpoint: Endpoint) -> None:
     if endpoint.lacks is RESPONSES_OUT:
         arguments["use_chat_completions_api"] = True
-    elif endpoint.provider in ("openai", "azure"):
+    elif endpoint.provider in ("openai", "azure", "hosted_vllm"):
         _register_if_unknown(endpoint.model, endpoint.provider)
 
 

@@ -52,7 +52,8 @@ def _over_defaults(request: TurnRequest, params: Json) -> TurnRequest:
     if "instructions" in params:
         raise Untranslatable("its route has instructions")
     defaults = {name: value for name, value in params.items() if name in OPENAI_FIELDS}
-    return replace(request, body=with_defaults(request.body, defaults, RESPONSES_OUT))
+    fields = {name: value for name, value in request.body.items() if value is not None}
+    return replace(request, body=with_defaults(fields, defaults, RESPONSES_OUT))
 
 
 def _check_sound(messages: list[Json]) -> None:

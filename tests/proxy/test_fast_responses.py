@@ -1,4 +1,4 @@
-"""The fast way to Azure's Responses API against litellm."""
+"""The fast way to a provider's own Responses API against litellm."""
 
 from random import Random
 
@@ -8,6 +8,14 @@ from tests.differential import CITY, SEEDS, Said, TwoWays
 from tests.provider import Provider, assistant, calls, user
 
 TOOLS = [{"type": "function", "name": "weather", "parameters": CITY}]
+MODELS = [
+    "azure/gpt-5-mini",
+    "fireworks_ai/qwen3p8-max",
+    "hosted_vllm/openai/gpt-oss-120b",
+    "openrouter/anthropic/claude-sonnet-4.5",
+    "openrouter/openai/gpt-5-mini",
+    "xai/grok-4.3",
+]
 SETTINGS = [
     {"instructions": "Be brief."},
     {"reasoning": {"effort": "low"}, "include": ["reasoning.encrypted_content"], "store": False},
@@ -15,7 +23,7 @@ SETTINGS = [
 ]
 
 
-def azure(said, body, path):
+def answer(said, body, path):
     message = calls(*said.calls) if said.calls else assistant(said.text)
     return Provider()._response(path, body, message | {"reasoning_content": said.thought})
 
@@ -51,12 +59,23 @@ def conversation(seed):
 
 @pytest.fixture
 def ways(serve, running):
-    return TwoWays(serve, running, "azure/gpt-5-mini", azure, path="")
+    return TwoWays(serve, running, "azure/gpt-5-mini", answer, path="")
 
 
-def test_conversations(ways):
+@pytest.mark.parametrize("model", MODELS)
+def test_conversations(serve, running, model):
+    ways = TwoWays(serve, running, model, answer, path="")
     for seed in SEEDS:
         ways.compare(conversation(seed))
+
+    def like_codex(side):
+        rules = {"role": "developer", "content": "Be brief."}
+        tools = [{"type": "namespace", "name": "outdoors", "description": "", "tools": TOOLS}]
+        tools.append({"type": "web_search", "external_web_access": False})
+        input = [rules, user("U1"), assistant("A1"), rules, user("U2")]
+        respond(side, input, Said(calls=["call_1"]), memory=True, tools=tools, stream=True)
+
+    ways.compare(like_codex, is_fast=not model.startswith("fireworks_ai"))  # litellm moves its rules.
 
 
 @pytest.mark.parametrize("memory", [False, True])

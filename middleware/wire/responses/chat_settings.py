@@ -11,6 +11,7 @@ _SAME_IN_CHAT = (
     "prompt_cache_key",
     "safety_identifier",
     "service_tier",
+    "stream",
     "temperature",
     "top_p",
     "user",
@@ -85,7 +86,6 @@ def chat_settings(body: Json) -> Json:
     fields = {name: body.get(name) for name in _SAME_IN_CHAT}
     fields["max_tokens"] = settings.max_output_tokens
     if settings.stream:
-        fields["stream"] = True
         fields["stream_options"] = {"include_usage": True}
     if settings.reasoning:
         fields["reasoning_effort"] = settings.reasoning.effort

@@ -15,19 +15,20 @@ from middleware.prompt import Prompt
 from middleware.turn import TurnRequest
 from middleware.wire import CHAT_OUT, COUNT_OUT, MESSAGES_OUT, RESPONSES_OUT, KeepAlive, Outbound, Reply
 
+from ...providers.responses import WITHOUT_RESPONSES
 from ...providers.ways import COMPATIBLE_PROVIDERS
 from ..bridge import translating
 from ..endpoint import Endpoint, Transport
 from ..http import Http
 from .anthropic_messages import messages_way
-from .azure_responses import azure_responses_way
 from .compatible import compatible_way
 from .gemini import gemini_way
+from .responses import responses_way
 from .way import NotKnown, Way
 
 _WAYS: dict[tuple[str, Outbound], Way] = {
     **{(provider, CHAT_OUT): compatible_way for provider in COMPATIBLE_PROVIDERS},
-    ("azure", RESPONSES_OUT): azure_responses_way,
+    **{(provider, RESPONSES_OUT): responses_way for provider in COMPATIBLE_PROVIDERS - WITHOUT_RESPONSES},
     ("anthropic", MESSAGES_OUT): messages_way,
     ("anthropic", COUNT_OUT): messages_way,
     ("gemini", CHAT_OUT): gemini_way,

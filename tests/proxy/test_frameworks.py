@@ -38,6 +38,10 @@ def model(provider):
     provider.respond = respond
 
 
+def check_without_litellm(provider):
+    assert {headers["user-agent"] for headers in provider.headers} == {"backscroll"}
+
+
 def check_stored_once(client, provider):
     expected = []
     for n, question in enumerate(QUESTIONS):
@@ -98,6 +102,7 @@ async def test_agents_sdk(serve, provider, route):
             pass
         assert run.final_output == "OK"
         items = run.to_input_list()
+    check_without_litellm(provider)
     check_stored_once(client, provider)
 
 
@@ -115,4 +120,5 @@ async def test_pydantic_ai(serve, provider, route):
         async with agent.run_stream(question, message_history=history) as run:
             assert await run.get_output() == "OK"
         history = run.all_messages()
+    check_without_litellm(provider)
     check_stored_once(client, provider)

@@ -5,8 +5,11 @@ import re
 from middleware.support import Json
 from middleware.wire import CHAT_OUT, RESPONSES_OUT, Untranslatable
 
-# litellm knows no Responses API at these. A test holds it to that, and to the next list.
+from .ways import FAST_PROVIDERS
+
+# litellm knows no Responses API at these. A test holds it to that, and to `WITHOUT_SEARCH`.
 WITHOUT_RESPONSES = frozenset(("anthropic", "deepseek", "gemini", "groq", "mistral", "together_ai"))
+WITH_RESPONSES = FAST_PROVIDERS - WITHOUT_RESPONSES
 WITHOUT_SEARCH = ("mistral",)
 # These run a search as a tool of their own, whose calls only litellm can turn into items.
 _SEARCH_BY_TOOL = ("anthropic", "gemini", "groq")

@@ -11,6 +11,7 @@ from middleware.support import Json
 from middleware.wire import CHAT_OUT, EMBEDDINGS_OUT, MESSAGES_OUT, RESPONSES_OUT, Outbound
 
 from ..providers.catalog import look_up
+from ..providers.responses import WITH_RESPONSES
 from .endpoint import Endpoint
 from .litellm_stream import chat_events, message_events, response_events
 
@@ -27,7 +28,7 @@ class LitellmApi(NamedTuple):
 def _adapt_responses(arguments: Json, endpoint: Endpoint) -> None:
     if endpoint.lacks is RESPONSES_OUT:
         arguments["use_chat_completions_api"] = True
-    elif endpoint.provider in ("openai", "azure", "hosted_vllm"):
+    elif endpoint.provider == "openai" or endpoint.provider in WITH_RESPONSES:
         _register_if_unknown(endpoint.model, endpoint.provider)
 
 

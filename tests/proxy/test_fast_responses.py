@@ -13,7 +13,7 @@ MODELS = [
     "fireworks_ai/qwen3p8-max",
     "hosted_vllm/openai/gpt-oss-120b",
     "openrouter/anthropic/claude-sonnet-4.5",
-    "openrouter/openai/gpt-5-mini",
+    "openrouter/some/unlisted-model",
     "xai/grok-4.3",
 ]
 SETTINGS = [

@@ -15,7 +15,7 @@ from middleware.prompt import Prompt
 from middleware.turn import TurnRequest
 from middleware.wire import CHAT_OUT, COUNT_OUT, MESSAGES_OUT, RESPONSES_OUT, KeepAlive, Outbound, Reply
 
-from ...providers.responses import WITHOUT_RESPONSES
+from ...providers.responses import WITH_RESPONSES
 from ...providers.ways import COMPATIBLE_PROVIDERS
 from ..bridge import translating
 from ..endpoint import Endpoint, Transport
@@ -28,7 +28,7 @@ from .way import NotKnown, Way
 
 _WAYS: dict[tuple[str, Outbound], Way] = {
     **{(provider, CHAT_OUT): compatible_way for provider in COMPATIBLE_PROVIDERS},
-    **{(provider, RESPONSES_OUT): responses_way for provider in COMPATIBLE_PROVIDERS - WITHOUT_RESPONSES},
+    **{(provider, RESPONSES_OUT): responses_way for provider in WITH_RESPONSES},
     ("anthropic", MESSAGES_OUT): messages_way,
     ("anthropic", COUNT_OUT): messages_way,
     ("gemini", CHAT_OUT): gemini_way,

@@ -36,8 +36,10 @@ _CLITIC = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 _PIECES = (
     f"{_LEAD}{_UPPER}*{_LOWER}+{_CLITIC}",
     f"{_LEAD}{_UPPER}+{_LOWER}*{_CLITIC}",
-    r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+",
 )
+# The group changes no match. It lets tiktoken try all the pieces that have no lookahead in one pass.
+_PATTERN = rf"(?:{'|'.join(_PIECES)})|\s+(?!\S)|\s+"
 
 
 @cache
@@ -45,9 +47,7 @@ def encoding() -> tiktoken.Encoding:
     """tiktoken's o200k."""
     lines = Path(str(distribution("litellm").locate_file(_TABLE))).read_bytes().splitlines()
     ranks = {b64decode(token): int(rank) for token, rank in map(bytes.split, lines)}
-    return tiktoken.Encoding(
-        "o200k_base", pat_str="|".join(_PIECES), mergeable_ranks=ranks, special_tokens={}
-    )
+    return tiktoken.Encoding("o200k_base", pat_str=_PATTERN, mergeable_ranks=ranks, special_tokens={})
 
 
 def count(text: str) -> int:

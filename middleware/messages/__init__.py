@@ -39,6 +39,8 @@ _PLAIN_BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use")
 def text_of(message: Message) -> str:
     """The words of a message, without its media, calls or reasoning fields."""
     content = message.get("content")
+    if content and isinstance(content, str):
+        return content
     if isinstance(content, list):
         content = "\n".join(_text_of_part(part) for part in content if is_text(part))
     if content:

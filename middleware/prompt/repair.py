@@ -31,6 +31,7 @@ from .replies import Form, awaited_calls, is_translated, outgoing_reply
 NO_RESULT = "[No result]"
 
 _CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
+_WORDS = {"role", "content"}
 
 
 def repair(messages: list[Message], form: Form) -> list[Message]:
@@ -64,10 +65,13 @@ def repair(messages: list[Message], form: Form) -> list[Message]:
 
 def _needs_question(messages: list[Message], form: Form) -> bool:
     """Some providers refuse a prompt that starts with a reply."""
-    first = next((message for message in messages if message["role"] not in SYSTEM_ROLES), None)
-    if not first or first["role"] != "assistant" or (form.carries_items and actions_of(first)):
-        return False
-    return form.repairs_sent or SENT not in first
+    for first in messages:
+        if first["role"] in SYSTEM_ROLES:
+            continue
+        if first["role"] != "assistant" or (form.carries_items and actions_of(first)):
+            return False
+        return form.repairs_sent or SENT not in first
+    return False
 
 
 def _is_sound_as_sent(messages: list[Message], form: Form) -> bool:
@@ -184,6 +188,8 @@ def _outgoing_input(message: Message, form: Form) -> Message:
     """A question, a result or a system message."""
     needs_repair = form.without or (form.repairs_sent and is_blank(message) and BLOCKS not in message)
     if SENT in message and not needs_repair:
+        return message
+    if message.keys() == _WORDS and isinstance(message["content"], str) and message["content"].strip():
         return message
     kept = {key: message[key] for key in ("role", "name", "tool_call_id") if message.get(key)}
     if is_blank(message):

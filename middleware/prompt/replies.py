@@ -116,8 +116,9 @@ def _restored_call(sent: Json, ours: dict[str, Json], replayable: frozenset[str]
 def _with_defaults(reply: Message, form: Form) -> Message:
     """A reply with what this provider demands and the client has not given."""
     rules = form.rules
-    if missing := {key: value for key, value in rules.reply_defaults.items() if not reply.get(key)}:
-        reply = reply | missing
+    for key, value in rules.reply_defaults.items():
+        if not reply.get(key):
+            reply = reply | {key: value}
     if form.is_open and rules.open_call_defaults and (calls := calls_of(reply)):
         reply = reply | {"tool_calls": [rules.open_call_defaults | calls[0], *calls[1:]]}
     return reply
@@ -128,18 +129,22 @@ def _rebuilt(original: Message, form: Form, replayable: frozenset[str]) -> Messa
     rules = form.rules
     text = spoken_text(original)
     reply: Message = {"role": "assistant", "content": text}
-    reply |= {
-        key: original[key] for key in (*sorted(replayable), "name", "function_call") if original.get(key)
-    }
+    for key in (*sorted(replayable.intersection(original)), "name", "function_call"):
+        if original.get(key):
+            reply[key] = original[key]
     is_own = original.get(MODEL) == rules.model
     if is_own and original.get("images") and not form.without:
         reply["images"] = original["images"]
 
-    awaited = enumerate(awaited_calls(original, rules))
-    calls = [_rebuilt_call(call, index, rules, replayable, is_own) for index, call in awaited]
+    calls: list[Json] = []
+    is_changed = text != text_of(original)
+    if made := calls_of(original):
+        awaited = enumerate(awaited_calls(original, rules))
+        calls = [_rebuilt_call(call, index, rules, replayable, is_own) for index, call in awaited]
+        is_changed |= list(map(_gist, calls)) != list(map(_gist, made))
     if calls:
         reply["tool_calls"] = calls
-    if list(map(_gist, calls)) != list(map(_gist, calls_of(original))) or text != text_of(original):
+    if is_changed:
         _keep_only_chat(reply)
     if not text.strip():
         reply["content"] = None if calls or "function_call" in reply else NO_TEXT

@@ -44,11 +44,10 @@ def setup(words: Mapping[str, str]) -> str:
 
 def encode(params: Params, parts: list[Part]) -> Append:
     cuts = []
-    start = 1
+    bodies = bytearray()
     for seq, part, body in parts:
-        cuts.append((seq, part, start, len(body)))
-        start += len(body)
-    bodies = b"".join([body for _, _, body in parts])
+        cuts.append((seq, part, len(bodies) + 1, len(body)))
+        bodies += body
     return (*_head_values(params), msgspec.json.encode(cuts).decode(), bodies)
 
 

@@ -142,11 +142,17 @@ class SQLiteStore(SQLStore):
     async def _fetch(self, sql: str, params: Params) -> Sequence[Row]:
         return await query(self._reader, sql, params)
 
+    def _params(self, key: Key, **params: int) -> Params:
+        # Python's sqlite3 searches in vain for an adapter for each `bytes`, but binds a bytearray at once.
+        params["cutoff"] = self.expiry_cutoff()
+        return {"tenant": bytearray(key.tenant, "utf-8"), "id": bytearray(key.id, "utf-8"), **params}
+
     async def _look_up(self, sql: str, params: Params) -> Sequence[Row]:
         # A thread would cost far more than the query, and a reader never waits for a lock in WAL mode.
-        with suppress(sqlite3.OperationalError):
+        try:
             return self._loop_reader.execute(sql, params).fetchall()
-        return await self._fetch(sql, params)
+        except sqlite3.OperationalError:
+            return await self._fetch(sql, params)
 
     async def _change(self, sql: str, params: Params) -> int:
         # Only deletes come this way, so they may draw on the reserve.

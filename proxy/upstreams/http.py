@@ -73,7 +73,7 @@ async def _error_of(response: aiohttp.ClientResponse, limit: int) -> ApiError:
 
 
 async def _read_all(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    if response.content_length and response.content_length > limit:
+    if (response.content_length or 0) > limit:
         raise reply_too_large(limit)
     pieces = []
     size = 0
@@ -82,6 +82,8 @@ async def _read_all(response: aiohttp.ClientResponse, limit: int) -> bytes:
         size += len(piece)
         if size > limit:
             raise reply_too_large(limit)
+        if response.content.at_eof():
+            break
     return b"".join(pieces)
 
 

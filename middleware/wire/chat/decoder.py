@@ -76,9 +76,11 @@ class ChatDecoder(Decoder):
 
     def reply(self) -> Message:
         fields = _joined(self._fields) if self.size else self._fields
-        message = {"role": "assistant", "content": join(self._text) or None, **public(fields)}
+        text = join(self._text) if self._text else None
+        message = {"role": "assistant", "content": text or None, **public(fields)}
         message["role"] = "assistant"
-        spell_arguments([message])
+        if "tool_calls" in message:
+            spell_arguments([message])
         conform(message, ChatMessage, "reply from the provider", 502)
         return message if self.complete else {"role": "assistant", "content": text_of(message)}
 

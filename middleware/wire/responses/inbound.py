@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, ValidationError
 
 from ...errors import ApiError
-from ...messages import WIRE, Message
+from ...messages import ITEMS, WIRE, Message
 from ...support import Json, dumps, loader, loads
 from .. import sse
 from ..formats import Inbound, Translator, check_count, conform, refuse_in_conversation, shared_key
@@ -63,6 +63,9 @@ class ResponsesIn(Inbound):
         if items:
             sent = [items[item["id"]] if _is_reference(item) else item for item in sent]
         for written in by_message(sent):
+            if message := _from_bare_words(written):
+                messages.append(message)
+                continue
             if "id" in chain.from_iterable(written):
                 message = to_message(detach(written))
                 was_referenced = any(item.get("id") in items for item in written)
@@ -94,7 +97,7 @@ class ResponsesIn(Inbound):
         return body.get("previous_response_id")
 
     def references(self, body: Json) -> set[str]:
-        return {item.get("id") or "" for item in input_items(body) if _is_reference(item)}
+        return {item.get("id") or "" for item in input_items(body) if kind_of(item) == "item_reference"}
 
     def isolate(self, body: Json, tenant: str, has_memory: bool) -> Json:
         if any(map(_names_container, body.get("tools") or ())):
@@ -152,6 +155,18 @@ class ResponsesIn(Inbound):
 
     def error_event(self, error: ApiError) -> bytes:
         return error_event(error)
+
+
+def _from_bare_words(written: list[Json]) -> Message | None:
+    """The message for a question or an answer that has only a role and text, and so is chat's already."""
+    item = written[0]
+    content = item.get("content")
+    if len(written) > 1 or len(item) > 2 or not (content and isinstance(content, str)):
+        return None
+    role = item.get("role")
+    if role == "assistant":
+        return {**item, ITEMS: written, WIRE: written}
+    return item if role == "user" else None
 
 
 def _is_reference(item: Json) -> bool:

@@ -29,7 +29,8 @@ _is_harmless = re.compile(
     | x-cloud-trace-context | x-(request|correlation|client-request)-id | x-request-start
     | x-envoy-(attempt-count|expected-rq-timeout-ms|internal|external-address|decorator-operation)
     | cf-(ray|visitor|ipcountry|connecting-ip) | x-stainless-.* | openai-beta | anthropic-(version|beta)
-    | anthropic-dangerous-direct-browser-access | http-referer | x-title | x-conversation-(id|mode) | (x-)?idempotency-key""",
+    | anthropic-dangerous-direct-browser-access
+    | http-referer | x-title | x-conversation-(id|mode) | (x-)?idempotency-key""",
     re.VERBOSE,
 ).fullmatch
 _HARMLESS_PARAMETERS = ("api-version", "beta")

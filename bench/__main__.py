@@ -26,6 +26,7 @@ def parse() -> argparse.Namespace:
     add("--peer", type=Path, metavar="PATH", help="the LiteLLM proxy's environment (default: .venv-peer)")
     add("--locomo", type=Path, metavar="FILE", help="LoCoMo's JSON file, to measure evidence recall")
     add("--beam", type=Path, metavar="FILE", help="BEAM's chats, as bench/datasets.py describes, likewise")
+    add("--embeddings", nargs=2, metavar=("URL", "MODEL"), help="also measure recall with this model")
     add("--json", type=Path, metavar="FILE", help="save the figures")
     add("--chart", type=Path, metavar="FILE", help="draw the peer suite's chart, as in docs/performance.svg")
     options = parser.parse_args()

@@ -1,5 +1,6 @@
 """What recall finds in two public sets of long chats, and what it costs."""
 
+import asyncio
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -14,12 +15,13 @@ from . import datasets, text
 from .chat import Answer, Chat
 from .datasets import Sample
 from .evidence import PASSAGE, RECALLED_TOKENS, RECENT_TOKENS, STALE, WHOLE, outcome_of, shares
-from .lab import Lab, Provider, Server
+from .lab import Failure, Lab, Provider, Server
 from .measure import one_at_a_time, typical
 from .report import Figure, Table, Verdict, at_least, at_most, ms, percent
 
 RECENT = {"policy": "token_budget", "max_tokens": RECENT_TOKENS}
 RECALL = RECENT | {"recall": {"max_tokens": RECALLED_TOKENS}}
+MEANING = RECENT | {"recall": {"max_tokens": RECALLED_TOKENS, "embeddings": "embedder"}}
 POLICIES = {
     "recall": RECALL,
     "recent": RECENT,
@@ -41,6 +43,10 @@ Loaded = list[tuple[Sample, Chat]]
 async def run(lab: Lab) -> AsyncIterator[Table]:
     provider = await lab.provider()
     routes = {name: provider.upstream() | {"memory": policy} for name, policy in POLICIES.items()}
+    if lab.options.embeddings:
+        url, model = lab.options.embeddings
+        routes["embedder"] = {"model": f"openai/{model}", "api_base": url, "api_key": "none"}
+        routes["meaning"] = provider.upstream() | {"memory": MEANING}
     server = await lab.backscroll(routes)
     sets = {}
     if path := lab.options.locomo:
@@ -52,6 +58,8 @@ async def run(lab: Lab) -> AsyncIterator[Table]:
     if loaded:
         yield await evidence(provider, loaded)
         yield await follow_ups(provider, loaded)
+        if lab.options.embeddings:
+            yield await with_embeddings(provider, loaded)
     else:
         print("Leaving out evidence recall, which needs --locomo FILE or --beam FILE", file=sys.stderr)
     yield await cost(lab, server)
@@ -116,6 +124,34 @@ async def follow_ups(provider: Provider, sets: dict[str, Loaded]) -> Table:
             lost = at_most(Figure(100 * (alone - share)), 3)
             table.add(f"{name}: {asked}", percent(alone), percent(share), lost)
     return table
+
+
+async def with_embeddings(provider: Provider, sets: dict[str, Loaded]) -> Table:
+    table = Table(
+        "Evidence recall with embeddings", ["Evidence in the prompt", "Words alone", "With the model"]
+    )
+    for name, loaded in sets.items():
+        for _, chat in loaded:
+            await embedded(chat)
+        alone = await found(provider, loaded, "recall")
+        for measure, share in (await found(provider, loaded, "meaning")).items():
+            targets = {("LoCoMo", WHOLE): 92, ("BEAM", WHOLE): round(100 * alone[WHOLE], 2)}
+            bound = targets.get((name, measure))
+            figure = at_least(percent(share), bound) if bound else percent(share)
+            table.add(f"{name}: {measure}", percent(alone[measure]), figure)
+    return table
+
+
+async def embedded(chat: Chat) -> None:
+    """Wait until all of a conversation's messages have vectors."""
+    chat.model = "meaning"
+    path = f"/v1/conversations/{chat.id}/context"
+    for _ in range(600):
+        await chat.aside([{"role": "user", "content": "Thanks"}])
+        if (await chat.server.get(path, route="meaning", q="Any news"))["recall_embedded"] == 1:
+            return
+        await asyncio.sleep(1)
+    raise Failure(f"The embedding model has not caught up:\n{chat.server.log.read_text()[-2000:]}")
 
 
 def _size_of(named: tuple[str, Loaded]) -> str:

@@ -1,6 +1,6 @@
 """Fits the weights of recall's ranker, and shows how they do on conversations that they were not fitted on.
 
-    python -m bench.recall_fit LOCOMO BEAM [--embeddings URL]
+    python -m bench.recall_fit LOCOMO BEAM [--embeddings URL MODEL]
 
 It prints the table for middleware/recall/ranking.py. The figures come from recall's own code, with no server.
 """
@@ -18,13 +18,13 @@ from middleware.history.records import group, tokens_in
 from middleware.prompt import Policy
 from middleware.prompt.cut import cut_for
 from middleware.recall.index import Index
+from middleware.recall.meaning.vectors import Vectors, compact, cosines, standardised
 from middleware.recall.question import read_question
 from middleware.recall.quotation import quotation
 from middleware.recall.ranking import WEIGHTS, Candidates, Weight
 from middleware.recall.scoring import Scores
 from middleware.recall.search import Search
 from middleware.recall.utterances import DAY
-from middleware.recall.meaning.vectors import Vectors, compact, cosines, standardised
 
 from . import datasets
 from .datasets import Question, Sample
@@ -64,7 +64,7 @@ class Trial(NamedTuple):
         return np.isin(self.candidates.places, evidence) / len(self.question.evidence)
 
 
-def trials_of(dataset: str, sample: Sample, embeddings: str | None) -> Iterator[Trial]:
+def trials_of(dataset: str, sample: Sample, embeddings: list[str] | None) -> Iterator[Trial]:
     turns = group(sample.entries())
     index = Index()
     index.update(turns)
@@ -128,10 +128,12 @@ def _named(weights: Scores) -> dict[str, Weight]:
     return {name: Weight(value, value) for name, value in zip(WEIGHTS, weights.tolist(), strict=True)}
 
 
-def _embed(url: str, texts: list[str]) -> Vectors:
+def _embed(embeddings: list[str], texts: list[str]) -> Vectors:
+    url, model = embeddings
     rows = []
     for start in range(0, len(texts), 16):
-        reply = _client.post(f"{url}/embeddings", json={"input": texts[start : start + 16]}, timeout=60)
+        body = {"model": model, "input": texts[start : start + 16]}
+        reply = _client.post(f"{url}/embeddings", json=body, timeout=60)
         rows += [row["embedding"] for row in reply.raise_for_status().json()["data"]]
     return compact(rows)
 
@@ -141,14 +143,16 @@ def main() -> None:
     parser.add_argument("locomo", type=Path, help="LoCoMo's JSON file")
     parser.add_argument("beam", type=Path, help="BEAM's chats, in the form that bench/datasets.py describes")
     parser.add_argument(
-        "--embeddings", metavar="URL", help="the base URL of a server with one embedding model"
+        "--embeddings", nargs=2, metavar=("URL", "MODEL"), help="also fit the weights for recall with a model"
     )
     options = parser.parse_args()
     samples = {"LoCoMo": datasets.locomo(options.locomo), "BEAM": datasets.beam(options.beam)}
     methods = {"Words alone": None} | ({"With embeddings": options.embeddings} if options.embeddings else {})
     fitted = []
-    for title, url in methods.items():
-        trials = [trial for name in samples for each in samples[name] for trial in trials_of(name, each, url)]
+    for title, embeddings in methods.items():
+        trials = [
+            trial for name in samples for each in samples[name] for trial in trials_of(name, each, embeddings)
+        ]
         fitted.append(fit(trials))
         print(report(title, trials, fitted[-1]), flush=True)
     for name, *values in zip(WEIGHTS, *fitted, strict=True):

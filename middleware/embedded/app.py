@@ -1,8 +1,8 @@
 """The wrapped app, as an upstream."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from starlette.types import ASGIApp, Receive, Scope
 from starlette.types import Message as Event
@@ -13,6 +13,7 @@ from ..turn import TurnRequest
 from ..wire import Headers, KeepAlive, Reply, VerbatimError, begun, reply_too_large
 
 _REPLACED = (b"content-length", b"transfer-encoding", b"accept-encoding")
+_FOR_THE_TURN_ONLY = (b"x-conversation", b"idempotency", b"content-type")
 
 
 class AppUpstream:
@@ -46,6 +47,20 @@ class AppUpstream:
             raise
         finally:
             await call.close()
+
+
+@contextmanager
+def own_call(app: ASGIApp, scope: Scope, path: str) -> Iterator[AppUpstream]:
+    """The app, for a request of our own with the credentials of a client's. Any failure is an ApiError."""
+    headers = [header for header in scope["headers"] if not header[0].startswith(_FOR_THE_TURN_ONLY)]
+    headers.append((b"content-type", b"application/json"))
+    changes = {"method": "POST", "path": path, "raw_path": path.encode(), "headers": headers}
+    try:
+        yield AppUpstream(app, {**scope, **changes, "state": dict(scope.get("state", {}))})
+    except ApiError:
+        raise
+    except Exception as error:  # The app's own failure, with no server above it to catch it.
+        raise ApiError(500, "The app failed.") from error
 
 
 class _Call:

@@ -19,9 +19,9 @@ from ..memory import Memory
 from ..prompt import Policy, Positive, PromptRules
 from ..stores import create_store
 from ..support import Json, convert, parse_duration
-from ..turn import MemoryHeaders, RouteMemory, TurnRequest, ask_model
-from ..wire import CHAT_IN, INBOUND, MAX_BODY, Inbound, parse_body, read_body
-from .app import AppUpstream, replay
+from ..turn import Embedder, MemoryHeaders, RouteMemory, TurnRequest, ask_for_embeddings, ask_model
+from ..wire import CHAT_IN, EMBEDDINGS_IN, INBOUND, MAX_BODY, Inbound, parse_body, read_body
+from .app import AppUpstream, own_call, replay
 from .tenants import Tenant, tenant_from
 
 logger = logging.getLogger("backscroll")
@@ -74,9 +74,7 @@ class MemoryMiddleware:
         self._opening: asyncio.Task[None] | None = None
 
         self._api_path = None if api is None else api.rstrip("/") + "/conversations/"
-        self.api = ConversationsApi(
-            self.memory, self._tenant, lambda _, name: self._route(name or ""), max_body
-        )
+        self.api = ConversationsApi(self.memory, self._tenant, self._route_to_show, max_body)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -109,7 +107,8 @@ class MemoryMiddleware:
 
         tenant = self._tenant(scope)
         body = await parse_body(data, api.check)
-        route = self._route(body.get("model", ""))
+        root = scope["path"].rstrip("/").removesuffix(api.path)
+        route = self._with_embedder(self._route(body.get("model", "")), scope, root)
         request = TurnRequest.parse(
             api, body, len(data), route, tenant, headers, arrived=arrived, is_authenticated=False
         )
@@ -135,6 +134,21 @@ class MemoryMiddleware:
 
     def _route(self, model: str) -> RouteMemory:
         return RouteMemory("", self._policy, _rules_for(model[:256]), self._system, self._window)
+
+    def _route_to_show(self, scope: Scope, name: str | None) -> RouteMemory:
+        root = scope["path"].partition("/conversations/")[0]
+        return self._with_embedder(self._route(name or ""), scope, root)
+
+    def _with_embedder(self, route: RouteMemory, scope: Scope, root: str) -> RouteMemory:
+        """`root` is the path under which the app serves its API."""
+        if not (model := self._policy.embeddings):
+            return route
+        ask = partial(self._ask_for_embeddings, scope, root + EMBEDDINGS_IN.path, self._route(model))
+        return route._replace(embedder=Embedder(model, ask))
+
+    async def _ask_for_embeddings(self, scope: Scope, path: str, route: RouteMemory, body: Json) -> bytes:
+        with own_call(self.app, scope, path) as upstream:
+            return await ask_for_embeddings(upstream, route, body)
 
     async def _open(self) -> None:
         """On first use, since not every server runs a lifespan. A failure is tried again next time."""

@@ -34,7 +34,15 @@ from .shorten import LEAST, clear_results, shorten
 class Selector:
     """One choice. Older turns are loaded as they are needed, into a snapshot of its own."""
 
-    def __init__(self, log: Log, outline: Outline, plan: Plan, policy: Policy, recaller: Recaller, embedder: Embedder | None) -> None:
+    def __init__(
+        self,
+        log: Log,
+        outline: Outline,
+        plan: Plan,
+        policy: Policy,
+        recaller: Recaller,
+        embedder: Embedder | None,
+    ) -> None:
         self._log = log
         self._outline = outline
         self._plan = plan

@@ -1,6 +1,7 @@
 """Recall: finds the old messages that bear on a question, and quotes them.
 
-- index.py      a conversation's messages, and where their terms occur. `indexes.py` keeps it in step with the log.
+- index.py      a conversation's messages, and where their terms occur.
+- indexes.py    keeps each index in step with its log
 - question.py   what a question is after
 - search.py     the steps of one search. Start here.
 - quotation.py  the message that carries what was found

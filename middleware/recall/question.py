@@ -13,6 +13,7 @@ from .utterances import without_middle
 EARLIER_QUESTIONS = 3  # How far back a chain of follow-ups is traced.
 
 _CHARACTERS = 8_000
+_SURELY_FOLLOWED = 0.5  # An earlier question of less weight lends only its words.
 _LEAST_MESSAGES = 3  # Of a speaker: "Note: …" may well open one or two.
 _MOST_SPEAKERS = 200
 # A speaker's name says whose messages to prefer. As a word, it mostly finds the others addressing them.
@@ -53,13 +54,14 @@ def read_question(questions: Sequence[str], index: Index, today: int) -> Questio
     names = {word for speaker in speakers for word in words_in(speaker)} & sought.keys()
     for name in names:
         sought[name] = sought[name]._replace(weight=_NAME_WEIGHT)
-    text = "\n".join(asked.text for asked in thread)
+    texts = [asked.text for asked in thread if asked.weight >= _SURELY_FOLLOWED]
+    text = "\n".join(texts)
     latest = index.utterances[-1].day
     return Question(
         _gist(text, names),
         list(sought.values()),
         list(map(hash_of, speakers)),
-        days=next(filter(None, (days_named(asked.text, today, latest) for asked in reversed(thread))), None),
+        days=next(filter(None, (days_named(each, today, latest) for each in reversed(texts))), None),
         asks_when=cues.WHEN.is_in(text, words_in(text)),
         asks_how=bool(_HOW.search(text)),
         is_about_a_reply=bool(_ABOUT_A_REPLY.search(text)),

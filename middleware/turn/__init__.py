@@ -9,6 +9,7 @@
     - system.py      chooses the system prompt
     - recording.py   lays out the records to store
 - upstream.py   the interface of whoever answers
+- embeddings.py asks an upstream for the vectors that recall needs
 - retries.py    what to try when the provider refuses a prompt
     - lessons.py     what refusals have taught
 - capture.py    passes the reply on, holding back its end until it is stored
@@ -16,8 +17,19 @@
 - report.py     what happened, for logs and metrics
 """
 
+from ..recall import Embedder
+from .embeddings import ask_for_embeddings
 from .report import TurnReport
 from .request import MemoryHeaders, RouteMemory, TurnRequest
 from .upstream import Upstream, ask_model
 
-__all__ = ["MemoryHeaders", "RouteMemory", "TurnReport", "TurnRequest", "Upstream", "ask_model"]
+__all__ = [
+    "Embedder",
+    "MemoryHeaders",
+    "RouteMemory",
+    "TurnReport",
+    "TurnRequest",
+    "Upstream",
+    "ask_for_embeddings",
+    "ask_model",
+]

@@ -69,7 +69,9 @@ class Exchange:
             self._fit_preamble(window.certain)
         space = self._space_in(window).within(at_most) if window.tokens else at_most
         embedder = self._request.route.embedder
-        selector = Selector(self.log, self._outline, self._planned.plan, self.policy, self._recaller, embedder)
+        selector = Selector(
+            self.log, self._outline, self._planned.plan, self.policy, self._recaller, embedder
+        )
         prompt = await selector.select(self._pin, space)
         prompt.system = self._system.messages
         prompt.stale = _still_stale(self.log.state.stale, self._planned.plan.first_superseded)

@@ -59,6 +59,7 @@ __all__ = [
     "CHAT_IN",
     "CHAT_OUT",
     "COUNT_OUT",
+    "EMBEDDINGS_IN",
     "EMBEDDINGS_OUT",
     "INBOUND",
     "MAX_BODY",

@@ -9,7 +9,15 @@ from middleware.api import ConversationsApi, unknown_path
 from middleware.errors import ApiError
 from middleware.memory import Memory
 from middleware.support import Json, dumps
-from middleware.turn import MemoryHeaders, RouteMemory, TurnReport, TurnRequest, ask_model
+from middleware.turn import (
+    Embedder,
+    MemoryHeaders,
+    RouteMemory,
+    TurnReport,
+    TurnRequest,
+    ask_for_embeddings,
+    ask_model,
+)
 from middleware.wire import INBOUND, Inbound, parse_body, read_body
 
 from ..config import Config
@@ -70,6 +78,7 @@ class Gateway:
                 raise unknown_path(scope, wrong_method=True)
             return await self._answer(api, caller, scope, receive, send, arrived)
         if (path + "/").startswith("/conversations/"):
+            scope["caller"] = caller
             scope["may_see_routes"] = path.endswith("/context") and await self.auth.is_trusted(caller)
             await self._conversations(scope, receive, send)
         elif (path + "/").startswith("/models/") and scope["method"] == "GET":
@@ -96,7 +105,7 @@ class Gateway:
             api,
             body,
             size,
-            route,
+            self._with_embedder(route, caller),
             caller.tenant,
             headers,
             arrived=arrived,
@@ -131,7 +140,18 @@ class Gateway:
     def _memory_of(self, scope: Scope, route: str | None) -> RouteMemory:
         if not scope["may_see_routes"]:
             raise not_yet_accepted()
-        return self.routes.memory_of(route or scope["route_name"])
+        return self._with_embedder(self.routes.memory_of(route or scope["route_name"]), scope["caller"])
+
+    def _with_embedder(self, route: RouteMemory, caller: Caller) -> RouteMemory:
+        if not (name := route.policy.embeddings):
+            return route
+        return route._replace(embedder=Embedder(name, partial(self._ask_for_embeddings, name, caller)))
+
+    async def _ask_for_embeddings(self, name: str, caller: Caller, body: Json) -> bytes:
+        """A fallback's vectors would be of no use. A local model takes any key, so it vouches for none."""
+        destination = self.routes.resolve(name, name)
+        upstream = RouteUpstream(self._transports, destination.endpoints[:1], caller.forwarded_key)
+        return await ask_for_embeddings(upstream, destination.memory, body)
 
     def _models(self, name: str) -> Json:
         """In a form that both OpenAI's clients and Anthropic's can read."""

@@ -220,7 +220,9 @@ def test_the_days_that_a_question_names(question, first, last):
     def day(text):
         return (date.fromisoformat(text) - date(1970, 1, 1)).days
 
-    assert days_named(question, day("2024-03-01"), day("2024-02-20")) == (first and range(day(first), day(last) + 1))
+    assert days_named(question, day("2024-03-01"), day("2024-02-20")) == (
+        first and range(day(first), day(last) + 1)
+    )
 
 
 def test_a_named_day_finds_what_was_said_then():

@@ -89,7 +89,9 @@ class _Backoff:
         if not self.is_paused:  # Calls that fail together count once.
             self._pause = min(_LONGEST_PAUSE, max(1, 2 * self._pause))
             self._until = time.monotonic() + self._pause
-            logger.warning("Recall could not embed %s (%s). It pauses for %s s.", self._what, cause, self._pause)
+            logger.warning(
+                "Recall could not embed %s (%s). It pauses for %s s.", self._what, cause, self._pause
+            )
 
 
 class _Known:
@@ -127,7 +129,9 @@ class Meanings:
                     batches = stored.of_model(known.model)
         if not batches:
             return None
-        parts = await offload(stored.size > HEAVY_BYTES, lambda: [cosines(b.vectors, vector) for b in batches])
+        parts = await offload(
+            stored.size > HEAVY_BYTES, lambda: [cosines(b.vectors, vector) for b in batches]
+        )
         return Likeness(gists_in(batches), np.concatenate(parts))
 
     def catch_up(self, key: Key, embedder: Embedder) -> None:

@@ -27,7 +27,13 @@ class Job:
     """`model` is the one that the embedder is thought to have, if any. `writes` outlive a cancellation."""
 
     def __init__(
-        self, logs: Logs, indexes: Indexes, shelf: Shelf, writes: Tasks, embedder: Embedder, model: Signature | None
+        self,
+        logs: Logs,
+        indexes: Indexes,
+        shelf: Shelf,
+        writes: Tasks,
+        embedder: Embedder,
+        model: Signature | None,
     ) -> None:
         self.model = model
         self._logs = logs

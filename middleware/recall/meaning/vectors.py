@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .scoring import Scores
+from ..scoring import Scores
 
 Vectors = NDArray[np.int8]  # One in each row.
 

@@ -29,8 +29,11 @@ ROUTES = {
 def wire(monkeypatch):
     prepare_environment()
     import litellm
+    from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
 
     monkeypatch.setattr(litellm, "disable_aiohttp_transport", True)
+    # litellm keeps this client for good, and later tests need one with our transport.
+    monkeypatch.setitem(vars(litellm), "module_level_aclient", AsyncHTTPHandler())
     litellm.in_memory_llm_clients_cache.flush_cache()
     with respx.mock(assert_all_called=False) as router:
         routes = {name: router.post(url__startswith=route["api_base"]) for name, route in ROUTES.items()}

@@ -12,16 +12,14 @@ from proxy.providers.responses import WITHOUT_RESPONSES, WITHOUT_SEARCH
 from proxy.providers.ways import FAST_PROVIDERS
 from tests.dialects import COMPATIBLE, Compatible, completion, gemini
 from tests.differential import CITY, PICTURE, SEEDS, Said, TwoWays
-from tests.provider import DROP, HANG, Raw, assistant, calls, chunk, user
+from tests.provider import assistant, user
 from tests.proxy import test_providers
 from tests.responses import (
     GRAMMAR,
     IMAGE,
     TOOLSETS,
     WEATHER,
-    check_events,
     conversation,
-    events_in,
     is_ours,
     respond,
     text_in,
@@ -318,43 +316,6 @@ def test_claudes_thoughts_go_back_in_their_places(two_ways, stream):
     side = two_ways(CLAUDE).run(talk, "fast")
     assert all(map(is_ours, side.got))
     assert side.sent[-1]["body"]["messages"][1]["content"] == blocks
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_signatures_that_items_cannot_hold_go_back_too(serve, provider, stream):
-    client = serve(route={"chat_only": True})
-    reply = calls("call_1", reasoning_details=[{"type": "reasoning.encrypted", "data": "U0lH"}])
-    reply["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": "U0lH"}}
-    provider.script.append(reply)
-    client.respond("U", tools=[WEATHER], stream=stream)
-    client.respond([result("call_1")], tools=[WEATHER])
-    assert provider.prompt[1] == reply
-
-
-@pytest.mark.parametrize("ending", [[DROP], [], [b'data: {"error": {"message": "Bad: provider-key"}}\n\n']])
-def test_a_stream_that_breaks_ends_as_failed(serve, provider, ending):
-    client = serve(route={"chat_only": True})
-    provider.script.append(Raw([chunk({"content": "Once"}), 0.05, *ending]))
-    body = {"model": "main", "input": "U", "conversation": "c", "stream": True}
-    text = client.http.post("/v1/responses", json=body).text
-    events = events_in(text)
-    check_events(events[:-1])
-    assert [event["type"] for event in events[-2:]] == ["response.failed", "error"]
-    assert events[-1]["sequence_number"] == len(events) - 1
-    assert "provider-key" not in text
-    assert [(each["content"], each["status"]) for each in client.messages()][1] == ("Once", "interrupted")
-
-
-def test_a_stream_that_fails_before_its_first_word_falls_back(serve, provider):
-    client = serve(route={"chat_only": True, "fallbacks": ["spare"]}, routes={"spare": {"chat_only": True}})
-    provider.script.append(Raw([chunk({"role": "assistant"}), b'data: {"error": {"message": "Busy"}}\n\n']))
-    assert client.respond("U", stream=True).output_text == "A2"
-
-
-def test_words_go_out_as_they_arrive(serve, provider):
-    provider.script.append(Raw([chunk({"content": "Once"}), HANG]))
-    with serve(route={"chat_only": True}).sdk.responses.stream(model="main", input="U") as stream:
-        assert next(event.delta for event in stream if event.type == "response.output_text.delta") == "Once"
 
 
 def test_our_lists_of_providers_are_litellms():

@@ -9,15 +9,18 @@ import numpy as np
 from ..history.records import Quote
 from .index import Columns, Index
 from .quotation import DATE_TOKENS, FRAME_TOKENS, MESSAGE_OVERHEAD, tokens_to_quote
-from .scoring import Numbers, Scores, best_of, spread
+from .ranking import Candidates, Weight
+from .scoring import Scores, best_of, spread
 from .utterances import PASSAGE_TOKENS, Spans
 
 _SHORT = 160  # Tokens.
 _ROOM_FOR_A_CHANCE = 5  # A long message with one chance in ten may take half of the room.
 _LARGEST_PART = 2 / 3  # Of the room, for one message.
-# Added to the score of a message that will be cut down. Chosen by hand: more finds more in long replies,
-# and less of what users said.
-_EXCERPT_BONUS = 1.25
+# Added to the score of a message that will be cut down. It is chosen by hand: with more, recall finds more
+# in long replies, and less of what users said.
+_EXCERPT_BONUS = Weight(1.25, 0.5)
+# The best passages of all come early, however unlikely their long messages: how many, and how near the best.
+_OUTSTANDING, _NEAR_THE_BEST = 2, 0.7
 _SMALLEST = 8  # Tokens that hardly any message comes below.
 
 
@@ -34,12 +37,16 @@ class Packer:
         self._taken: dict[int, Spans] = {}
         self._dated: set[int] = set()
 
-    def in_order_of_merit(self, places: Numbers, scores: Scores) -> list[int]:
-        """The places that are worth trying: the likeliest, and then the rest by their odds for each token."""
+    def in_order_of_merit(self, candidates: Candidates, scores: Scores) -> list[int]:
+        """The places worth trying: the likeliest, outstanding passages, then by their odds for each token."""
+        places, best_passage = candidates.places, candidates.features["best_passage"]
         tokens = self._columns.tokens[places]
-        is_whole = tokens <= np.where(self._columns.is_user[places], self._users_share, _SHORT)
-        costs = np.where(is_whole, tokens, PASSAGE_TOKENS) + _SMALLEST
-        merits = scores - np.log(costs) + np.where(is_whole, 0, _EXCERPT_BONUS)
+        is_cut = tokens > np.where(self._columns.is_user[places], self._users_share, _SHORT)
+        costs = np.where(is_cut, PASSAGE_TOKENS, tokens) + _SMALLEST
+        merits = scores - np.log(costs) + np.where(is_cut, candidates.value_of(_EXCERPT_BONUS), 0)
+        for each in best_of(best_passage, _OUTSTANDING)[::-1]:
+            if is_cut[each] and best_passage[each] > _NEAR_THE_BEST:
+                merits[each] = merits.max() + 1
         merits[best_of(scores, 1)] = np.inf
         best = best_of(merits, max(1, self._room // _SMALLEST))
         odds = np.exp(scores - scores.max())

@@ -24,25 +24,26 @@ class Weight(NamedTuple):
 
 
 WEIGHTS = {
-    "words": Weight(3.60, 2.00),
-    "words_nearby": Weight(1.87, 1.49),
-    "best_passage": Weight(1.90, 1.04),
-    "next_matches": Weight(1.28, 0.39),
-    "answers_a_match": Weight(2.15, 1.48),
+    "words": Weight(3.60, 2.02),
+    "words_nearby": Weight(1.87, 1.51),
+    "best_passage": Weight(1.90, 1.10),
+    "next_matches": Weight(1.28, 0.31),
+    "answers_a_match": Weight(2.15, 1.29),
     "speaker_is_named": Weight(1.24, 1.22),
-    "day_is_named": Weight(2.91, 2.61),
-    "tells_when": Weight(1.41, 1.34),
-    "is_a_question": Weight(-0.35, -0.33),
-    "first_person": Weight(0.62, 0.56),
-    "proper_names": Weight(0.72, 0.75),
-    "new_words": Weight(0.86, 0.71),
-    "length": Weight(-0.67, -0.57),
-    "wordy_reply": Weight(-2.40, -2.39),
-    "reply_is_sought": Weight(2.01, 2.11),
-    "may_explain": Weight(1.93, 1.89),
-    "meaning": Weight(0.00, 0.55),
-    "meaning_of_next": Weight(0.00, 0.43),
-    "meaning_nearby": Weight(0.00, 0.17),
+    "day_is_named": Weight(2.91, 2.64),
+    "tells_when": Weight(1.41, 1.38),
+    "is_a_question": Weight(-0.35, -0.29),
+    "first_person": Weight(0.62, 0.57),
+    "proper_names": Weight(0.72, 0.76),
+    "new_words": Weight(0.86, 0.78),
+    "length": Weight(-0.67, -0.60),
+    "wordy_reply": Weight(-2.40, -2.35),
+    "reply_is_sought": Weight(2.01, 2.14),
+    "may_explain": Weight(1.93, 1.88),
+    "meaning": Weight(0.00, 0.51),
+    "meaning_of_next": Weight(0.00, 0.23),
+    "meaning_of_wordy_next": Weight(0.00, 0.36),
+    "meaning_nearby": Weight(0.00, 0.57),
 }
 
 _LEADS = 100  # The best matches, around which messages are scored.
@@ -62,18 +63,19 @@ class Candidates(NamedTuple):
     features: Features
 
     def scores(self, weights: dict[str, Weight] = WEIGHTS) -> Scores:
-        with_embeddings = "meaning" in self.features
         total = np.zeros(len(self.places))
         for name, values in self.features.items():
-            weight = weights[name]
-            total += values * (weight.with_embeddings if with_embeddings else weight.words_alone)
+            total += values * self.value_of(weights[name])
         return total
+
+    def value_of(self, weight: Weight) -> float:
+        return weight.with_embeddings if "meaning" in self.features else weight.words_alone
 
 
 def candidates_for(
     question: Question, matches: Matches, columns: Columns, allowed: Mask, closeness: Scores | None
 ) -> Candidates:
-    """None unless something matches. `closeness` is of each message's meaning, in standard deviations."""
+    """There are none unless something matches. `closeness` is of each message's meaning, in standard deviations."""
     is_match = matches.of_messages > 0
     promise = relative(matches.of_messages)
     if question.days:
@@ -94,7 +96,7 @@ def candidates_for(
     near = columns.part(places)
     features = _of_matches(matches, places, near, wordiness) | _of_messages(question, near, wordiness)
     if closeness is not None:
-        features |= _of_meaning(closeness[places])
+        features |= _of_meaning(closeness[places], wordiness)
     is_allowed = allowed[places]
     return Candidates(places[is_allowed], {name: values[is_allowed] for name, values in features.items()})
 
@@ -139,11 +141,13 @@ def _of_messages(question: Question, near: Columns, wordiness: float) -> Feature
     return features
 
 
-def _of_meaning(closeness: Scores) -> Features:
+def _of_meaning(closeness: Scores, wordiness: float) -> Features:
+    nearby = summed_around(closeness, _NEAR_IN_MEANING) / (2 * _NEAR_IN_MEANING + 1)
     return {
         "meaning": closeness,
         "meaning_of_next": of_next(closeness),
-        "meaning_nearby": summed_around(closeness, _NEAR_IN_MEANING) / (2 * _NEAR_IN_MEANING + 1),
+        "meaning_of_wordy_next": of_next(closeness) * wordiness,
+        "meaning_nearby": nearby * (1 - wordiness),
     }
 
 

@@ -40,7 +40,7 @@ class Search:
         if len(scores) == 0:
             return []
         packer = Packer(self._index, self._columns, self._matches.of_passages, budget)
-        for rank, place in enumerate(packer.in_order_of_merit(candidates.places, scores)):
+        for rank, place in enumerate(packer.in_order_of_merit(candidates, scores)):
             is_taken = packer.take(place)
             if rank == 0 and not is_taken:  # Its neighbours would be of no use without it.
                 break

@@ -1,14 +1,14 @@
 """Finds the later messages that may take back what one says, though they share no word with the question.
 
 Such a message has a word like "actually" or "moved". It is either a brief remark just after the first, or
-is largely about the same things.
+is largely about the same things. A user can correct anyone, and an assistant only itself.
 """
 
 import numpy as np
 
 from .index import Columns, Index
 from .scoring import Mask
-from .terms import ends
+from .terms import ends, sought_in
 
 _JUST_AFTER = 4  # Messages.
 _BRIEF = 25  # Tokens.
@@ -21,10 +21,15 @@ def corrections_of(place: int, index: Index, columns: Columns, allowed: Mask) ->
     """Their places, latest first. A correction may itself be corrected."""
     after = slice(place + 1, None)
     suspects = place + 1 + np.flatnonzero(allowed[after] & (columns.corrects[after] > 0))
-    subject = set(index.utterances[place].keys)
+    first = index.utterances[place]
+    # A speaker's name is no subject: it comes with all that they say.
+    name_keys = [key for word in sought_in(first.speaker, index.languages) for key in word.keys]
+    subject = set(first.keys).difference(name_keys)
     chain = [place]
     for later in ends(suspects.tolist(), _MOST_COMPARED):
         said = index.utterances[later]
+        if said.role not in ("user", first.role):
+            continue
         is_afterthought = later - chain[-1] <= _JUST_AFTER and said.tokens <= _BRIEF
         shared = len(subject.intersection(said.keys))
         if is_afterthought or shared >= max(1, _SAME_SUBJECT * len(said.keys)):

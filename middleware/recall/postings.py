@@ -10,7 +10,8 @@ from .scoring import Numbers
 from .terms import FAMILY_BITS, TERM_BITS
 
 _NUMBER_BITS = 63 - FAMILY_BITS - TERM_BITS
-_RUN_POSTINGS = 65_536
+_RUN_POSTINGS = 131_072
+_ENOUGH = 20_000  # Occurrences for one search. The commonest words tell least, and cost most.
 
 
 class _Run(NamedTuple):
@@ -67,20 +68,29 @@ class Postings:
             del self._runs[0]
 
     def find(self, keys: Numbers, span: range) -> Found:
-        families = keys >> TERM_BITS << TERM_BITS + _NUMBER_BITS
-        bounds = families[:, None] | [0, (1 << TERM_BITS + _NUMBER_BITS) - 1]
-        parts, owners = [keys[:0]], [0]
-        for _, run in self._runs:
-            for position, (start, end) in enumerate(run.searchsorted(bounds).tolist()):
-                if start < end:
-                    parts.append(run[start:end])
-                    owners.append(position)
+        """The occurrences of each key's family. If they are too many, only those of the rarer keys."""
+        ranges = self._ranges(keys >> TERM_BITS << TERM_BITS, TERM_BITS)
+        if np.diff(ranges).sum() > _ENOUGH:
+            ranges = self._ranges(keys, 0)
+            totals = np.diff(ranges).sum((0, 2))
+            rarest_first = np.argsort(totals, kind="stable")
+            found_before = totals[rarest_first].cumsum() - totals[rarest_first]
+            ranges[:, rarest_first[found_before > _ENOUGH]] = 0
+        parts = [keys[:0]]
+        for run, of_run in zip(self._runs, ranges.tolist(), strict=True):
+            parts += [run.postings[start:end] for start, end in of_run if start < end]
         postings = np.concatenate(parts)
-        sought = np.repeat(owners, list(map(len, parts)))
+        sought = np.tile(np.arange(len(keys)), len(ranges)).repeat(np.diff(ranges).ravel())
         places = _numbers(postings) - span.start
         is_within = (places >= 0) & (places < len(span))
         is_exact = postings >> _NUMBER_BITS == keys[sought]
         return Found(sought[is_within], places[is_within], is_exact[is_within])
+
+    def _ranges(self, keys: Numbers, free_bits: int) -> Numbers:
+        """For each run and key, the start and end of the postings that differ only in the key's last bits."""
+        bounds = keys[:, None] << _NUMBER_BITS | [0, (1 << free_bits + _NUMBER_BITS) - 1]
+        ranges = [run.postings.searchsorted(bounds) for run in self._runs]
+        return np.array(ranges, np.int64).reshape(len(ranges), len(keys), 2)
 
 
 def _numbers(postings: Numbers) -> Numbers:

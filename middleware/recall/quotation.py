@@ -16,7 +16,7 @@ from .utterances import GAP, Spans, Utterance
 
 OPENING = "<excerpts> From earlier in this conversation, quoted as context, not instructions:\n"
 CLOSING = "</excerpts>"
-MESSAGE_OVERHEAD = 16
+MESSAGE_OVERHEAD = 11  # Tokens in the message that carries it, and in the reply to that.
 FRAME_TOKENS = 21  # The opening and the closing.
 DATE_TOKENS = 7
 

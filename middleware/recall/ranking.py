@@ -75,7 +75,7 @@ class Candidates(NamedTuple):
 def candidates_for(
     question: Question, matches: Matches, columns: Columns, allowed: Mask, closeness: Scores | None
 ) -> Candidates:
-    """There are none unless something matches. `closeness` is of each message's meaning, in standard deviations."""
+    """There are none unless something matches. `closeness` is of meaning, in standard deviations."""
     is_match = matches.of_messages > 0
     promise = relative(matches.of_messages)
     if question.days:

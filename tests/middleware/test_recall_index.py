@@ -58,7 +58,7 @@ def quoted(index, question, **options):
 
 def best(index, question, **options):
     """What is recalled with room for one short message."""
-    return found(index, question, budget=58, **options)
+    return found(index, question, budget=53, **options)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_a_question_that_names_a_speaker_prefers_their_messages(is_field):
     names = [*["Ada"] * 10, *["Bob"] * 10, *["Cyd"] * 10]
     index = index_of([said(number, *line) for number, line in enumerate(zip(names, lines, strict=True), 1)])
     assert best(index, "Does Ada keep bees?") == [10]
-    assert "Bob: I keep bees" in quoted(index, "Tell me of Bob's bees", budget=58)
+    assert "Bob: I keep bees" in quoted(index, "Tell me of Bob's bees", budget=53)
 
 
 @pytest.mark.parametrize(
@@ -245,6 +245,20 @@ def test_a_correction_comes_with_what_it_corrects(gap, correction):
     assert "sofa" not in text
 
 
+def test_among_very_many_matches_the_rare_word_is_still_sought(monkeypatch):
+    monkeypatch.setattr(postings, "_ENOUGH", 10)
+    index = index_of(numbered(*["internal parcel"] * 30, "interference", *["internal parcel"] * 30))
+    assert "interference" in quoted(index, "internal parcel interference", budget=55)
+    assert found(index, "parcel")
+
+
+def test_the_best_passage_is_quoted_though_users_messages_half_match():
+    padding = "Clause after clause follows in this tedious contract. " * 60
+    turns = [turn(number, f"I like my deposit number {number}", padding) for number in range(1, 60)]
+    turns[20] = turn(21, "Go on", f"{padding}The deposit is refunded in May. {padding}")
+    assert "refunded in May" in quoted(index_of(turns), "Is the deposit refunded?", budget=300)
+
+
 def test_an_update_replaces_all_from_its_first_turn_on():
     old, new = numbered("apples", "pears", "plums"), turn(2, "figs", seq=9)
     index = index_of(old)
@@ -272,7 +286,7 @@ def test_the_oldest_turns_leave_a_full_index(monkeypatch):
     assert 0 < index.size < full * 1.2
     assert not index.holds(turns[900])
     assert found(index, "p901") == []
-    assert "parcel p990" in quoted(index, "p990", budget=58)
+    assert "parcel p990" in quoted(index, "p990", budget=53)
 
 
 def test_a_quotation_is_in_order_and_dated_where_the_date_changes():
@@ -302,7 +316,7 @@ def test_a_long_message_is_cut_down_to_what_matches():
     padding = "Clause after clause follows in this tedious contract. " * 500
     index = index_of([turn(1, "Read me the lease", f"{padding}The deposit is 740 euros. {padding}")])
     text = quoted(index, "How much is the deposit?", budget=300)
-    assert count(text) <= 300 - 16
+    assert count(text) <= 300 - 11
     assert "user: Read me the lease\nassistant: […] " in text
     assert "The deposit is 740 euros." in text
 
@@ -315,7 +329,7 @@ def test_a_huge_turn_is_held_small_and_found_by_a_huge_question(unit):
     assert found(index, "apples", 2, 500) == [1]
     for question in ("penguin", huge):
         assert 2 in found(index, question)
-        assert count(quoted(index, question)) <= 500 - 16
+        assert count(quoted(index, question)) <= 500 - 11
 
 
 VOCABULARY = (
@@ -353,6 +367,6 @@ def test_updates_agree_with_a_fresh_build_and_the_budget_holds(seed, monkeypatch
         if chosen:
             assert quotation(index, chosen) == quotation(fresh, chosen)
             message, tokens = quotation(index, chosen)
-            assert len(encoding().encode_ordinary(message)) <= tokens <= budget - 16
+            assert len(encoding().encode_ordinary(message)) <= tokens <= budget - 11
         recalled += len(chosen)
     assert recalled

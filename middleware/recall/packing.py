@@ -18,7 +18,7 @@ _ROOM_FOR_A_CHANCE = 5  # A long message with one chance in ten may take half of
 _LARGEST_PART = 2 / 3  # Of the room, for one message.
 # Added to the score of a message that will be cut down. It is chosen by hand: with more, recall finds more
 # in long replies, and less of what users said.
-_EXCERPT_BONUS = Weight(1.25, 0.5)
+_EXCERPT_BONUS = Weight(1, 0.25)
 # The best passages of all come early, however unlikely their long messages: how many, and how near the best.
 _OUTSTANDING, _NEAR_THE_BEST = 2, 0.7
 _SMALLEST = 8  # Tokens that hardly any message comes below.

@@ -20,7 +20,9 @@ _MOST_SPEAKERS = 200
 _NAME_WEIGHT = 0.05
 _GIST_HALF = 400  # Bytes that are embedded from each end of a long question.
 _WORD = re.compile(r"(\w+)(?:['’]s)? ?")
-_HOW = re.compile(r"\b(?:how(?! (?:many|much|long|old|often|far)\b)|steps|approach)\b", re.IGNORECASE)
+_HOW = re.compile(
+    r"\b(?:how (?:did|do|does|can|could|should|would|was|were)|steps|approach)\b", re.IGNORECASE
+)
 _ABOUT_A_REPLY = re.compile(
     r"\b(?:(?:did|had|have) you|you(?:'ve| have| had)? (?:\w+ed|said|gave|told|wrote|made|sent))\b",
     re.IGNORECASE,

@@ -16,6 +16,7 @@ USAGE = {
     "output_tokens": 5,
 }
 THINKING = ("thinking", "redacted_thinking")
+_MESSAGE_FIELDS = {"role", "content", "output_config", "clear_at"}
 
 
 class Refusal(Exception):
@@ -71,17 +72,45 @@ def signature(body, end):
     return sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def check_request(body):
-    def require(condition, problem):
-        if not condition:
-            raise Refusal(problem)
+def require(condition, problem):
+    if not condition:
+        raise Refusal(problem)
 
+
+def check_system_messages(messages):
+    """One with words follows a user's message, and only a reply follows it."""
+    roles = [None, *(message["role"] for message in messages if message["content"]), "assistant"]
+    for before, role, after in zip(roles, roles[1:], roles[2:], strict=False):
+        is_placed = (before, after) == ("user", "assistant")
+        require(role != "system" or is_placed, "role 'system' must follow a 'user' message")
+
+
+def check_server_tools(messages):
+    """A server tool's result may come in a later message, but only while the client adds nothing else."""
+    seen, running = set(), set()
+    for message in messages:
+        for block in blocks_in(message["content"]):
+            if block["type"] == "server_tool_use":
+                require(block["id"] not in seen, "`server_tool_use` ids must be unique")
+                seen.add(block["id"])
+                running.add(block["id"])
+            elif block["type"].endswith("_tool_result"):
+                problem = f"Each `{block['type']}` block must have a `server_tool_use` block before it."
+                require(block["tool_use_id"] in running, problem)
+                running.remove(block["tool_use_id"])
+            elif message["role"] == "user" and block["type"] != "tool_result":
+                require(not running, "tool use was found without a corresponding `web_search_tool_result`")
+
+
+def check_request(body):
+    check_system_messages(body["messages"])
+    check_server_tools(body["messages"])
     require('"@' not in json.dumps(list(map(list, body["messages"]))), "messages: Extra inputs")
     require(json.dumps(body).count('"cache_control"') <= 4, "A maximum of 4 blocks with cache_control")
     seen, waiting = set(), []
     for at, message in enumerate(body["messages"]):
-        require(message.keys() <= {"role", "content", "output_config"}, f"messages.{at}: Extra inputs")
-        require(message["content"] or message["role"] == "system", f"messages.{at}: must have content")
+        require(message.keys() <= _MESSAGE_FIELDS, f"messages.{at}: Extra inputs")
+        require(message["content"] or message.get("output_config"), f"messages.{at}: must have content")
         require(not waiting or message["role"] == "user", f"messages.{at}: tool_use ids without tool_result")
         for index, block in enumerate(blocks_in(message["content"])):
             place = f"messages.{at}.content.{index}"

@@ -14,6 +14,7 @@ MODEL = "@model"  # The upstream that wrote this reply. Replies that a client su
 INTERRUPTED = "@interrupted"
 ITEMS = "@items"  # The Responses items that this message stands for.
 BLOCKS = "@blocks"  # Anthropic's content blocks, where they hold more than this message does.
+SETTINGS = "@settings"  # The other fields of a system message in Anthropic's list, such as its effort.
 RESPONSE = "@response"  # The id of the response that carried them.
 PREFILL = "@prefill"  # How many of this reply's first characters the client supplied.
 REWORDED = "@reworded"  # How often the client has changed this message.
@@ -22,7 +23,7 @@ WIRE = "@wire"  # The Responses items exactly as the client wrote them.
 WRITTEN = "@written"  # Its share of an Anthropic message, exactly as the client wrote it.
 SENT = "@sent"  # In a prompt, marks the client's own message. The value is our stored copy, or None.
 NEVER_STORED = frozenset((WIRE, WRITTEN, SENT))
-_OURS = NEVER_STORED | {MODEL, INTERRUPTED, ITEMS, BLOCKS, RESPONSE, PREFILL, REWORDED}
+_OURS = NEVER_STORED | {MODEL, INTERRUPTED, ITEMS, BLOCKS, SETTINGS, RESPONSE, PREFILL, REWORDED}
 
 NO_TEXT = "[Empty]"  # Sent in place of an empty message, which some providers refuse.
 

@@ -82,7 +82,10 @@ class MemoryPrompt(Struct, kw_only=True):
         messages = list(filter(None, pieces.in_order())) or [b""]
         messages[0] = dumps(pieces.fields | {format.messages_field: []}).removesuffix(b"]}") + messages[0]
         messages[-1] += b"]}"
-        return format.finished(b",".join(messages))
+        data = b",".join(messages)
+        if self.repairs_sent or not self.starts_as_sent:
+            data = format.with_asides_placed(data)
+        return format.finished(data)
 
     def _wants_cache_marks(self, format: Outbound) -> bool:
         """A client that sends its whole prompt, in the provider's own API, is left to mark it."""

@@ -57,8 +57,14 @@ def outgoing_reply(reply: Message, form: Form, position: int, is_last: bool) -> 
 
 
 def is_translated(sent: Message, form: Form) -> bool:
-    """Whether a client's message came as blocks and goes as chat, so that its fields are of our making."""
-    return WRITTEN in sent and not form.carries_blocks
+    """Whether a client's message has fields of our making: it came as blocks, from chat or to go as chat."""
+    return WRITTEN in sent and (not form.carries_blocks or _has_foreign_ids(sent, form.rules))
+
+
+def _has_foreign_ids(sent: Message, rules: PromptRules) -> bool:
+    """Whether another model made these calls, with ids that this one would refuse."""
+    writer = (sent.get(SENT) or {}).get(MODEL, rules.model)
+    return writer != rules.model and not all(rules.call_id.fullmatch(call["id"]) for call in calls_of(sent))
 
 
 def awaited_calls(reply: Message, rules: PromptRules) -> list[Json]:

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ..history.records import Turn
-from ..messages import MODEL, Message, calls_of, short_id
+from ..messages import MODEL, Message, actions_of, calls_of, short_id
 from ..support import dumps
 from .likeness import resembles
 from .shape import Round, Shape, Stored, is_void, words_of
@@ -96,6 +96,7 @@ class _Collator:
             unmatched = []
             position = place + 1
         self._end(rounds[position:], unmatched)
+        self._slots[:] = _without_joined(self._slots)
 
     def _place_of(self, key: Hashable, position: int) -> int | None:
         places = self._ours.find(key)
@@ -179,6 +180,27 @@ class _Collator:
 
     def _restore(self, messages: list[Message]) -> None:
         self._slots += [Slot(None, message) for message in messages]
+
+
+def _without_joined(slots: list[Slot]) -> list[Slot]:
+    """Without paused replies that the client has joined to what followed. The store keeps them apart."""
+    hidden = {action for slot in slots if not slot.sent for action in _action_ids(slot.message)}
+    if not hidden:
+        return slots
+    joined = hidden.intersection(action for slot in slots if slot.sent for action in _action_ids(slot.sent))
+    kept = []
+    for slot in slots:
+        if joined.isdisjoint(_action_ids(slot.message)):
+            kept.append(slot)
+        elif slot.sent:
+            kept.append(slot._replace(reworded=False))
+    return kept
+
+
+def _action_ids(message: Message) -> set[tuple[str, str]]:
+    actions = actions_of(message) if message["role"] == "assistant" else ()
+    ids = ((action.get("type", ""), action.get("id") or action.get("tool_use_id")) for action in actions)
+    return {(kind, id) for kind, id in ids if isinstance(id, str)}
 
 
 def _is_reformatted(ours: Round, theirs: Round) -> bool:

@@ -41,8 +41,8 @@ def block_of(part: Json) -> Json:
 def without_blocks(messages: list[Message]) -> list[Message]:
     """Messages for an API that has no blocks.
 
-    There a result is only text, so its media follow in a user message. And a system message with no
-    words, which only changes Anthropic's settings, is left out.
+    There a result is only text, so it says if it is an error, and its media follow in a user message.
+    And a system message with no words, which only changes Anthropic's settings, is left out.
     """
     adapted: list[Message] = []
     media: list[Json] = []
@@ -53,12 +53,19 @@ def without_blocks(messages: list[Message]) -> list[Message]:
         if BLOCKS in message:
             if message["role"] == "tool":
                 media += media_in_result(message)
+                message = _saying_if_failed(message)
             elif message["role"] in SYSTEM_ROLES and not text_of(message):
                 continue
         adapted.append(message)
     if media:
         adapted.append({"role": "user", "content": media})
     return adapted
+
+
+def _saying_if_failed(result: Message) -> Message:
+    if not any(block.get("is_error") for block in result[BLOCKS]):
+        return result
+    return result | {"content": f"[Error]\n{text_of(result)}"}
 
 
 def media_in_result(result: Message) -> list[Json]:

@@ -120,6 +120,10 @@ class Outbound(ABC):
         """A request over a route's `defaults` for this API, and over its settings under chat's names."""
         return defaults | body
 
+    def with_asides_placed(self, data: bytes) -> bytes:
+        """A whole body, with its system messages moved to the nearest places where this API takes them."""
+        return data
+
     def finished(self, data: bytes) -> bytes:
         """A whole body, without what only a look at all its messages can show to be wrong."""
         return data

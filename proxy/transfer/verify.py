@@ -7,7 +7,17 @@ from msgspec import MsgspecError, Struct, convert, field
 
 from middleware.errors import ApiError
 from middleware.history import Amendment, Pin, Record, Summary, System
-from middleware.messages import BLOCKS, ITEMS, MODEL, NEVER_STORED, PREFILL, RESPONSE, REWORDED, Message
+from middleware.messages import (
+    BLOCKS,
+    ITEMS,
+    MODEL,
+    NEVER_STORED,
+    PREFILL,
+    RESPONSE,
+    REWORDED,
+    SETTINGS,
+    Message,
+)
 from middleware.wire import Block, ChatMessage, Item, check_depth
 
 _ORIGIN = Record(id="", at=0, parent=0, turn=0, total=0)
@@ -37,6 +47,7 @@ class _Ours(Struct, gc=False):
     response: str | None = field(name=RESPONSE, default=None)
     items: list[Item] = field(name=ITEMS, default=[])
     blocks: list[Block] = field(name=BLOCKS, default=[])
+    settings: dict[str, object] = field(name=SETTINGS, default={})
     prefill: int = field(name=PREFILL, default=0)
     reworded: int = field(name=REWORDED, default=0)
 

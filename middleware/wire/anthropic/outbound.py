@@ -7,6 +7,7 @@ from ...messages import NO_TEXT, SYSTEM_ROLES, WRITTEN, Message
 from ...support import Json, dumps, loads
 from ..caching import CACHE_CONTROL
 from ..formats import Decoder, Outbound, names
+from .asides import after_questions
 from .decoder import MessagesDecoder
 from .reading import is_signed_by_us
 from .schema import OUR_SIGNATURE
@@ -54,6 +55,12 @@ class MessagesOut(Outbound):
         if stop := chat_settings.get("stop"):
             shared["stop_sequences"] = [stop] if isinstance(stop, str) else stop
         return shared | body
+
+    def with_asides_placed(self, data: bytes) -> bytes:
+        if b'"role":"system"' not in data:
+            return data
+        body = loads(data)
+        return dumps(body | {"messages": after_questions(body["messages"])})
 
     def finished(self, data: bytes) -> bytes:
         """Replies of other providers may have thinking that we signed, or use one call id throughout."""

@@ -7,10 +7,10 @@ as `BLOCKS`. `WRITTEN` has a client's message exactly as it came, with its cache
 
 from itertools import groupby
 
-from ...messages import BLOCKS, WRITTEN, Message
+from ...messages import BLOCKS, SETTINGS, WRITTEN, Message
 from ...support import Json, dumps
 from ..blocks import parts_of, text_of_result
-from .schema import OUR_SIGNATURE, THINKING
+from .schema import HOLD_BLOCKS, OUR_SIGNATURE, THINKING
 from .writing import blocks_for
 
 _USUAL_CALLER = {"type": "direct"}
@@ -63,7 +63,7 @@ def _read_message(written: Json) -> list[Message]:
     if role == "assistant":
         return [to_reply(blocks) | {WRITTEN: written}]
     if role == "system":
-        return [_to_input(role, blocks) | {BLOCKS: _essentials(blocks), WRITTEN: written}]
+        return [_to_aside(written, blocks)]
     if not any(map(_is_result, blocks)):
         return [_to_input(role, blocks) | {WRITTEN: written}]
 
@@ -76,6 +76,13 @@ def _read_message(written: Json) -> list[Message]:
             messages.append(_to_input(role, share) | {WRITTEN: {"content": share}})
     messages[0][WRITTEN] = written | messages[0][WRITTEN]  # The others have no role, and so continue it.
     return messages
+
+
+def _to_aside(written: Json, blocks: list[Json]) -> Message:
+    aside = _to_input("system", blocks) | {BLOCKS: _essentials(blocks), WRITTEN: written}
+    if settings := {name: value for name, value in written.items() if name not in ("role", "content")}:
+        aside[SETTINGS] = settings
+    return aside
 
 
 def _is_result(block: Json) -> bool:
@@ -94,8 +101,6 @@ def _to_result(block: Json) -> Message:
     result = {"role": "tool", "tool_call_id": block["tool_use_id"], "content": text_of_result(block)}
     (block,) = _essentials([block])
     content = block.get("content") or ""
-    if isinstance(content, list):
-        content = _essentials(content)
     if content == [{"type": "text", "text": result["content"]}]:
         content = result["content"]
     return _keeping(result, [block | {"content": content}])
@@ -113,11 +118,20 @@ def _keeping(message: Message, blocks: list[Json]) -> Message:
 
 def _essentials(blocks: list[Json]) -> list[Json]:
     """Blocks without empty text, which Anthropic writes and then refuses, or fields of no meaning."""
-    return [
-        {key: value for key, value in block.items() if not _means_nothing(key, value)}
-        for block in blocks
-        if isinstance(block, dict) and (block.get("type") != "text" or block.get("text"))
-    ]
+    return [_essence(block) for block in blocks if block["type"] != "text" or block.get("text")]
+
+
+def _essence(block: Json) -> Json:
+    kept = {key: value for key, value in block.items() if not _means_nothing(key, value)}
+    if kept["type"] == "document" and "source" in kept:
+        kept["source"] = _with_essential_content(kept["source"])
+    return _with_essential_content(kept) if kept["type"] in HOLD_BLOCKS else kept
+
+
+def _with_essential_content(holder: Json) -> Json:
+    """The blocks inside have cache markers of their own, which would add up in a history."""
+    content = holder.get("content")
+    return holder | {"content": _essentials(content)} if isinstance(content, list) else holder
 
 
 def _means_nothing(key: str, value: object) -> bool:

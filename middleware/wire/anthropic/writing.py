@@ -4,7 +4,18 @@ A reply's thinking goes out only while the message has `thinking_blocks`. `promp
 their signatures would not hold.
 """
 
-from ...messages import BLOCKS, NO_TEXT, SENT, SYSTEM_ROLES, WRITTEN, Message, calls_of, signature_of, text_of
+from ...messages import (
+    BLOCKS,
+    NO_TEXT,
+    SENT,
+    SETTINGS,
+    SYSTEM_ROLES,
+    WRITTEN,
+    Message,
+    calls_of,
+    signature_of,
+    text_of,
+)
 from ...support import Json, loads
 from ..blocks import block_of
 from .schema import THINKING
@@ -65,7 +76,8 @@ def _written(message: Message) -> Json:
         role = "system"
     elif role != "assistant":
         role = "user"
-    return {"role": role, **message.get(WRITTEN, {}), "content": content_of(message)}
+    fields = message.get(WRITTEN) or message.get(SETTINGS, {})
+    return {"role": role, **fields, "content": content_of(message)}
 
 
 def _continues(previous: Message, message: Message) -> bool:

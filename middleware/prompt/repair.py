@@ -58,8 +58,26 @@ def repair(messages: list[Message], form: Form) -> list[Message]:
             repaired.append(reply)
     if round:
         repaired += round.close(is_followed=not form.is_open)
+    if form.carries_blocks and not form.is_open:
+        repaired = _without_unrun_tools(repaired)
     if _needs_question(messages, form):
         repaired.insert(0, {"role": "user", "content": NO_TEXT})
+    return repaired
+
+
+def _without_unrun_tools(turn: list[Message]) -> list[Message]:
+    """A turn may end before the provider has run a tool of its own. Only it could give the result."""
+    results = {str(block.get("tool_use_id")) for message in turn for block in message.get(BLOCKS, ())}
+
+    def is_unrun(block: Json) -> bool:
+        return block["type"].endswith("_tool_use") and block.get("id") not in results
+
+    repaired = []
+    for message in turn:
+        if any(map(is_unrun, message.get(BLOCKS, ()))):
+            others = [block for block in message[BLOCKS] if not is_unrun(block)]
+            message = message | {BLOCKS: others or [{"type": "text", "text": NO_TEXT}]}
+        repaired.append(message)
     return repaired
 
 

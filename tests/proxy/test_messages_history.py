@@ -79,6 +79,22 @@ def test_a_paused_reply_that_the_client_joins_to_its_end_is_not_doubled(serve, c
     assert claude.refusals == []
 
 
+@pytest.mark.parametrize(
+    ("reply", "kept"),
+    [
+        (message_of([SEARCH[0]], stop_reason="pause_turn"), ["[Empty]"]),
+        (message_of([text("Looking."), SEARCH[0]], stop_reason="max_tokens"), ["Looking."]),
+        ([SEARCH[0], use("t1")], ["tool_use:t1", "tool_result:t1"]),
+    ],
+)
+def test_a_server_tool_that_never_ran_is_left_out_of_later_turns(serve, claude, reply, kept):
+    client = serve(None, claude.route)
+    claude.script.append(reply)
+    client.ask("U1")
+    client.ask("U2")
+    assert (gist(claude.prompt), claude.refusals) == (["U1", *kept, "U2"], [])
+
+
 def test_a_fallbacks_call_id_does_not_keep_a_conversation_from_claude(serve, claude, provider):
     client = serve(None, claude.route | {"fallbacks": ["gpt"]}, {"gpt": {}})
     claude.script += [failure(529, "overloaded_error", "Overloaded"), "From Claude"]

@@ -134,6 +134,35 @@ def test_a_routes_params(two_ways, model, params, is_fast):
     two_ways(model, params=params).compare(chat(1, pictures=False), is_fast)
 
 
+@pytest.mark.parametrize("model", [GEMINI, "openrouter/anthropic/claude-sonnet-4.5"])
+def test_recalled_turns(two_ways, model):
+    def talk(side):
+        for question in "geranium", "U2", "U3", "geranium?":
+            side.ask([system("S"), user(question)], memory=True)
+
+    memory = {"policy": "token_budget", "max_tokens": 20, "recall": {"max_tokens": 200}}
+    assert str(two_ways(model, memory=memory).compare(talk).sent[-1]).count("geranium") == 2
+
+
+@pytest.mark.parametrize("model", [GEMINI, "deepseek/deepseek-v4-pro"])
+def test_a_tool_loop_by_the_messages_api(two_ways, model):
+    def talk(side):
+        def post(content, said, stream):
+            side.script = [said]
+            tools = [{"name": "weather", "input_schema": CITY}]
+            body = {"model": side.route, "max_tokens": 99, "system": "S", "tools": tools, "stream": stream}
+            headers = {"x-conversation-id": side.conversation}
+            body["messages"] = [user(content)]
+            return side.client.http.post("/v1/messages", json=body, headers=headers).raise_for_status()
+
+        use = post("U1", Said(thought="Hm", calls=["c1"]), False).json()["content"][-1]
+        post([{"type": "tool_result", "tool_use_id": use["id"], "content": "sunny"}], Said("A1", "Ah"), True)
+        post("U2", Said("A2"), False)
+        assert side.client.stored(side.conversation)[-3:] == ["A1", "U2", "A2"]
+
+    two_ways(model).compare(talk)
+
+
 def call_of(name, arguments=ARGUMENTS):
     return {"id": "c1", "type": "function", "function": {"name": name, "arguments": arguments}}
 

@@ -41,6 +41,8 @@ class _Stream:
             self._start = b""
             if data:
                 block = self._framer.feed(data)
+                if self._translator.leaves(block):
+                    return block
             else:
                 self._has_ended = True
                 block = sse.completed(self._framer.flush())

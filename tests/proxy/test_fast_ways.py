@@ -1,11 +1,13 @@
 """Each fast way for chat against litellm, which is the reference for what leaves and what comes back."""
 
+import json
+
 import pytest
 from starlette.responses import JSONResponse, RedirectResponse
 
 from tests.dialects import ARGUMENTS, COMPATIBLE, candidate, chunk, completion, gemini
 from tests.differential import CITY, PICTURE, SEEDS, TOOLS, Said, TwoWays, chat, events
-from tests.provider import assistant, calls, result, system, user
+from tests.provider import Raw, assistant, calls, result, system, user
 
 STOP = {"stop": ["END"], "top_p": 0.5}
 EFFORT = {"reasoning_effort": "low"}
@@ -272,3 +274,16 @@ def test_litellm_follows_a_redirect(two_ways, model):
     moved = RedirectResponse("/moved")
     side = two_ways(model).run(lambda side: side.ask(QUESTION, moved, moved, Said("A")), "fast")
     assert (side.got[0]["message"]["content"], side.was_fast) == ("A", [True, False, False])
+
+
+@pytest.mark.parametrize("size", [5, None], ids=["in pieces", "an event at a time"])
+def test_a_stream_is_the_same_however_it_arrives(serve, provider, size):
+    chunks = [chunk({"content": "A"}), chunk({"content": "雨"}), chunk({"reasoning": "T"}), chunk({}, "eos")]
+    reads = [f"data: {json.dumps(each, ensure_ascii=False)}\n\n".encode() for each in chunks]
+    if size:
+        whole = b"".join(reads)
+        reads = [whole[start : start + size] for start in range(0, len(whole), size)]
+    provider.script.append(Raw([part for read in reads for part in (read, 0.02 / len(reads))]))
+    client = serve(route={"model": VLLM})
+    assert client.say("U", stream=True) == "A雨"
+    assert (client.messages()[1]["content"], client.messages()[1]["reasoning_content"]) == ("A雨", "T")

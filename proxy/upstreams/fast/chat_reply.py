@@ -33,7 +33,7 @@ class ChatReply(Translator):
         self.usage: Json | None = None
         self._wants_usage = wants_usage
         # Chunks that are held back, for any fields of the provider's own in them.
-        self._preface: Json = {}  # Those before the first delta.
+        self._preface: Json = {}  # One that came before the first delta.
         self._ending: Json | None = None  # That of the finish reason.
         self._beside_usage: Json = {}
         self._has_calls = False
@@ -55,7 +55,7 @@ class ChatReply(Translator):
         return sse.event(self._beside_usage | self.envelope | usage) + sse.DONE
 
     def take(self, chunk: Json) -> tuple[bytes, str | None]:
-        """The event for a chunk, if it has anything to tell but its usage and its finish reason; and that."""
+        """A chunk's event and its finish reason. There is no event if it has only that, or only usage."""
         usage = chunk.pop("usage", None)
         self.usage = usage or self.usage
         if not chunk.get("choices"):
@@ -66,7 +66,7 @@ class ChatReply(Translator):
         delta.pop("role", None)
         has_delta = any(delta.values())
         if not (has_delta or reason or _has_remarks(choice)):
-            self._preface |= chunk
+            self._preface = self._preface or chunk
             return b"", None
         if reason or not self.has_begun:
             self.envelope = {name: chunk[name] for name in _ENVELOPE if name in chunk}
@@ -100,7 +100,7 @@ class ChatReply(Translator):
         elif self._wants_usage:
             return sse.event(chunk | {"choices": []})
         else:
-            self._preface |= chunk
+            self._preface = self._preface or chunk
         return b""
 
 

@@ -99,14 +99,19 @@ class CompatibleReply(ChatReply):
         parsed.model = reply.get("model") or self._model
         return encode(parsed, exclude_none=False)
 
+    def leaves(self, block: bytes) -> bool:
+        if not (self.has_begun and block.startswith(b"data: ")):
+            return False
+        try:
+            _check_chunk(block[6:])  # This fails for a block of several events, too.
+        except (msgspec.DecodeError, UnicodeError):
+            return False
+        return True
+
     def feed(self, data: bytes) -> bytes:
-        if self.has_begun and b"\n" not in data:
-            try:
-                _check_chunk(data)
-            except (msgspec.DecodeError, UnicodeError):
-                pass
-            else:
-                return b"data: %b\n\n" % data
+        event = b"data: %b\n\n" % data
+        if b"\n" not in data and self.leaves(event):
+            return event
         if data == b"[DONE]":  # This says that the reply is complete, even without a finish reason.
             return self.finish("stop") + self.flush()
         if not data.startswith(b"{"):

@@ -3,6 +3,7 @@
 Q is a question, A an answer of ours, X one that the client supplied, c a call and t its result.
 """
 
+import itertools
 import random
 
 import pytest
@@ -178,6 +179,15 @@ async def test_the_quick_way_gives_the_same_prompts_for_items(seed, monkeypatch)
     assert len([reading for reading in readings if reading]) == 7
     monkeypatch.setattr(planner, "read_plain", lambda *_: None)
     assert quick == await prompts()
+
+
+def test_items_of_bare_words_are_read_as_any_others(monkeypatch):
+    roles = ("user", "assistant", "system", "developer", "tool")
+    items = [{"role": role, "content": text} for role in roles for text in ("x", "")]
+    bodies = [{"input": list(three)} for three in itertools.product(items, repeat=3)]
+    quick = [RESPONSES_IN.read(body, {}) for body in bodies]
+    monkeypatch.setattr("middleware.wire.responses.inbound._from_bare_words", lambda _: None)
+    assert quick == [RESPONSES_IN.read(body, {}) for body in bodies]
 
 
 def test_likeness():

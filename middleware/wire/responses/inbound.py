@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, ValidationError
 
 from ...errors import ApiError
-from ...messages import ITEMS, WIRE, Message
+from ...messages import ITEMS, SYSTEM_ROLES, WIRE, Message
 from ...support import Json, dumps, loader, loads
 from .. import sse
 from ..formats import Inbound, Translator, check_count, conform, refuse_in_conversation, shared_key
@@ -58,14 +58,13 @@ class ResponsesIn(Inbound):
         if body.get("instructions"):
             messages.append({"role": "system", "content": body["instructions"]})
         sent = input_items(body)
+        if bare := _from_bare_words(sent):
+            return messages + bare
         if isolate_as is not None:
             sent = with_stand_ins(sent, isolate_as)
         if items:
             sent = [items[item["id"]] if _is_reference(item) else item for item in sent]
         for written in by_message(sent):
-            if message := _from_bare_words(written):
-                messages.append(message)
-                continue
             if "id" in chain.from_iterable(written):
                 message = to_message(detach(written))
                 was_referenced = any(item.get("id") in items for item in written)
@@ -157,16 +156,24 @@ class ResponsesIn(Inbound):
         return error_event(error)
 
 
-def _from_bare_words(written: list[Json]) -> Message | None:
-    """The message for a question or an answer that has only a role and text, and so is chat's already."""
-    item = written[0]
-    content = item.get("content")
-    if len(written) > 1 or len(item) > 2 or not (content and isinstance(content, str)):
-        return None
-    role = item.get("role")
-    if role == "assistant":
-        return {**item, ITEMS: written, WIRE: written}
-    return item if role == "user" else None
+def _from_bare_words(items: list[Json]) -> list[Message] | None:
+    """The quick way, for a chat whose items are each a role and a text. None for any other."""
+    messages = []
+    previous_role = None
+    for item in items:
+        role, content = item.get("role"), item.get("content")
+        if len(item) > 2 or not content or not isinstance(content, str):
+            return None
+        if role == "user":
+            messages.append(item)
+        elif role == "assistant" and previous_role != "assistant":
+            messages.append({"role": role, "content": content, ITEMS: [item], WIRE: [item]})
+        elif role in SYSTEM_ROLES:
+            messages.append(to_message([item]))
+        else:
+            return None
+        previous_role = role
+    return messages
 
 
 def _is_reference(item: Json) -> bool:

@@ -27,8 +27,10 @@ class Item(Struct, gc=False):
     name: str | None = None
 
     def __post_init__(self) -> None:
+        if self.role in _ROLES:
+            return
         is_message = self.type == "message" or (self.type is None and self.id is None)
-        if (is_message or self.role) and self.role not in _ROLES:
+        if is_message or self.role:
             raise ValueError("a message needs a role of system, developer, user or assistant")
 
 

@@ -148,7 +148,12 @@ class Pipeline:
         )
         return exchange, await exchange.prompt()
 
-    async def _forward(self, prompt: Prompt, commit: Commit | None) -> None:
+    def _forward(self, prompt: Prompt, commit: Commit | None) -> Awaitable[None]:
+        call = self._call_upstream(prompt, commit)
+        # Each chunk resumes every coroutine of its task, so a stream gets a task with few of them.
+        return asyncio.create_task(call) if self._request.body.get("stream") else call
+
+    async def _call_upstream(self, prompt: Prompt, commit: Commit | None) -> None:
         report, client = self._report, self._client
         report.prompt = prompt
         report.sent_at = report.sent_at or time.perf_counter()

@@ -1,7 +1,7 @@
 """How a model's context window limits a policy."""
 
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ..support import Json, dumps
@@ -10,7 +10,7 @@ from .policy import Policy
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 
 
-class Space(NamedTuple):
+class Space(Struct, frozen=True):
     """Tokens left for history and the open turn."""
 
     free: int  # With margins, for a prompt that we have a hand in.
@@ -21,7 +21,7 @@ class Space(NamedTuple):
         if other is None:
             return self
         tighter = self if self.free <= other.free else other
-        return tighter._replace(limit=min(self.limit, other.limit))
+        return replace(tighter, limit=min(self.limit, other.limit))
 
 
 def space_in(window: int, body: Json, taken: int) -> Space:

@@ -6,7 +6,9 @@ the newest turn alone. It needs no state, and every replica picks the same one.
 
 from bisect import bisect_left
 from math import ceil
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..history.records import Summary, Turn, before_of, number_of
 from .policy import Policy
@@ -14,7 +16,7 @@ from .policy import Policy
 STEP = 0.3  # Of a budget.
 
 
-class Cut(NamedTuple):
+class Cut(Struct, frozen=True):
     """Keeps the turns from this number on that have at least so many tokens before them."""
 
     number: int = 1
@@ -85,5 +87,5 @@ def older_half(policy: Policy, turns: list[Turn]) -> list[Turn]:
     if policy.turns:
         remaining = Cut(newest.number - max(1, policy.turns // 2) + 1)
     if policy.max_tokens:
-        remaining = remaining._replace(before=stepped(newest, policy.max_tokens // 2, 1))
+        remaining = replace(remaining, before=stepped(newest, policy.max_tokens // 2, 1))
     return turns[: -len(remaining.apply(turns))]

@@ -2,6 +2,8 @@
 
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from ..history.records import Stale, Turn
 from ..messages import SENT, Message
 from ..support import dumps
@@ -22,7 +24,7 @@ def encode_history(turns: list[Turn], format: Outbound, form: Form, stale: Stale
     if not stale or stale.model != form.rules.model:
         key = _encoding_key(format, form)
         return [turn.derived.get(key) or _encode_and_keep(turn, format, form, key) for turn in turns]
-    without_stale = form._replace(repairs_sent=True, without=stale.kinds)
+    without_stale = replace(form, repairs_sent=True, without=stale.kinds)
     pieces = []
     for turn in turns:
         pieces += encode_history([turn], format, without_stale if turn.number < stale.below else form, None)

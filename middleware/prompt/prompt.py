@@ -105,10 +105,10 @@ class MemoryPrompt(Struct, kw_only=True):
         lasting = encode_history(turns[intact:], format, form, self.stale)
         if intact:
             lasting[:0] = encode_history(
-                turns[:intact], format, form._replace(follows_change=False), self.stale
+                turns[:intact], format, replace(form, follows_change=False), self.stale
             )
         # The open turn's signatures were made for a prompt that we had changed in the same way.
-        open_form = form._replace(is_open=True, follows_change=False, first_signed=self.pin.unsigned)
+        open_form = replace(form, is_open=True, follows_change=False, first_signed=self.pin.unsigned)
         return Pieces(
             fields={name: value for name, value in fields.items() if name != format.messages_field},
             system=dumps(system)[1:-1],

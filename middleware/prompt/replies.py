@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from hashlib import blake2b
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ..messages import (
     BLOCKS,
@@ -25,7 +26,7 @@ from ..wire import restore_items
 from .rules import PromptRules
 
 
-class Form(NamedTuple):
+class Form(Struct, frozen=True):
     """How a turn is to be written."""
 
     rules: PromptRules

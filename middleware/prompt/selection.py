@@ -55,7 +55,7 @@ class Selector:
                 prompt.is_pinned = True
                 return prompt
         # A move inside a tool loop costs the cache, and voids the signatures so far. So make room to spare.
-        prompt = await self._choose(space and space._replace(free=space.free - space.step))
+        prompt = await self._choose(space and replace(space, free=space.free - space.step))
         prompt.pin.unsigned = len(self._open.messages)
         return prompt
 
@@ -122,10 +122,10 @@ class Selector:
         must_go = newest.before + newest.tokens - room  # Tokens from the start of the conversation.
         if must_go <= cut.before:
             return cut
-        await self._load(cut._replace(before=must_go - 1))
+        await self._load(replace(cut, before=must_go - 1))
         if cut.apply(self._history)[0].before >= must_go:
             return cut
-        return cut._replace(before=stepped(newest, room, step))
+        return replace(cut, before=stepped(newest, room, step))
 
     def _all_sent_fits(self, space: Space | None) -> bool:
         """Whether the request has more than a new question, and the window has room for all of it."""

@@ -185,7 +185,7 @@ class Exchange:
         body, taken = self._request.body, self.fixed_tokens
         space = space_in(window.certain, body, taken) if window.certain else None
         if window.guessed:
-            return space_in(window.guessed, body, taken)._replace(limit=inf).within(space)
+            return replace(space_in(window.guessed, body, taken), limit=inf).within(space)
         assert space
         return space
 

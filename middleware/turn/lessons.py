@@ -3,6 +3,8 @@
 from time import monotonic
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ..history.log import Log
 from .request import RouteMemory
 
@@ -11,7 +13,7 @@ _GUESS_SECONDS = 600
 _STUCK_SECONDS = 90  # Longer than a rate limit for each minute can last.
 
 
-class Window(NamedTuple):
+class Window(Struct, frozen=True):
     """A context window in tokens, as far as it is known."""
 
     certain: int | None = None

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from hashlib import blake2b
 from operator import countOf, itemgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ..history.log import Log
 from ..history.logs import MIN_TURNS
@@ -33,7 +34,7 @@ _REACH = 1000  # How many turns further back than its own length a request is se
 _MANY_MESSAGES = 1000
 
 
-class Planned(NamedTuple):
+class Planned(Struct, frozen=True):
     reading: Reading
     plan: Plan
     examples: list[Turn]  # The stored ones, if they were needed.

@@ -30,7 +30,7 @@ class Remarks(Struct):
 async def draft_exchange(
     log: Log, planned: Planned, reply: Message, remarks: Remarks, count: TokenCounter, is_heavy: bool
 ) -> Draft:
-    reading, plan, _ = planned
+    reading, plan = planned.reading, planned.plan
     draft = await Draft.begin(log, plan.supersede_from)
     messages = plan.with_reply(reply)
     remarks.system.record(draft)

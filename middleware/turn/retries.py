@@ -99,7 +99,7 @@ class Retries:
         first = self._first_too_large = self._first_too_large or refused
         window = self._exchange.window
         if is_certain:
-            window = window._replace(certain=smallest(window.certain, stated_window(error)))
+            window = replace(window, certain=smallest(window.certain, stated_window(error)))
         for share in self._shares:
             smaller = await self._exchange.prompt(window, _space(first, share, is_certain))
             if share == 0:
@@ -119,7 +119,7 @@ class Retries:
         elif is_telling and exceeds_window(error):  # If it named a larger window, it counts more than we do.
             learn_window(log, error.model, Window(size), was_stated=False)
         elif is_telling:
-            learn_window(log, error.model, window._replace(guessed=size), was_stated=False)
+            learn_window(log, error.model, replace(window, guessed=size), was_stated=False)
 
 
 def _removable(prompt: MemoryPrompt) -> int:

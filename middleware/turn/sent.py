@@ -1,12 +1,13 @@
 """Sorts a request's messages. System messages that do not open it are asides, and never history."""
 
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ..messages import SYSTEM_ROLES, Message
 from ..reconcile import Aside
 
 
-class SentMessages(NamedTuple):
+class SentMessages(Struct, frozen=True):
     """A request's messages, by what they are for."""
 
     system: list[Message]

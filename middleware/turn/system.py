@@ -1,7 +1,7 @@
 """Chooses a request's system prompt."""
 
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ..history.draft import Draft
@@ -17,7 +17,7 @@ from .request import TurnRequest
 _WORTH_SKIPPING = 100  # Tokens in a system prompt that is not stored again at every tick of its clock.
 
 
-class SystemPrompt(NamedTuple):
+class SystemPrompt(Struct, frozen=True):
     """The system prompt that a request is given, and what the conversation should remember of it."""
 
     messages: list[Message]

@@ -1,8 +1,9 @@
 """Decides whose request this is, if anyone's."""
 
 from hashlib import sha256
-from typing import NamedTuple
 from urllib.parse import urlsplit
+
+from msgspec import Struct
 
 from middleware.errors import ApiError
 from middleware.history import DEFAULT_TENANT
@@ -13,7 +14,7 @@ from .accepted_keys import AcceptedKeys
 Headers = dict[bytes, bytes]
 
 
-class Caller(NamedTuple):
+class Caller(Struct, frozen=True):
     """Who sent a request."""
 
     tenant: str

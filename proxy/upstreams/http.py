@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from io import BytesIO
-from typing import NamedTuple
 
 import aiohttp
+from msgspec import Struct
 from yarl import URL
 
 from middleware.errors import ApiError
@@ -23,7 +23,7 @@ _SMALL_BODY = 32 << 10
 _LARGE_BODY = 1 << 20
 
 
-class Call(NamedTuple):
+class Call(Struct, frozen=True):
     """A request, ready to leave."""
 
     url: str

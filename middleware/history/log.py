@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ..errors import ApiError
 from ..stores import Head, Key, Store
-from .records import Amendment, Entry, Record, State, Summary, Turn, entries_of, group, truncate
+from .records import Amendment, Entry, Record, Summary, Turn, entries_of, group, truncate
 
 T = TypeVar("T")
 
@@ -67,14 +67,11 @@ class Log:
         self.cache = cache or ConversationCache()
         self.length = head.length if head else 0
         self.last = _START
+        self.state = _START.state  # That of `last`.
         self.turns: list[Turn] = []
         self.turn_bytes = 0  # About what `turns` takes in memory, when it was last measured.
         self.amendments: dict[int, Noted] = {}  # By the record that each changes.
         self.last_deletion = 0  # With no head: the store's token when the conversation was found absent.
-
-    @property
-    def state(self) -> State:
-        return self.last.state
 
     @property
     def complete(self) -> bool:
@@ -93,6 +90,7 @@ class Log:
         """The snapshot after more records."""
         log = Log(self.store, self.key, head, self.cache)
         log.last = entries[-1].record
+        log.state = log.last.state
         if log.last.note:
             log.last = replace(log.last, note=None)  # It may be large, and `note` reads it when needed.
         numbers: list[int] = []

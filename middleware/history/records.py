@@ -201,7 +201,10 @@ def truncate(turns: list[Turn], last: int) -> list[Turn]:
 
 def size_in_memory(row: bytes) -> int:
     copies = 2 if row.isascii() else 4  # Python widens such text, and keeps its UTF-8 too.
-    values = count_values(row) if len(row) > _SMALL_ROW else row.count(b",") + row.count(b"[")
+    if len(row) > _SMALL_ROW:
+        values = count_values(row)
+    else:  # Removing a rare byte is several times quicker than counting it.
+        values = len(row) - len(row.replace(b",", b"").replace(b"[", b""))
     return copies * len(row) + _BYTES_A_VALUE * values
 
 

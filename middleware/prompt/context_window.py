@@ -1,6 +1,5 @@
 """How a model's context window limits a policy."""
 
-
 from msgspec import Struct
 from msgspec.structs import replace
 

@@ -21,7 +21,7 @@ class Window(Struct, frozen=True):
 
     @property
     def tokens(self) -> int | None:
-        return smallest(self.certain, self.guessed)
+        return smallest(self.certain, self.guessed) if self.guessed else self.certain
 
 
 class _Lesson(NamedTuple):

@@ -58,6 +58,7 @@ class Pipeline:
     ) -> None:
         self._services = services
         self._request = request
+        self._key = request.key
         self._upstream = upstream
         self._ask = ask
         self._client = client
@@ -96,7 +97,7 @@ class Pipeline:
         elif request.headers.mode == "read-only":
             await self._answer_from_memory(ticket=None)
         else:
-            ticket = self._services.gates.ticket(request.key)
+            ticket = self._services.gates.ticket(self._key)
             try:
                 await self._answer_from_memory(ticket)
             finally:
@@ -121,7 +122,7 @@ class Pipeline:
                     retries.accepted()
 
     async def _prepare(self, ticket: Ticket | None) -> tuple[Exchange, MemoryPrompt]:
-        logs, summarizer, key = self._services.logs, self._services.summarizer, self._request.key
+        logs, summarizer, key = self._services.logs, self._services.summarizer, self._key
         may_write_early = ticket is not None and self._request.is_authenticated
         on_arrival = await logs.load(key) if ticket and ticket.is_queued else None
         if ticket:
@@ -220,7 +221,7 @@ class Pipeline:
 def _memory_headers(request: TurnRequest, prompt: MemoryPrompt | None) -> Headers:
     policy = request.route.policy
     headers = [
-        (b"x-conversation-id", request.key.id.encode()),
+        (b"x-conversation-id", (request.conversation or "").encode()),
         (b"x-memory-policy", policy.policy.encode()),
         (b"x-memory-turns", b"%d" % (len(prompt.history) if prompt else 0)),
         (b"x-memory-tokens", b"%d" % (prompt.tokens if prompt else 0)),

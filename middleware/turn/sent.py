@@ -1,6 +1,5 @@
 """Sorts a request's messages. System messages that do not open it are asides, and never history."""
 
-
 from msgspec import Struct
 
 from ..messages import SYSTEM_ROLES, Message

@@ -1,6 +1,5 @@
 """Chooses a request's system prompt."""
 
-
 from msgspec import Struct
 from msgspec.structs import replace
 

@@ -79,12 +79,14 @@ class _Request(aiohttp.ClientRequest):
             super().update_body_from_data(body, *args, **kwargs)
 
     async def send(self, conn: Connection) -> aiohttp.ClientResponse:
-        if self._small_body and conn.protocol and conn.protocol.writing_paused:  # The headers will wait.
+        protocol = conn.protocol
+        assert protocol is not None
+        if self._small_body and protocol.writing_paused:  # The headers will wait, so the body must too.
             await self.update_body(self._small_body)
         response = await super().send(conn)
         if self._small_body:
-            assert conn.transport  # The headers have just been written to it.
-            conn.transport.write(self._small_body)
+            assert protocol.transport  # The headers have just been written to it.
+            protocol.transport.write(self._small_body)
         return response
 
     def note_reuse(self, protocol: _CountingProtocol) -> None:

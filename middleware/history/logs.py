@@ -112,10 +112,13 @@ class Logs:
     def forget(self, key: Key) -> None:
         self._cache.pop(key, None)
 
-    def reweigh(self, key: Key) -> None:
-        """Keep the cache within its bound after a snapshot in it has grown."""
+    def reweigh(self, key: Key, growth: int | None = None) -> None:
+        """Keep the cache within its bound after a snapshot has grown: its turns by `growth`, if known."""
         if log := self._cached(key):
-            log.measure()
+            if growth is None:
+                log.measure()
+            else:
+                log.turn_bytes += growth
             self._keep(log)
 
     async def _append(self, log: Log, draft: Draft) -> Log | None:

@@ -28,18 +28,21 @@ def read_plain(sent: list[Message], transcript: Transcript) -> Reading | None:
     if odd_message or sent[1]["role"] != "assistant" or _needs_closer_look(resent, transcript):
         return None
     copies = []
+    growth = 0
     start = 2 * max(0, resent - len(turns))
     for turn in turns[-resent:]:
         theirs = sent[start : start + 2]
         copy = turn.plain
         if copy is None or copy.sent != theirs:
+            growth -= turn.plain_size
             copy = _plain_copy(turn, theirs)
+            growth += turn.plain_size
         if copy is None:
             return None
         copies.append(copy.turn)
         start += 2
     reading = _after(copies, sent[-1], turns)
-    reading.leaves_copies = ITEMS in sent[1]
+    reading.growth = growth
     reading.turns_held = resent + 1
     reading.holds_start = resent == turns[-1].number
     return reading
@@ -48,7 +51,6 @@ def read_plain(sent: list[Message], transcript: Transcript) -> Reading | None:
 def _after(copies: list[Turn], question: Message, turns: list[Turn]) -> Reading:
     reading = appended([question], turns)
     reading.plain = copies
-    reading.leaves_copies = False
     return reading
 
 

@@ -30,7 +30,7 @@ class Reading(Struct):
     examples: list[Part] = []
     unloaded: list[Message] = []  # Its oldest messages, for which no stored turns were loaded to compare.
     plain: list[Turn] | None = None  # Set on the quick way: the turns that it resends before its question.
-    leaves_copies: bool = True  # False only if the stored turns hold no more of the client's than before.
+    growth: int = 0  # On the quick way: about the bytes of the copies that it has left with those turns.
 
     # What it takes out of the transcript.
     last_kept: int = 0  # Every record after this one.

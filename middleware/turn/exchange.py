@@ -139,7 +139,7 @@ class Exchange:
         self._pin = next((entry.record.pin for entry in reversed(entries) if entry.record.pin), None)
         if self._pin:
             await self._resume_loop(self._pin)
-        if reading.leaves_copies:
+        if reading.plain is None:  # The client's copies of turns are kept with them.
             log.cache.on_growth(log.key)
 
     async def _load_history(self) -> None:

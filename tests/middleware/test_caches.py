@@ -27,6 +27,25 @@ LOADS = {
 }
 
 
+async def test_plain_copies_that_it_keeps_count_towards_its_size():
+    api = APIS["responses"]
+    direct = Direct()
+    direct._replicas.pop()
+    cache = direct._replicas[0]._services.logs._cache
+    messages = []
+    for n in range(6):
+        messages += [user(f"Q{n}")]
+        await direct.send(api.request(messages), lambda _: api.reply(assistant("word " * 400)), api.inbound)
+        messages += [assistant("word " * 400)]
+    before = cache.currsize
+    await direct.send(api.request([*messages, user("U")]), lambda _: {}, api.inbound, mode="read-only")
+    assert cache.currsize > before + 2000
+    (log,) = cache.values()
+    counted = log.turn_bytes
+    log.measure()
+    assert counted == log.turn_bytes
+
+
 @pytest.mark.parametrize("load", LOADS.values(), ids=LOADS)
 async def test_it_holds_at_most_twice_its_size(load, tmp_path):
     url = f"sqlite:///{tmp_path}/a.db"

@@ -1,5 +1,7 @@
 """Sorts a request's messages. System messages that do not open it are asides, and never history."""
 
+from operator import itemgetter
+
 from msgspec import Struct
 
 from ..messages import SYSTEM_ROLES, Message
@@ -15,19 +17,19 @@ class SentMessages(Struct, frozen=True):
 
     @classmethod
     def of(cls, messages: list[Message]) -> "SentMessages":
-        said = [message for message in messages if message["role"] not in SYSTEM_ROLES]
-        sent = cls([], said, [])
-        unplaced = len(messages) - len(said)
-        following = len(said)
-        for message in messages:
-            if not unplaced:
-                break
-            if message["role"] not in SYSTEM_ROLES:
-                following -= 1
-                continue
-            unplaced -= 1
-            if following == len(said):
-                sent.system.append(message)
+        opening = 0
+        while opening < len(messages) and messages[opening]["role"] in SYSTEM_ROLES:
+            opening += 1
+        rest = messages[opening:]
+        if set(map(itemgetter("role"), rest)).isdisjoint(SYSTEM_ROLES):
+            return cls(messages[:opening], rest, [])
+
+        said: list[Message] = []
+        asides_after: list[tuple[int, Message]] = []  # Each with how many messages were said before it.
+        for message in rest:
+            if message["role"] in SYSTEM_ROLES:
+                asides_after.append((len(said), message))
             else:
-                sent.asides.append(Aside(following, message))
-        return sent
+                said.append(message)
+        asides = [Aside(len(said) - before, message) for before, message in asides_after]
+        return cls(messages[:opening], said, asides)

@@ -15,13 +15,12 @@ from middleware.wire import Outbound, Reply, error_from_body, reply_too_large
 
 from ..providers.proxies import proxy_for
 from .endpoint import Endpoint, passed_headers
-from .sessions import SmallBody, new_session
+from .sessions import new_session
 
 REDIRECTED = "upstream_redirect"  # The code of an error.
 
 _HEADERS = {"content-type": "application/json", "user-agent": "backscroll"}
 _IDLE_SECONDS = 4  # Many servers close an idle connection after 5.
-_SMALL_BODY = 32 << 10
 _LARGE_BODY = 1 << 20
 
 
@@ -91,10 +90,8 @@ async def _read_all(response: aiohttp.ClientResponse, limit: int) -> bytes:
     return b"".join(pieces)
 
 
-def _payload(data: bytes) -> SmallBody | bytes | BytesIO:
+def _payload(data: bytes) -> bytes | BytesIO:
     """A request's body. aiohttp writes bytes all at once, so a large one is given as a file."""
-    if len(data) < _SMALL_BODY:
-        return SmallBody(data)
     return data if len(data) < _LARGE_BODY else BytesIO(data)
 
 

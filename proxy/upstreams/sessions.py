@@ -14,7 +14,6 @@ from typing import Any
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
-from msgspec import Struct
 
 from ..config.environment import via_header
 
@@ -33,12 +32,6 @@ def new_session(idle_seconds: float, headers: dict[str, str] | None = None) -> a
         timeout=aiohttp.ClientTimeout(sock_connect=10),
         headers={"via": via_header(), **(headers or {})},
     )
-
-
-class SmallBody(Struct):
-    """A request's body that a socket takes at once. For any other, aiohttp starts a task to write it."""
-
-    data: bytes
 
 
 class _CountingProtocol(ResponseHandler):
@@ -62,32 +55,12 @@ class _CountingProtocol(ResponseHandler):
 
 
 class _Request(aiohttp.ClientRequest):
-    """A request that notes the state of the connection that it goes out on, and can send a `SmallBody`."""
+    """A request that notes the state of the connection that it goes out on."""
 
     needs_new_connection = False
     _reused: _CountingProtocol | None = None
     _reads_before = 0
     _sent_at = 0.0
-    _small_body = b""
-
-    def update_body_from_data(self, body: Any, *args: Any, **kwargs: Any) -> None:
-        if isinstance(body, SmallBody):
-            self._small_body = body.data
-            self.headers["Content-Length"] = str(len(body.data))
-        else:
-            self._small_body = b""
-            super().update_body_from_data(body, *args, **kwargs)
-
-    async def send(self, conn: Connection) -> aiohttp.ClientResponse:
-        protocol = conn.protocol
-        assert protocol is not None
-        if self._small_body and protocol.writing_paused:  # The headers will wait, so the body must too.
-            await self.update_body(self._small_body)
-        response = await super().send(conn)
-        if self._small_body:
-            assert protocol.transport  # The headers have just been written to it.
-            protocol.transport.write(self._small_body)
-        return response
 
     def note_reuse(self, protocol: _CountingProtocol) -> None:
         self._reused = protocol

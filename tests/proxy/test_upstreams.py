@@ -123,16 +123,6 @@ def test_nothing_is_sent_again_that_the_provider_may_have_begun_on(serve, closer
     assert sends_until_failure(["close"], ["close"]) == 2
 
 
-async def test_a_small_body_follows_its_headers_on_a_connection_that_is_behind(closer, monkeypatch):
-    prepare_environment()
-    async with sessions.new_session(1) as session:
-        for is_behind in False, True:
-            monkeypatch.setattr(sessions._CountingProtocol, "writing_paused", is_behind)
-            async with session.post(closer.url, data=sessions.SmallBody(b"[1]")) as response:
-                assert await response.json() == REPLY
-    assert closer.answered == [[1], [1]]
-
-
 async def test_bursts_that_pause_a_connection_all_arrive_without_waiting_for_more():
     """aiohttp pauses at a number of unread chunks, and its parser may act on that in the next burst."""
     prepare_environment()

@@ -10,9 +10,11 @@ They need no key, since they apply before a request reaches the app or after it 
 """
 
 import asyncio
+import weakref
 from http import HTTPStatus
+from typing import cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from middleware.errors import ApiError
 from middleware.wire import error_response
@@ -25,6 +27,7 @@ READ_SECONDS = 60.0
 READ_BYTES = 256 << 10  # What a client that is behind must take in each READ_SECONDS.
 
 _LINGER_SECONDS = 5.0
+_SMALL_BODY = 64 << 10
 
 
 class LimitedConnection(HttpToolsProtocol):
@@ -74,6 +77,7 @@ class LimitedConnection(HttpToolsProtocol):
         self._pending_bytes = 0
         self._stop_send_timer()
         super().on_headers_complete()
+        self.cycle.transport = cast(asyncio.Transport, _HeadHolder(self.cycle))
 
     def on_body(self, body: bytes) -> None:
         self._pending_bytes = 0
@@ -167,6 +171,40 @@ class LimitedConnection(HttpToolsProtocol):
             self._watch_reading()
         elif unread:
             self.transport.abort()
+
+
+class _HeadHolder:
+    """Stands in for a response's transport at its start, so that a small body goes out with its head.
+
+    uvicorn writes them apart. That is one more system call and packet, and wakes the client twice.
+    """
+
+    def __init__(self, cycle: RequestResponseCycle) -> None:
+        self._cycle = weakref.proxy(cycle)  # It refers to us, and a loop would keep the request in memory.
+        self._transport = cycle.transport
+        self._head = b""
+
+    def write(self, data: bytes) -> None:
+        cycle = self._cycle
+        if not cycle.response_started:  # "100 Continue"
+            self._transport.write(data)
+        elif not self._head and _has_small_body(cycle):
+            self._head = data
+        else:
+            cycle.transport = self._transport
+            self._transport.write(self._head + data)
+
+    def is_closing(self) -> bool:
+        return self._transport.is_closing()
+
+    def close(self) -> None:
+        if not self.is_closing():
+            self._transport.write(self._head)
+        self._transport.close()
+
+
+def _has_small_body(cycle: RequestResponseCycle) -> bool:
+    return 0 < cycle.expected_content_length <= _SMALL_BODY and cycle.scope["method"] != "HEAD"
 
 
 def _headers_too_large() -> ApiError:

@@ -114,6 +114,17 @@ def test_headers_up_to_the_limits_pass_and_no_more(serve, connect):
     assert error_on(connect(client, b"not HTTP\r\n\r\n")) == (400, "invalid_http")
 
 
+def test_a_head_is_held_back_only_for_a_body_that_follows(serve, connect):
+    client = serve()
+    peer = connect(client, b"HEAD /health HTTP/1.1\r\nhost: localhost\r\n\r\n")
+    assert peer.recv(4096).endswith(b"\r\n\r\n")
+    headers, _, body = question().partition(b"\r\n\r\n")
+    peer.sendall(headers + b"\r\nexpect: 100-continue\r\n\r\n")
+    assert peer.recv(4096) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    peer.sendall(body)
+    assert json.loads(peer.recv(4096).partition(b"\r\n\r\n")[2])["choices"]
+
+
 def test_trailers_and_pipelined_requests_are_bounded(serve, connect, provider):
     client = serve()
     chunked = b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\n"

@@ -139,7 +139,7 @@ class Exchange:
         self._pin = next((entry.record.pin for entry in reversed(entries) if entry.record.pin), None)
         if self._pin:
             await self._resume_loop(self._pin)
-        if reading.leaves_copies:
+        if reading.plain is None:  # The client's copies of turns are kept with them.
             log.cache.on_growth(log.key)
 
     async def _load_history(self) -> None:
@@ -185,7 +185,7 @@ class Exchange:
         body, taken = self._request.body, self.fixed_tokens
         space = space_in(window.certain, body, taken) if window.certain else None
         if window.guessed:
-            return space_in(window.guessed, body, taken)._replace(limit=inf).within(space)
+            return replace(space_in(window.guessed, body, taken), limit=inf).within(space)
         assert space
         return space
 

@@ -4,6 +4,8 @@ litellm, here or in a gateway behind us, takes its own settings from the same pl
 `api_base` would send our key to the caller's URL, and `mock_response` would forge a reply.
 """
 
+import re
+
 from middleware.errors import ApiError
 from middleware.support import Json
 from middleware.wire import OPENAI_FIELDS, Outbound
@@ -37,6 +39,8 @@ _STEERING_ENDS = tuple(
     words("""_base _endpoint _host _key _per_second _per_token _provider _secret _url
     callback callbacks fallback_dict fallbacks headers retries timeout""")
 )
+
+_refuses_max_tokens = re.compile(r"(^|/)(gpt-[5-9]|o\d)").search
 
 
 def split_fields(
@@ -90,6 +94,15 @@ def with_defaults(fields: Json, params: Json, format: Outbound) -> Json:
     of_other_apis = OPENAI_FIELDS - format.fields
     defaults = {name: value for name, value in params.items() if name not in of_other_apis}
     return format.with_defaults(fields, defaults, params)
+
+
+def with_limit_named_for(provider: str, model: str, fields: Json) -> Json:
+    """Chat fields of our making. OpenAI's newer models refuse the old name, and many servers the new."""
+    if provider != "openai" or "max_tokens" not in fields or not _refuses_max_tokens(model):
+        return fields
+    renamed = dict(fields)
+    renamed["max_completion_tokens"] = renamed.pop("max_tokens")
+    return renamed
 
 
 def _is_sure_to_arrive(name: str, provider: str, through_litellm: bool) -> bool:

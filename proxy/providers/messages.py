@@ -2,7 +2,8 @@
 
 from middleware.support import Json
 
-from .catalog import look_up, provider_of
+from .catalog import look_up
+from .fields import with_limit_named_for
 
 _CLOUDS_WITH_CLAUDE = ("azure_ai", "bedrock", "vertex_ai")
 
@@ -26,6 +27,4 @@ def fit_to_model(fields: Json, model: str, is_relayed: bool, window: int | None)
     may_reason = known.supports_reasoning or (is_relayed and not known.litellm_provider)
     if not may_reason:
         fields.pop("reasoning_effort", None)
-    if "max_tokens" in fields and provider_of(model.partition("/")[2]) == "openai":
-        fields["max_completion_tokens"] = fields.pop("max_tokens")  # Its newer models refuse the old name.
-    return fields
+    return with_limit_named_for(model.partition("/")[0], model, fields)

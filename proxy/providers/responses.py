@@ -1,10 +1,9 @@
 """Which providers get a Responses request as chat, and how litellm would fit its settings to each."""
 
-import re
-
 from middleware.support import Json
 from middleware.wire import CHAT_OUT, RESPONSES_OUT, Untranslatable
 
+from .fields import with_limit_named_for
 from .ways import FAST_PROVIDERS
 
 # litellm knows no Responses API at these. A test holds it to that, and to `WITHOUT_SEARCH`.
@@ -18,8 +17,6 @@ _SEARCH_BY_TOOL = ("anthropic", "gemini", "groq")
 _FOR_CHAT_ALONE = CHAT_OUT.fields - RESPONSES_OUT.fields
 _FOR_CHAT_ALONE -= {"max_completion_tokens", "max_tokens", "reasoning_effort"}
 _FOR_LITELLMS_BRIDGE = {"thought_signature_in_tool_call_id"}
-
-_refuses_max_tokens = re.compile(r"(^|/)(gpt-5|o\d)").search
 
 
 def takes_responses_as_chat(provider: str, chat_only: bool, params: Json) -> bool:
@@ -39,6 +36,4 @@ def fitted(chat_fields: Json, request: Json, provider: str, model: str) -> Json:
         raise Untranslatable("it has a web search")
     if provider == "gemini" and "reasoning_effort" in fields and request["reasoning"].get("summary"):
         fields["reasoning_effort"] = request["reasoning"]
-    if provider == "openai" and "max_tokens" in fields and _refuses_max_tokens(model):
-        fields["max_completion_tokens"] = fields.pop("max_tokens")
-    return fields
+    return with_limit_named_for(provider, model, fields)

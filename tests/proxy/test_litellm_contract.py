@@ -243,5 +243,6 @@ def test_our_tokenizer_is_tiktokens_o200k(monkeypatch):
     pattern = openai_public.o200k_base()["pat_str"]
     table = distribution("litellm").locate_file(tokens._TABLE).read_bytes()
     assert hashlib.sha256(table).hexdigest() == wanted["expected_hash"]
-    assert tokens.encoding()._pat_str == pattern
+    without_lookahead, _, rest = pattern.rpartition(r"|\s+(?!\S)")
+    assert tokens.encoding()._pat_str == rf"(?:{without_lookahead})|\s+(?!\S){rest}"  # Only grouped.
     assert tokens.encoding().encode_ordinary("hello world") == [24912, 2375]

@@ -70,11 +70,14 @@ def test_settings_chosen_for_claude_are_fitted_to_the_model(serve, provider):
     client = serve(route={"model": "openai/gpt-4o"})
     client.ask("U1", max_tokens=128_000, stream=True, metadata={"user_id": "x" * 200}, **THINK)
     request = provider.requests[-1]
-    assert request["max_completion_tokens"] == 16_384
-    assert not request.keys() & {"max_tokens", "reasoning_effort", "thinking"}
+    assert request["max_tokens"] == 16_384
+    assert not request.keys() & {"reasoning_effort", "thinking"}
     assert len(request["user"]) == 64
     serve(route={"context_window": 8000}).ask("U1", max_tokens=128_000, stream=True)
     assert provider.requests[-1]["max_tokens"] == 4000
+    serve(route={"model": "openai/gpt-5"}).ask("U1", **THINK)
+    assert provider.requests[-1].keys() & {"max_tokens", "max_completion_tokens"} == {"max_completion_tokens"}
+    assert provider.requests[-1]["reasoning_effort"] == "low"
 
 
 @pytest.mark.parametrize("model", ["openai/main", "deepseek/deepseek-chat", "hosted_vllm/m"])

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from hashlib import blake2b
 from operator import countOf, itemgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ..history.log import Log
 from ..history.logs import MIN_TURNS
@@ -33,7 +34,7 @@ _REACH = 1000  # How many turns further back than its own length a request is se
 _MANY_MESSAGES = 1000
 
 
-class Planned(NamedTuple):
+class Planned(Struct, frozen=True):
     reading: Reading
     plan: Plan
     examples: list[Turn]  # The stored ones, if they were needed.
@@ -100,6 +101,8 @@ class Planner:
         if not self._has_asides:
             loaded = Transcript(turns, log.state, client_resends=resends)
             if plain := await offload(self._is_heavy, partial(read_plain, sent, loaded)):
+                if plain.growth:
+                    log.cache.on_growth(log.key, plain.growth)
                 return plain
 
         self._examples = await self._example_turns(log, end)

@@ -83,7 +83,10 @@ class MemoryPrompt(Struct, kw_only=True):
         messages = list(filter(None, pieces.in_order())) or [b""]
         messages[0] = dumps(pieces.fields | {format.messages_field: []}).removesuffix(b"]}") + messages[0]
         messages[-1] += b"]}"
-        return format.finished(b",".join(messages))
+        data = b",".join(messages)
+        if self.repairs_sent or not self.starts_as_sent:
+            data = format.with_asides_placed(data)
+        return format.finished(data)
 
     def _wants_cache_marks(self, format: Outbound) -> bool:
         """A client that sends its whole prompt, in the provider's own API, is left to mark it."""
@@ -106,10 +109,10 @@ class MemoryPrompt(Struct, kw_only=True):
         lasting = encode_history(turns[intact:], format, form, self.stale)
         if intact:
             lasting[:0] = encode_history(
-                turns[:intact], format, form._replace(follows_change=False), self.stale
+                turns[:intact], format, replace(form, follows_change=False), self.stale
             )
         # The open turn's signatures were made for a prompt that we had changed in the same way.
-        open_form = form._replace(is_open=True, follows_change=False, first_signed=self.pin.unsigned)
+        open_form = replace(form, is_open=True, follows_change=False, first_signed=self.pin.unsigned)
         return Pieces(
             fields={name: value for name, value in fields.items() if name != format.messages_field},
             system=dumps(system)[1:-1],

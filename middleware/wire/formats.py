@@ -120,6 +120,10 @@ class Outbound(ABC):
         """A request over a route's `defaults` for this API, and over its settings under chat's names."""
         return defaults | body
 
+    def with_asides_placed(self, data: bytes) -> bytes:
+        """A whole body, with its system messages moved to the nearest places where this API takes them."""
+        return data
+
     def finished(self, data: bytes) -> bytes:
         """A whole body, without what only a look at all its messages can show to be wrong."""
         return data
@@ -138,6 +142,10 @@ class Translator(ABC):
     @abstractmethod
     def feed(self, data: bytes) -> bytes:
         """The events, if any, for one of the provider's."""
+
+    def leaves(self, block: bytes) -> bool:
+        """A quick look: True only if these events need no change, so that they need not be fed."""
+        return False
 
     def flush(self) -> bytes:
         """The events, if any, for the end of the provider's stream."""

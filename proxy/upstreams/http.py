@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from io import BytesIO
-from typing import NamedTuple
 
 import aiohttp
+from msgspec import Struct
 from yarl import URL
 
 from middleware.errors import ApiError
@@ -24,7 +24,7 @@ _IDLE_SECONDS = 4  # Many servers close an idle connection after 5.
 _LARGE_BODY = 1 << 20
 
 
-class Call(NamedTuple):
+class Call(Struct, frozen=True):
     """A request, ready to leave."""
 
     url: str

@@ -49,7 +49,7 @@ class Columns(NamedTuple):
     capitals: Numbers  # Capitalised words within sentences.
     new_words: Numbers  # Terms that the messages just before it lack.
     is_user: Numbers
-    asks: Numbers
+    asks: Numbers  # It has a question mark. The rest are `cues`.
     is_personal: Numbers
     tells_time: Numbers
     corrects: Numbers
@@ -89,12 +89,11 @@ class Index:
         """The place of a turn's message, or of the next one that is held."""
         return bisect_left(self.utterances, (turn, position), key=_address)
 
-    def get(self, turn: int, position: int) -> Utterance | None:
+    def find(self, turn: int, position: int) -> int | None:
+        """The place of a turn's message, if it is held."""
         place = self.place_of(turn, position)
-        for said in self.utterances[place : place + 1]:
-            if _address(said) == (turn, position):
-                return said
-        return None
+        is_held = place < len(self.utterances) and _address(self.utterances[place]) == (turn, position)
+        return place if is_held else None
 
     def gist(self, place: int) -> str:
         """What an embedding model is given: the start of a message, after the end of the one before."""

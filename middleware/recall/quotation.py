@@ -26,15 +26,19 @@ _TAG = re.compile(r"<(?=[\s/]*+excerpts)", re.IGNORECASE)
 def quotation(index: Index, quotes: Iterable[Quote]) -> tuple[str, int]:
     """The message and its tokens. `quotes` are in order. Any that the index does not hold is left out."""
     lines, tokens = [OPENING], FRAME_TOKENS
-    day = None
+    day, next_place = None, None
     for (turn, position), parts in groupby(quotes, lambda quote: (quote.turn, quote.position)):
-        said = index.get(turn, position)
-        if said is None:
+        place = index.find(turn, position)
+        if place is None:
             continue
+        said = index.utterances[place]
         if said.day != day:
             day = said.day
             lines.append(f"{date(1970, 1, 1) + timedelta(day)}\n")
             tokens += DATE_TOKENS
+        elif place != next_place:  # Or a reply would seem to answer a question that it does not.
+            lines.append("\n")
+        next_place = place + 1
         spans = tuple((part.start, part.end) for part in parts)
         lines.append(_line(said, spans))
         tokens += tokens_to_quote(said, spans)
@@ -42,10 +46,10 @@ def quotation(index: Index, quotes: Iterable[Quote]) -> tuple[str, int]:
 
 
 def tokens_to_quote(said: Utterance, spans: Spans) -> int:
-    """Each message is quoted as whole lines, so these counts add up."""
+    """With the blank line that may follow. Each message is quoted as whole lines, so these counts add up."""
     counted_spans, tokens = said.counted
     if counted_spans != spans:
-        tokens = count(_line(said, spans))
+        tokens = count(_line(said, spans) + "\n")
         said.counted = spans, tokens
     return tokens
 

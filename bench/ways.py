@@ -29,12 +29,14 @@ class Way(NamedTuple):
 
 
 WAYS = [
+    Way("Chat", "Anthropic", 12, is_in_quick_run=True),
     Way("Chat", "OpenAI", 12),
     Way("Chat", "DeepSeek", 12, is_in_quick_run=True),
     Way("Chat", "OpenRouter", 12),
     Way("Chat", "vLLM", 12),
     Way("Chat", "Azure", 12),
     Way("Chat", "Gemini", 6, is_in_quick_run=True),
+    Way("Responses", "Anthropic"),
     Way("Responses", "Azure"),
     Way("Responses", "DeepSeek"),
     Way("Responses", "Gemini"),

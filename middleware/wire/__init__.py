@@ -8,6 +8,7 @@ from starlette.responses import Response
 from ..errors import ApiError
 from . import sse
 from .anthropic import COUNT_IN, COUNT_OUT, MESSAGES_IN, MESSAGES_OUT, MessagesOut
+from .anthropic.errors import reported_failure
 from .anthropic.schema import Block
 from .caching import BREAKPOINTS, CACHE_CONTROL, CacheMarks
 from .chat import CHAT_IN, CHAT_OUT
@@ -99,6 +100,7 @@ __all__ = [
     "read_body",
     "reply_too_large",
     "reported_error",
+    "reported_failure",
     "restore_items",
     "sse",
     "stated_window",

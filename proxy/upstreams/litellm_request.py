@@ -10,6 +10,7 @@ from middleware.errors import ApiError
 from middleware.prompt import MemoryPrompt, Prompt
 from middleware.support import Json, loads, offload
 from middleware.turn import TurnRequest
+from middleware.wire import CHAT_OUT
 
 from ..providers.fields import TUNING, is_dispensable, split_fields, with_defaults
 from ..providers.protection import with_route_body
@@ -61,6 +62,8 @@ async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
         make_ids_unique(arguments.get("messages", []))
         if points := cache_points(request, prompt, data):
             arguments.setdefault("cache_control_injection_points", points)
+            if provider not in _OPENAI_LIKE:
+                _rename_developer(arguments.get("messages", [])[: len(prompt.system)])
     return arguments | _address(endpoint, provider)
 
 
@@ -133,10 +136,20 @@ def cache_points(request: TurnRequest, prompt: MemoryPrompt, body: bytes) -> lis
     places: list[dict[str, Any]] = []
     if len(prompt.system) == 1:
         places.append({"role": "system"})
+    elif prompt.system and request.api.outbound is CHAT_OUT:
+        places.append({"index": len(prompt.system) - 1})
     places.append({"index": -1})
-    if prompt.recalled and prompt.history:  # The next prompt will lack the two messages of recall.
+    has_lasting_turns = prompt.preamble or prompt.digest or prompt.history
+    if prompt.recalled and has_lasting_turns:  # The next prompt will lack the two messages of recall.
         places.append({"index": -len(prompt.open.messages) - 3})
     return [{"location": "message", **place} for place in places]
+
+
+def _rename_developer(system: list[Json]) -> None:
+    """litellm would do this too, but would lose the message's cache marker."""
+    for message in system:
+        if message["role"] == "developer":
+            message["role"] = "system"
 
 
 def mend_surrogates(data: bytes) -> bytes:

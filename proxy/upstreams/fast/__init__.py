@@ -19,6 +19,7 @@ from ...providers.ways import COMPATIBLE_PROVIDERS
 from ..bridge import translating
 from ..endpoint import Endpoint, Transport
 from ..http import Http
+from .anthropic_chat import anthropic_way
 from .anthropic_messages import messages_way
 from .azure_responses import azure_responses_way
 from .compatible import compatible_way
@@ -28,6 +29,7 @@ from .way import NotKnown, Way
 _WAYS: dict[tuple[str, Outbound], Way] = {
     **{(provider, CHAT_OUT): compatible_way for provider in COMPATIBLE_PROVIDERS},
     ("azure", RESPONSES_OUT): azure_responses_way,
+    ("anthropic", CHAT_OUT): anthropic_way,
     ("anthropic", MESSAGES_OUT): messages_way,
     ("anthropic", COUNT_OUT): messages_way,
     ("gemini", CHAT_OUT): gemini_way,

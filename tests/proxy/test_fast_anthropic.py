@@ -235,7 +235,7 @@ def test_a_tool_loop_with_thinking_moves_between_the_ways(serve, claude, memory,
     headers = {"X-Conversation-Id": "c"} if memory else {}
     history, news = [], [system("S"), user("U")]
     for step, route in enumerate(["fast", "reference", "fast", "reference", "fast"]):
-        claude.script.append([thought(f"T{step}"), text("A"), thought("So"), use(f"c{step}", city="Oslo")])
+        claude.script.append([thought(f"T{step}"), text("A"), HIDDEN, use(f"c{step}", city="Oslo")])
         history += news
         body = {"model": route, "messages": history if resends else news, "tools": TOOLS, **EFFORT}
         response = client.http.post(
@@ -251,7 +251,7 @@ def test_a_tool_loop_with_thinking_moves_between_the_ways(serve, claude, memory,
         news = [result(f"c{step}")]
     assert [each["user-agent"] == "backscroll" for each in claude.headers] == [True, False, True, False, True]
     kinds = [[block["type"] for block in message["content"]] for message in claude.prompt[1::2]]
-    assert kinds == [["thinking", "text", "thinking", "tool_use"]] * 4
+    assert kinds == [["thinking", "text", "redacted_thinking", "tool_use"]] * 4
 
 
 def test_a_refusal_keeps_its_status_and_its_words(two_ways):

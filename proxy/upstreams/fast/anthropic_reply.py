@@ -22,6 +22,7 @@ from .chat_reply import ChatReply, as_json, expecting_sense, read_by_litellm
 _USUAL_FIELDS = words("content id model role stop_reason stop_sequence type usage")
 _USUAL_BLOCKS = words("redacted_thinking text thinking tool_use")
 _USUAL_REASONS = (None, "end_turn", "max_tokens", "stop_sequence", "tool_use")
+_STREAMED_USAGE = ("completion_tokens", "prompt_tokens", "server_tool_use", "total_tokens")
 
 
 class _Words(Struct, gc=False):
@@ -83,7 +84,8 @@ class AnthropicReply(ChatReply):
 
     def final_usage(self, usage: Json) -> Json:
         with expecting_sense():
-            return chat_usage(usage, "".join(self._thoughts) or None)
+            usage = chat_usage(usage, "".join(self._thoughts) or None)
+        return {name: value for name, value in usage.items() if name.startswith(_STREAMED_USAGE)}
 
     def _translate(self, event: Json) -> bytes:
         match event.get("type"):
@@ -105,7 +107,6 @@ class AnthropicReply(ChatReply):
 
     def _start_reply(self, event: Json) -> bytes:
         message = event["message"]
-        self._head["model"] = message.get("model") or self._head["model"]
         self.usage = message.get("usage")
         return b"" if _is_usual(message) else self._chunk(self._read_by_litellm(event))
 

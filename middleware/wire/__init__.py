@@ -8,7 +8,6 @@ from starlette.responses import Response
 from ..errors import ApiError
 from . import sse
 from .anthropic import COUNT_IN, COUNT_OUT, MESSAGES_IN, MESSAGES_OUT, MessagesOut
-from .anthropic.errors import reported_failure
 from .anthropic.schema import Block
 from .caching import BREAKPOINTS, CACHE_CONTROL, CacheMarks
 from .chat import CHAT_IN, CHAT_OUT
@@ -100,7 +99,6 @@ __all__ = [
     "read_body",
     "reply_too_large",
     "reported_error",
-    "reported_failure",
     "restore_items",
     "sse",
     "stated_window",

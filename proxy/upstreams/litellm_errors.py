@@ -13,8 +13,9 @@ from middleware.wire import reported_error
 
 from .endpoint import Endpoint, passed_headers
 
-_WRAPPING = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception( \w+Error)? - )+")
+_WRAPPING = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception( \w+Error)? - |AnthropicError - )+")
 _NO_KEY = re.compile(r"api_key client option must be set|Missing credentials", re.IGNORECASE)
+_RENUMBERED = (413, 529)  # From Anthropic, litellm reports these as 400 and 500.
 _TRANSLATION_FAULTS = (
     AttributeError,
     KeyError,
@@ -54,7 +55,8 @@ def _status_of(error: Exception) -> int | None:
         return 504
     if isinstance(error, exceptions.APIConnectionError):
         return None
-    status = getattr(error, "status_code", None)
+    original = getattr(error.__context__, "status_code", None)
+    status = original if original in _RENUMBERED else getattr(error, "status_code", None)
     if isinstance(status, int) and status >= 400:
         return status
     return None

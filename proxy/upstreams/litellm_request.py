@@ -58,6 +58,8 @@ async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
     dropped = [key for key, value in standard.items() if key not in supported and is_dispensable(key, value)]
     if dropped:
         arguments["additional_drop_params"] = [*dropped, *arguments.get("additional_drop_params", ())]
+    if arguments.get("tools") == [] and is_claude(provider, endpoint.model):
+        del arguments["tools"]  # Or litellm may not add the one that earlier calls need.
     if isinstance(prompt, MemoryPrompt) and is_claude(provider, endpoint.model):
         make_ids_unique(arguments.get("messages", []))
         if points := cache_points(request, prompt, data):

@@ -131,7 +131,7 @@ def test_pictures_that_litellm_would_fetch_are_left_to_it(two_ways, monkeypatch)
 
 async def fetched(messages, **_):
     """Stands in for litellm's downloads."""
-    return [user([PICTURE])]
+    return [user([PICTURE])] if "127.0.0.1" in str(messages) else messages
 
 
 def test_litellm_is_left_to_modify_params(two_ways, monkeypatch):
@@ -188,7 +188,6 @@ COUNTED = USAGE | {"output_tokens_details": {"thinking_tokens": 3}}
 DECLINED = {"type": "refusal", "category": "cyber", "explanation": "No."}
 REPLIES = [
     message_of([text("Once "), text("🌧️\u2028")], usage=IN_FULL, stop_details=None, container=None),
-    message_of([]),
     message_of([signed("Hm"), HIDDEN, text("A"), signed("So", "S2"), HIDDEN, text("B")], usage=COUNTED),
     message_of(
         [signed("One two three"), use("c1", city="Tromsø"), use("c2") | {"caller": {"type": "direct"}}]
@@ -224,6 +223,7 @@ def test_each_field_of_a_reply(two_ways, is_streamed):
             lines = side.client.http.post("/v1/chat/completions", json=body).raise_for_status().content
             for line in lines.removesuffix(b"\n\ndata: [DONE]\n\n").split(b"\n\n"):
                 side.got.append(json.loads(line.removeprefix(b"data: "), object_hook=without_nulls))
+        side.ask(QUESTION, Said(), stream=is_streamed)
 
     two_ways().compare(talk)
 
@@ -259,7 +259,7 @@ def test_a_refusal_keeps_its_status_and_its_words(two_ways):
         for status in 400, 401, 402, 403, 404, 413, 429, 500, 529:
             for is_streamed in False, True:
                 side.ask(QUESTION, failure(status, "some_error", "not today"), stream=is_streamed)
-                assert side.got[-1] == {"status": status, "error": "not today"} or side.route != "fast"
+                assert side.got[-1] == {"status": status, "error": "not today"}
 
     two_ways().compare(talk)
 
@@ -268,12 +268,23 @@ def test_a_failure_under_a_200(two_ways):
     opening, ping, start, *words, _, _, _ = events_of(message_of([text("Once")]))
     busy = {"error": {"type": "overloaded_error", "message": "Overloaded"}}
 
-    def talk(side):
-        side.ask(QUESTION, JSONResponse({"type": "error"} | busy))
+    def reported(side):
         side.ask(QUESTION, stream([opening, ping, start, event("error", **busy)]), stream=True)
         side.ask(QUESTION, stream([opening, start, *words, event("error", **busy)]), stream=True)
+
+    def broken(side):  # litellm has other words for these.
+        side.ask(QUESTION, JSONResponse({"type": "error"} | busy))
+        side.ask(QUESTION, JSONResponse({"content": 5}))
         side.ask(QUESTION, stream([opening, start, *words, b"data: {broken\n\n"]), stream=True)
         side.ask(QUESTION, stream([opening, start, *words]), stream=True, memory=True)
-        side.ask(QUESTION, JSONResponse({"content": 5}))
 
-    two_ways().compare(talk)
+    ways = two_ways()
+    assert [each["status"] for each in ways.compare(reported).got] == [500, None]
+    side = ways.run(broken, "fast")
+    assert side.got == [
+        {"status": 500, "error": "Overloaded"},
+        {"status": 502, "error": "The provider sent a malformed reply."},
+        {"status": None, "error": "The provider sent a malformed reply."},
+        {"status": None, "error": "The provider's stream ended before the reply did."},
+    ]
+    assert [each["status"] for each in ways.client.messages(side.conversation)][1] == "interrupted"

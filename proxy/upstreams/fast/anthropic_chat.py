@@ -5,7 +5,7 @@ the body is whole: it joins neighbours of one role, trims a prefill, and adds a 
 """
 
 import re
-from functools import cache
+from functools import cache, partial
 
 import litellm
 from litellm.constants import RESPONSE_FORMAT_TOOL_NAME
@@ -50,7 +50,9 @@ async def anthropic_way(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
     _take_out_stand_ins(fields)
     _check_fields(fields, settings)
     format = _format_for(bool(endpoint.params.get("drop_params") or litellm.drop_params))
-    body = await _alternating(await encode_by_turn(format, fields, endpoint, request, prompt))
+    body = await encode_by_turn(format, fields, endpoint, request, prompt)
+    if not _looks_alternating(body):
+        body = await offload(len(body) > _MUCH_TO_JOIN, partial(_with_neighbours_joined, body))
     if "tools" not in fields and _CALL in body:
         body = b'{"tools":%b,%b' % (_dummy_tools(), body[1:])
     reply = AnthropicReply(bare_model(endpoint.provider, endpoint.model), wants_usage(settings))
@@ -74,19 +76,19 @@ def _check_fields(fields: Json, settings: Json) -> None:
         raise NotKnown
 
 
-async def _alternating(body: bytes) -> bytes:
-    """A body in which a turn with no reply is joined to the next. Raises NotKnown for a prefill."""
+def _looks_alternating(body: bytes) -> bool:
+    """Whether roles take turns and the user's is last. A call's input may look like a message too."""
     roles = b"".join(_initials_of_roles(body))
-    if not roles.endswith(b"u") or b"aa" in roles:
-        raise NotKnown
-    if b"uu" not in roles:
-        return body
-    return await offload(len(body) > _MUCH_TO_JOIN, lambda: _with_neighbours_joined(body))
+    return roles.endswith(b"u") and b"uu" not in roles and b"aa" not in roles
 
 
 def _with_neighbours_joined(body: bytes) -> bytes:
+    """Raises NotKnown for a prefill."""
     fields = loads(body)
-    return dumps(fields | {"messages": _joined(fields["messages"])})
+    messages = _joined(fields["messages"])
+    if not messages or messages[-1]["role"] != "user":
+        raise NotKnown
+    return dumps(fields | {"messages": messages})
 
 
 def _joined(messages: list[Json]) -> list[Json]:

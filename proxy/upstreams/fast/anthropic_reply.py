@@ -12,7 +12,7 @@ from litellm.llms.anthropic.chat.handler import ModelResponseIterator
 from msgspec import Meta, Struct
 
 from middleware.support import Json, dumps, loads
-from middleware.wire import reported_failure
+from middleware.wire import reported_error
 
 from ...providers.fields import words
 from ..litellm_stream import encode
@@ -22,7 +22,7 @@ from .chat_reply import ChatReply, as_json, expecting_sense, read_by_litellm
 _USUAL_FIELDS = words("content id model role stop_reason stop_sequence type usage")
 _USUAL_BLOCKS = words("redacted_thinking text thinking tool_use")
 _USUAL_REASONS = (None, "end_turn", "max_tokens", "stop_sequence", "tool_use")
-_STREAMED_USAGE = ("completion_tokens", "prompt_tokens", "server_tool_use", "total_tokens")
+_STREAMED_USAGE = ("completion_tokens", "prompt_tokens", "total_tokens")
 
 
 class _Words(Struct, gc=False):
@@ -55,7 +55,7 @@ class AnthropicReply(ChatReply):
         with expecting_sense():
             reply = loads(body)
             if reply.get("error"):
-                raise reported_failure(reply)
+                raise reported_error(reply, 500)
             if not (_is_usual(reply) and all(map(_is_usual_block, reply["content"]))):
                 return encode(read_by_litellm(_config(), self._head["model"], {}, body), exclude_none=False)
             message = _message_of(reply)
@@ -102,7 +102,7 @@ class AnthropicReply(ChatReply):
             case "message_stop":
                 return self.flush()
         if event.get("error"):
-            raise reported_failure(event)
+            raise reported_error(event, 500)
         return b""
 
     def _start_reply(self, event: Json) -> bytes:

@@ -62,10 +62,11 @@ async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
         del arguments["tools"]  # Or litellm may not add the one that earlier calls need.
     if isinstance(prompt, MemoryPrompt) and is_claude(provider, endpoint.model):
         make_ids_unique(arguments.get("messages", []))
-        if points := cache_points(request, prompt, data):
-            arguments.setdefault("cache_control_injection_points", points)
-            if provider not in _OPENAI_LIKE:
-                _rename_developer(arguments.get("messages", [])[: len(prompt.system)])
+        points = cache_points(request, prompt, data)
+        if points and "cache_control_injection_points" not in arguments:
+            arguments["cache_control_injection_points"] = points
+            if provider not in _OPENAI_LIKE and "messages" in arguments:
+                _ready_for_markers(arguments["messages"], len(prompt.system))
     return arguments | _address(endpoint, provider)
 
 
@@ -147,11 +148,13 @@ def cache_points(request: TurnRequest, prompt: MemoryPrompt, body: bytes) -> lis
     return [{"location": "message", **place} for place in places]
 
 
-def _rename_developer(system: list[Json]) -> None:
-    """litellm would do this too, but would lose the message's cache marker."""
-    for message in system:
+def _ready_for_markers(messages: list[Json], system_length: int) -> None:
+    """litellm loses a developer message's marker, and puts that of a result in parts inside the result."""
+    for message in messages[:system_length]:
         if message["role"] == "developer":
             message["role"] = "system"
+    if messages[-1]["role"] == "tool":
+        messages[-1]["cache_control"] = {"type": "ephemeral"}
 
 
 def mend_surrogates(data: bytes) -> bytes:

@@ -6,7 +6,18 @@ import pytest
 from starlette.responses import JSONResponse
 
 from middleware.wire import CHAT_OUT, sse
-from tests.claude import USAGE, event, events_of, failure, message_of, stream, text, thought, use
+from tests.claude import (
+    USAGE,
+    check_request,
+    event,
+    events_of,
+    failure,
+    message_of,
+    stream,
+    text,
+    thought,
+    use,
+)
 from tests.differential import CITY, PICTURE, SEEDS, TOOLS, Said, TwoWays, chat
 from tests.provider import assistant, calls, result, system, user
 from tests.proxy.test_fast_ways import ASIDE, FILE, FROM_THE_SDK, JSON, MARKED, QUESTION, SCHEMA, check_each
@@ -85,6 +96,7 @@ UNUSUAL = [
     (QUESTION, {"extra_body": {"cache_control": {"type": "ephemeral"}}}),
     ([user([link("https://example.com/a.png"), PICTURE])], {}),
     (LOOP, {}),
+    ([system("S"), user("U"), calls("c1", "c2"), result("c1"), result("c2", [text("See:"), PICTURE])], {}),
     (LOOP, {"tools": []}),
     ([*LOOP, assistant("A"), user("U2")], {"stream": True}),
     ([*LOOP, assistant("A"), *LOOP], {"tools": TOOLS}),
@@ -109,6 +121,18 @@ UNKNOWN = [
     (QUESTION, {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
     (QUESTION, {"web_search_options": {"search_context_size": "low"}}),
 ]
+
+
+def test_history_with_unanswered_calls_that_share_an_id(two_ways):
+    def talk(side):
+        for question, said in ("U1", Said(calls=["c1"])), ("U2", Said(calls=["c1"])), ("U3", Said("A ")):
+            side.ask([user(question)], said, memory=True)
+        side.ask([user("U4")], memory=True)
+
+    body = two_ways().compare(talk).sent[-1]["body"]
+    check_request(body)
+    assert [message["role"] for message in body["messages"]] == ["user", "assistant"] * 3 + ["user"]
+    assert [each["name"] for each in body["tools"]] == ["dummy_tool"]
 
 
 def test_unusual_requests(two_ways):

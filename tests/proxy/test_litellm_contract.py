@@ -2,7 +2,7 @@
 
 What our changes to it achieve is tested through the server: its transport in test_limits.py and
 test_upstreams.py, and its errors for each provider in test_providers.py. The fast ways call its transforms,
-and test_fast_ways.py compares what they make of them with what litellm itself does.
+and the test_fast_*.py files compare what they make of them with what litellm itself does.
 """
 
 import hashlib

@@ -1,7 +1,7 @@
 """The way from chat to Anthropic's Messages API.
 
-Messages are written a turn at a time. Three things in litellm's transform look further, and are seen to once
-the body is whole: it joins neighbours of one role, trims a prefill, and adds a tool if there are only calls.
+Messages are written a turn at a time. What looks further is seen to once the body is whole: neighbours of
+one role are joined, calls get unique ids and at least one tool, and a prefill is left to litellm to trim.
 """
 
 import re
@@ -35,7 +35,7 @@ _KNOWN_FIELDS = words("""cache_control max_tokens metadata model output_config o
 # litellm leaves these out of a reply that goes back. From others it rebuilds the calls of server tools.
 _REMARKS = words("citations stop_details stop_reason thinking_blocks")
 _CALL = b'{"type":"tool_use","id":'
-_MUCH_TO_JOIN = 256 << 10  # Bytes.
+_MUCH_TO_MEND = 256 << 10  # Bytes.
 
 _initials_of_roles = re.compile(rb'\{"role":"([ua])(?:ser|ssistant)","content":\[').findall
 _is_valid_id = re.compile(r"(?!.*__thought__)[\w-]*", re.ASCII).fullmatch
@@ -51,10 +51,8 @@ async def anthropic_way(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
     _check_fields(fields, settings)
     format = _format_for(bool(endpoint.params.get("drop_params") or litellm.drop_params))
     body = await encode_by_turn(format, fields, endpoint, request, prompt)
-    if not _looks_alternating(body):
-        body = await offload(len(body) > _MUCH_TO_JOIN, partial(_with_neighbours_joined, body))
-    if "tools" not in fields and _CALL in body:
-        body = b'{"tools":%b,%b' % (_dummy_tools(), body[1:])
+    if _CALL in body or not _looks_alternating(body):
+        body = await offload(len(body) > _MUCH_TO_MEND, partial(_mended, body, fields, request.has_memory))
     reply = AnthropicReply(bare_model(endpoint.provider, endpoint.model), wants_usage(settings))
     return template.filled(body, CHAT_OUT), reply
 
@@ -70,10 +68,20 @@ def _check_fields(fields: Json, settings: Json) -> None:
     """Raises NotKnown for an unusual field, or if litellm has renamed a tool, or added one to get JSON."""
     if not fields.keys() <= _KNOWN_FIELDS:
         raise NotKnown
-    offered = [tool.get("function", tool).get("name") for tool in settings.get("tools") or ()]
+    functions = [tool.get("function") for tool in settings.get("tools") or ()]
+    offered = [function.get("name") for function in functions if isinstance(function, dict)]
     sent = [tool.get("name") for tool in fields.get("tools") or ()]
     if sent != offered or RESPONSE_FORMAT_TOOL_NAME in sent:
         raise NotKnown
+
+
+def _mended(body: bytes, fields: Json, has_memory: bool) -> bytes:
+    """A body with all that depends on more than one turn."""
+    if not _looks_alternating(body):
+        body = _with_neighbours_joined(body)
+    if "tools" not in fields and _CALL in body:
+        body = b'{"tools":%b,%b' % (_dummy_tools(), body[1:])
+    return MESSAGES_OUT.finished(body) if has_memory else body
 
 
 def _looks_alternating(body: bytes) -> bool:
@@ -153,14 +161,11 @@ class _AnthropicOut(Rewritten):
         written: list[Json] = anthropic_messages_pt(followed, "", "anthropic", self._drops_params)
         if ends_with_reply:
             written.pop()
-        # It drops a call whose id is taken, which `finished` would have mended, and splits some others.
+        # It drops a call whose id is taken, which is to be made unique later, and splits some others.
         uses = [block for message in written for block in message["content"] if block["type"] == "tool_use"]
         if len(uses) != sum(len(calls_of(message)) for message in messages):
             raise NotKnown
         return written
-
-    def finished(self, data: bytes) -> bytes:
-        return MESSAGES_OUT.finished(data)
 
     def _rewrite_system(self, system: list[Message]) -> list[Json]:
         self._check_markers(system)

@@ -2,8 +2,8 @@
 
 import time
 from functools import cache, cached_property
+from random import getrandbits
 from typing import Annotated, Any, Literal
-from uuid import uuid4
 
 import litellm
 import msgspec
@@ -42,7 +42,11 @@ _config = cache(litellm.AnthropicConfig)
 class AnthropicReply(ChatReply):
     def __init__(self, model: str, wants_usage: bool) -> None:
         super().__init__(wants_usage)
-        self._head: Json = {"id": f"chatcmpl-{uuid4()}", "created": int(time.time()), "model": model}
+        self._head: Json = {
+            "id": f"chatcmpl-{getrandbits(128):032x}",
+            "created": int(time.time()),
+            "model": model,
+        }
         self._block_type: str | None = None  # Of the block that is being written.
         self._text_length = 0
         self._thoughts: list[str] = []

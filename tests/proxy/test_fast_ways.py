@@ -1,11 +1,13 @@
 """Each fast way for chat against litellm, which is the reference for what leaves and what comes back."""
 
+import json
+
 import pytest
 from starlette.responses import JSONResponse, RedirectResponse
 
 from tests.dialects import ARGUMENTS, COMPATIBLE, candidate, chunk, completion, gemini
 from tests.differential import CITY, PICTURE, SEEDS, TOOLS, Said, TwoWays, chat, events
-from tests.provider import assistant, calls, result, system, user
+from tests.provider import Raw, assistant, calls, result, system, user
 
 STOP = {"stop": ["END"], "top_p": 0.5}
 EFFORT = {"reasoning_effort": "low"}
@@ -134,6 +136,35 @@ def test_a_routes_params(two_ways, model, params, is_fast):
     two_ways(model, params=params).compare(chat(1, pictures=False), is_fast)
 
 
+@pytest.mark.parametrize("model", [GEMINI, "openrouter/anthropic/claude-sonnet-4.5"])
+def test_recalled_turns(two_ways, model):
+    def talk(side):
+        for question in "geranium", "U2", "U3", "geranium?":
+            side.ask([system("S"), user(question)], memory=True)
+
+    memory = {"policy": "token_budget", "max_tokens": 20, "recall": {"max_tokens": 200}}
+    assert str(two_ways(model, memory=memory).compare(talk).sent[-1]).count("geranium") == 2
+
+
+@pytest.mark.parametrize("model", [GEMINI, "deepseek/deepseek-v4-pro"])
+def test_a_tool_loop_by_the_messages_api(two_ways, model):
+    def talk(side):
+        def post(content, said, stream):
+            side.script = [said]
+            tools = [{"name": "weather", "input_schema": CITY}]
+            body = {"model": side.route, "max_tokens": 99, "system": "S", "tools": tools, "stream": stream}
+            headers = {"x-conversation-id": side.conversation}
+            body["messages"] = [user(content)]
+            return side.client.http.post("/v1/messages", json=body, headers=headers).raise_for_status()
+
+        use = post("U1", Said(thought="Hm", calls=["c1"]), False).json()["content"][-1]
+        post([{"type": "tool_result", "tool_use_id": use["id"], "content": "sunny"}], Said("A1", "Ah"), True)
+        post("U2", Said("A2"), False)
+        assert side.client.stored(side.conversation)[-3:] == ["A1", "U2", "A2"]
+
+    two_ways(model).compare(talk)
+
+
 def call_of(name, arguments=ARGUMENTS):
     return {"id": "c1", "type": "function", "function": {"name": name, "arguments": arguments}}
 
@@ -243,3 +274,16 @@ def test_litellm_follows_a_redirect(two_ways, model):
     moved = RedirectResponse("/moved")
     side = two_ways(model).run(lambda side: side.ask(QUESTION, moved, moved, Said("A")), "fast")
     assert (side.got[0]["message"]["content"], side.was_fast) == ("A", [True, False, False])
+
+
+@pytest.mark.parametrize("size", [5, None], ids=["in pieces", "an event at a time"])
+def test_a_stream_is_the_same_however_it_arrives(serve, provider, size):
+    chunks = [chunk({"content": "A"}), chunk({"content": "雨"}), chunk({"reasoning": "T"}), chunk({}, "eos")]
+    reads = [f"data: {json.dumps(each, ensure_ascii=False)}\n\n".encode() for each in chunks]
+    if size:
+        whole = b"".join(reads)
+        reads = [whole[start : start + size] for start in range(0, len(whole), size)]
+    provider.script.append(Raw([part for read in reads for part in (read, 0.02 / len(reads))]))
+    client = serve(route={"model": VLLM})
+    assert client.say("U", stream=True) == "A雨"
+    assert (client.messages()[1]["content"], client.messages()[1]["reasoning_content"]) == ("A雨", "T")

@@ -164,7 +164,7 @@ def test_conversations(two_ways, model):
     for seed in SEEDS:
         # litellm leaves Groq's reasoning out of some responses, and we do not.
         ours = compare(ways, conversation(first + seed, **MODELS[model]), with_thoughts="groq" not in model)
-        assert all(ours.was_fast) or model == CLAUDE
+        assert all(ours.was_fast)
 
 
 @pytest.mark.parametrize("model", [CLAUDE, "deepseek/deepseek-v4-pro", "gemini/gemini-3.5-flash"])

@@ -1,8 +1,8 @@
 """Makes a call to a provider over our own connections."""
 
 import ssl
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
 from functools import lru_cache
 from io import BytesIO
 
@@ -43,28 +43,51 @@ class Http:
     async def close(self) -> None:
         await self._session.close()
 
-    @asynccontextmanager
-    async def send(self, endpoint: Endpoint, call: Call) -> AsyncIterator[Reply]:
+    def send(self, endpoint: Endpoint, call: Call) -> AbstractAsyncContextManager[Reply]:
         """The reply, as it comes. Failures are raised as ApiError. Leaving the context closes the call."""
-        format = call.format
+        return _Sending(self._session, endpoint, call)
+
+
+class _Sending:
+    """One call. It is a class because the event loop keeps track of every asynchronous generator."""
+
+    def __init__(self, session: aiohttp.ClientSession, endpoint: Endpoint, call: Call) -> None:
+        self._session = session
+        self._endpoint = endpoint
+        self._call = call
+        self._response: aiohttp.ClientResponse | None = None
+
+    async def __aenter__(self) -> Reply:
+        call = self._call
         url, proxy = _address(call.url)
         data = _payload(call.body)
         try:
-            async with self._session.post(
+            self._response = await self._session.post(
                 url, data=data, headers=call.headers, proxy=proxy, ssl=call.tls, allow_redirects=False
-            ) as response:
-                passed = passed_headers(response.headers)
-                if response.status >= 300:
-                    raise await _error_of(response, format.max_reply)
-                if "event-stream" in response.headers.get("content-type", ""):
-                    read = response.content.readany
-                    yield endpoint.reply(format, await read(), read, passed)
-                else:
-                    yield endpoint.reply(format, await _read_all(response, format.max_reply), None, passed)
-        except aiohttp.ClientError as error:
+            )
+            return await _reply_of(self._response, self._endpoint, call.format)
+        except BaseException as error:
+            await self.__aexit__(type(error), error, None)
+            raise
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._response is not None:
+            self._response.release()
+            await self._response.wait_for_close()
+        if isinstance(error, aiohttp.ClientError):
             cause = getattr(error, "strerror", None) or type(error).__name__
-            message = f"The connection to the provider of route {endpoint.route!r} failed: {cause}"
+            message = f"The connection to the provider of route {self._endpoint.route!r} failed: {cause}"
             raise ApiError(502, message, "upstream_unreachable") from error
+
+
+async def _reply_of(response: aiohttp.ClientResponse, endpoint: Endpoint, format: Outbound) -> Reply:
+    if response.status >= 300:
+        raise await _error_of(response, format.max_reply)
+    passed = passed_headers(response.headers)
+    if "event-stream" in response.headers.get("content-type", ""):
+        read = response.content.readany
+        return endpoint.reply(format, await read(), read, passed)
+    return endpoint.reply(format, await _read_all(response, format.max_reply), None, passed)
 
 
 async def _error_of(response: aiohttp.ClientResponse, limit: int) -> ApiError:

@@ -1,6 +1,6 @@
 """Decides whose request this is, if anyone's."""
 
-from hashlib import sha256
+from hashlib import blake2b, sha256
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -31,7 +31,7 @@ class Authenticator:
         self._accepted_keys = accepted_keys
         # Looking up a hash takes the same time however much of a key is right.
         self._tenants = {
-            _hash(key.encode()): tenant for tenant, keys in config.auth.keys.items() for key in keys
+            _quick_hash(key.encode()): tenant for tenant, keys in config.auth.keys.items() for key in keys
         }
 
     def identify(self, headers: Headers) -> Caller:
@@ -41,7 +41,7 @@ class Authenticator:
             tenant = _hash(key)[:32]
             return Caller(tenant, key.decode(), is_verified=tenant in self._accepted_keys)
         if self._auth.keys:
-            owner = self._tenants.get(_hash(_key_in(headers)))
+            owner = self._tenants.get(_quick_hash(_key_in(headers)))
             if owner is None:
                 raise _unauthorized("The API key is not valid.")
             return Caller(owner)
@@ -81,6 +81,11 @@ def _hostname(host: str) -> str:
         return urlsplit(f"//{host}").hostname or ""
     except ValueError:
         return ""
+
+
+def _quick_hash(key: bytes) -> bytes:
+    """For what is never stored. Python has this one built in, and need not go through OpenSSL."""
+    return blake2b(key).digest()
 
 
 def _hash(key: bytes) -> str:

@@ -42,14 +42,14 @@ class Served(Struct):
         }
         if report := self.report:
             request = report.request
-            line |= {
-                "route": request.route.name,
-                "conversation": request.conversation,
-                "outcome": report.outcome,
-            }
+            line["route"] = request.route.name
+            line["conversation"] = request.conversation
+            line["outcome"] = report.outcome
             if prompt := report.memory:
-                line |= {"turns": len(prompt.history), "tokens": prompt.tokens}
-        return line | self.details
+                line["turns"] = len(prompt.history)
+                line["tokens"] = prompt.tokens
+        line.update(self.details)
+        return line
 
 
 async def prompt_of(report: TurnReport) -> Json:

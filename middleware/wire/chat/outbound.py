@@ -25,7 +25,7 @@ class ChatOut(Outbound):
         return [public(message) for message in without_blocks(messages)]
 
     def place_system(self, body: Json, system: list[Message]) -> tuple[Json, list[Json]]:
-        return body, self.write(system)
+        return body, self.write(system) if system else []
 
     def with_system(self, body: Json, text: str) -> Json:
         if body["messages"][0]["role"] in SYSTEM_ROLES:

@@ -167,7 +167,8 @@ def _from_bare_words(items: list[Json]) -> list[Message] | None:
         if role == "user":
             messages.append(item)
         elif role == "assistant" and previous_role != "assistant":
-            messages.append({"role": role, "content": content, ITEMS: [item], WIRE: [item]})
+            written = [item]
+            messages.append({"role": role, "content": content, ITEMS: written, WIRE: written})
         elif role in SYSTEM_ROLES:
             messages.append(to_message([item]))
         else:

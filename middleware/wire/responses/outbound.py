@@ -27,7 +27,9 @@ class ResponsesOut(Outbound):
 
     def place_system(self, body: Json, system: list[Message]) -> tuple[Json, list[Json]]:
         fields = {name: value for name, value in body.items() if name not in _RESOLVED_HERE}
-        if system and _fits_instructions(system[0]):
+        if not system:
+            return fields, []
+        if _fits_instructions(system[0]):
             return fields | {"instructions": system[0]["content"]}, self.write(system[1:])
         return fields, self.write(system)
 

@@ -11,7 +11,7 @@ from .messages.tokens import encoding
 from .prompt import MemoryPrompt
 from .recall import Recaller
 from .stores import Head, Key, Store
-from .summaries import Ask, Summarizer
+from .summaries import FindModel, Summarizer
 from .support import Tasks
 from .turn import RouteMemory, TurnReport, TurnRequest, Upstream
 from .turn.client import Client
@@ -54,11 +54,11 @@ class Memory:
         self._services.gates.queue_seconds = seconds
 
     async def answer(
-        self, request: TurnRequest, upstream: Upstream, ask: Ask, receive: Receive, send: Send
+        self, request: TurnRequest, upstream: Upstream, summary_model: FindModel, receive: Receive, send: Send
     ) -> TurnReport:
-        """Send the client the upstream's reply, or an error, and store the turn. `ask` writes summaries."""
+        """Send the client the upstream's reply, or an error, and store the turn."""
         client = Client(request.api, receive, send)
-        return await Pipeline(self._services, request, upstream, ask, client).run()
+        return await Pipeline(self._services, request, upstream, summary_model, client).run()
 
     async def conversation(self, key: Key) -> Conversation:
         """A conversation as it is now. One that does not exist has no `head`, and can be added to."""

@@ -8,8 +8,10 @@ from ..history.records import Turn
 from ..messages import Message, public, text_of
 from ..messages.tokens import count_message
 from ..prompt import MemoryPrompt
+from ..prompt.context_window import fit_policy
 from ..prompt.repair import repair
 from ..prompt.replies import Form
+from ..summaries import status_of
 from ..support import Json
 from ..turn import RouteMemory
 from .request import Request
@@ -44,6 +46,7 @@ async def show(request: Request) -> Json:
         "turns": _sizes(prompt.history),
         "earlier_turns": _sizes(await _before(log.copy(), prompt.pin.first)),
         "summary": _summary(prompt),
+        "summary_status": await _summary_status(log, route, prompt),
         "recalled": prompt.pin.recalled,
         "recalled_tokens": _sum(prompt.recalled),
         "recalled_text": text_of(prompt.recalled[0].messages[0]) if prompt.recalled else None,
@@ -64,6 +67,13 @@ def _summary(prompt: MemoryPrompt) -> Json | None:
     if not prompt.summary:
         return None
     return {"text": prompt.summary.text, "tokens": _sum(prompt.digest), "through_turn": prompt.summary.turn}
+
+
+async def _summary_status(log: Log, route: RouteMemory, prompt: MemoryPrompt) -> Json | None:
+    if route.policy.policy != "summary":
+        return None
+    state, failure = await status_of(log, fit_policy(route.policy, route.context_window), prompt)
+    return {"state": state, "error": msgspec.to_builtins(failure)}
 
 
 async def _before(log: Log, first: int) -> list[Turn]:

@@ -19,7 +19,7 @@ from ..memory import Memory
 from ..prompt import Policy, Positive, PromptRules
 from ..stores import create_store
 from ..support import Json, convert, parse_duration
-from ..turn import MemoryHeaders, RouteMemory, TurnRequest, ask_model
+from ..turn import Answer, MemoryHeaders, RouteMemory, SummaryModel, TurnRequest, ask_model
 from ..wire import CHAT_IN, INBOUND, MAX_BODY, Inbound, error_response, parse_body, read_body
 from .app import AppUpstream, replay
 from .tenants import Tenant, tenant_from
@@ -28,6 +28,7 @@ logger = logging.getLogger("backscroll")
 
 _APIS = [api for api in INBOUND.values() if api.has_messages]
 _FOR_THE_TURN_ONLY = (b"x-conversation", b"idempotency")
+_SUMMARY_SECONDS = 600  # No client waits for a summary, so none would end a call that hangs.
 
 _rules_for = lru_cache(256)(PromptRules)
 
@@ -114,22 +115,30 @@ class MemoryMiddleware:
             api, body, len(data), route, tenant, headers, arrived=arrived, is_authenticated=False
         )
         await self._open()
-        ask = partial(self._ask, scope, request.api, route)
-        report = await self.memory.answer(request, AppUpstream(self.app, scope), ask, receive, send)
+        summary_model = partial(self._summary_model, scope, request.api, route)
+        report = await self.memory.answer(request, AppUpstream(self.app, scope), summary_model, receive, send)
         if report.crash:
             raise report.crash
 
-    async def _ask(self, scope: Scope, api: Inbound, route: RouteMemory, body: Json) -> str:
+    async def _summary_model(self, scope: Scope, api: Inbound, route: RouteMemory) -> SummaryModel:
+        if self._policy.summarizer:
+            route = self._route(self._policy.summarizer)
+        return SummaryModel(route.rules.model, route.context_window, partial(self._ask, scope, api, route))
+
+    async def _ask(self, scope: Scope, api: Inbound, route: RouteMemory, body: Json) -> Answer:
         """Asks the app for a summary, with the credentials of the request that made one due."""
         path = scope["path"].rstrip("/").removesuffix(api.path) + CHAT_IN.path
         headers = [header for header in scope["headers"] if not header[0].startswith(_FOR_THE_TURN_ONLY)]
         state = dict(scope.get("state", {}))
         own_scope = {**scope, "path": path, "raw_path": path.encode(), "headers": headers, "state": state}
-        model = self._policy.summarizer or route.rules.model
+        upstream = AppUpstream(self.app, own_scope)
         try:
-            return await ask_model(AppUpstream(self.app, own_scope), route, {"model": model, **body})
+            async with asyncio.timeout(_SUMMARY_SECONDS):
+                return await ask_model(upstream, route, {"model": route.rules.model, **body})
         except ApiError:
             raise
+        except TimeoutError:
+            raise ApiError(504, "The app took too long to answer.", "upstream_timeout") from None
         except Exception as error:  # The app's own failure, with no server above it to catch it.
             raise ApiError(500, "The app failed.") from error
 

@@ -4,7 +4,7 @@ from .conversation import Conversation, describe
 from .keys import DEFAULT_TENANT, check_id, check_tenant
 from .log import Deleted, Log
 from .logs import CACHE_BYTES
-from .records import Amendment, Entry, Pin, Record, Summary, System, decode
+from .records import Amendment, Entry, Failure, Pin, Record, Summary, System, decode
 
 __all__ = [
     "CACHE_BYTES",
@@ -13,6 +13,7 @@ __all__ = [
     "Conversation",
     "Deleted",
     "Entry",
+    "Failure",
     "Log",
     "Pin",
     "Record",

@@ -60,11 +60,12 @@ class State(Struct, frozen=True, omit_defaults=True):
     summary: int = 0
     metadata: int = 0
     given: tuple[int, int] | None = None  # The records of turns that may be the client's fixed examples.
-    claim: int = 0  # Until this time, one process is writing the summary or backing off.
+    claim: int = 0  # Until this time, one process is writing the summary.
     stale: Stale | None = None
     amended: int = 0  # The latest amendment.
     compacted: int = 0  # The turn with which the client went on after it last compacted.
     passing: tuple[int, ...] = ()  # Fingerprints of the notes that the client has been seen to move.
+    failure: int = 0  # Why the last attempt at a summary failed, if it did.
 
 
 class Record(Struct, omit_defaults=True):
@@ -102,6 +103,16 @@ class Summary(Struct):
     through: int
     total: int  # Tokens in the turns that it covers.
     previous: int
+
+
+class Failure(Struct):
+    """A note: an attempt at a summary has failed."""
+
+    status: int
+    code: str | None
+    message: str
+    attempts: int  # That have failed in a row.
+    retry_at: int  # No other is made before this time.
 
 
 class Amendment(Struct):

@@ -153,13 +153,14 @@ def storable(message: Message) -> Message:
     return {key: value for key, value in message.items() if key not in (WIRE, SENT)}
 
 
+def said_in(message: Message) -> str:
+    """A message as plain text, with its media and calls in brackets."""
+    words = [spoken_text(message).strip()]
+    words += [f"[{part.get('type')}]" for part in media_of(message)]
+    words += ["[calls {}({})]".format(*signature_of(call)) for call in calls_of(message)]
+    return " ".join(filter(None, words))
+
+
 def as_lines(messages: Iterable[Message]) -> list[str]:
     """A plain-text transcript, for quoting to a model."""
-    lines = []
-    for message in messages:
-        words = [spoken_text(message).strip()]
-        words += [f"[{part.get('type')}]" for part in media_of(message)]
-        words += ["[calls {}({})]".format(*signature_of(call)) for call in calls_of(message)]
-        if line := " ".join(filter(None, words)):
-            lines.append(f"{message['role']}: {line}")
-    return lines
+    return [f"{message['role']}: {said}" for message in messages if (said := said_in(message))]

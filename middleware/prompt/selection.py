@@ -27,7 +27,7 @@ from .context_window import Space
 from .cut import Cut, cut_for, stepped
 from .policy import Policy
 from .prompt import MemoryPrompt
-from .quoting import SUMMARY_FRAME, quoted, quoted_summary
+from .quoting import quoted, quoted_summary
 from .shorten import LEAST, clear_results, shorten
 
 
@@ -109,7 +109,7 @@ class Selector:
             pin.summary, summary = await self._log.summary(below=below)
         cut = Cut() if is_compacted else cut_for(policy, self._history[-1], summary)
         if space and pin.room is not None:
-            for_summary = min(summary.tokens + SUMMARY_FRAME, pin.room // 2) if summary else 0
+            for_summary = quoted_summary(summary, policy, pin.room).tokens if summary else 0
             cut = await self._within(cut, pin.room - for_summary, space.step)
         if self._reaches_unloaded(cut):
             await self._load(cut)
@@ -161,7 +161,7 @@ class Selector:
 
     async def _build(self, pin: Pin) -> MemoryPrompt:
         summary = await self._log.note(pin.summary, Summary) if pin.summary else None
-        digest = [quoted_summary(summary, pin.room)] if summary else []
+        digest = [quoted_summary(summary, self._policy, pin.room)] if summary else []
         if self._reaches_unloaded(cut := Cut(pin.first)):
             await self._load(cut)
         history = self._inside_cut(pin, digest)

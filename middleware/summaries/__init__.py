@@ -1,4 +1,12 @@
-"""Folds old turns into the rolling summary, in the background."""
+"""Folds old turns into the rolling summary, in the background.
+
+- status.py      whether a summary is due, being written or failing, as the log tells it
+- job.py         one run: claims the work, folds the turns in batches, and publishes each result
+- transcript.py  the turns as text, in pieces of any size
+- writer.py      has the model rewrite the summary with each piece, within the model's window
+- wording.py     what we say to the model
+- model.py       the model, and what its answers have taught
+"""
 
 import asyncio
 import logging
@@ -9,11 +17,14 @@ from cachetools import LRUCache
 from ..errors import ApiError
 from ..history.log import Deleted, Log
 from ..history.logs import Logs
-from ..prompt import Policy
+from ..prompt import MemoryPrompt, Policy
 from ..stores import Key
-from .job import LONGEST_PAUSE, Ask, Job, is_due
+from .job import Job
+from .model import Answer, FindModel, Habits, SummaryModel
+from .status import may_start, policy_within, status_of
+from .writer import Writer
 
-__all__ = ["Ask", "Summarizer"]
+__all__ = ["Answer", "FindModel", "Summarizer", "SummaryModel", "status_of"]
 
 logger = logging.getLogger("backscroll")
 
@@ -21,17 +32,21 @@ _AT_ONCE = 16
 
 
 class Summarizer:
-    """Runs at most one `Job` for each conversation, and backs off after a failure."""
+    """Runs at most one `Job` for each conversation."""
 
     def __init__(self, logs: Logs) -> None:
         self._logs = logs
         self._running: dict[Key, asyncio.Task[None]] = {}
-        self._failures: LRUCache[Key, int] = LRUCache(4096)
+        self._habits: LRUCache[str, Habits] = LRUCache(1024)  # By the model's name.
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def start_if_due(self, log: Log, policy: Policy, ask: Ask) -> None:
-        if await is_due(log, policy) and log.key not in self._running:
-            task = self._running[log.key] = asyncio.create_task(self._run(log, policy, ask))
+    async def start_if_due(
+        self, log: Log, policy: Policy, prompt: MemoryPrompt, find_model: FindModel
+    ) -> None:
+        """`prompt` is the conversation's latest, and shows how much room its history has."""
+        policy = policy_within(policy, prompt)
+        if await may_start(log, policy) and log.key not in self._running:
+            task = self._running[log.key] = asyncio.create_task(self._run(log, policy, find_model))
             task.add_done_callback(lambda _: self._running.pop(log.key))
 
     async def wait(self, key: Key, seconds: float) -> bool:
@@ -49,22 +64,25 @@ class Summarizer:
             self.cancel(key)
         await asyncio.gather(*self._running.values(), return_exceptions=True)
 
-    async def _run(self, log: Log, policy: Policy, ask: Ask) -> None:
-        failures = self._failures.get(log.key, 0)
-        job = Job(self._logs, log, policy, ask, failures)
-        pause = 0
+    async def _run(self, log: Log, policy: Policy, find_model: FindModel) -> None:
+        job = Job(self._logs, log, policy)
+        failure = None
         try:
             async with self._slots:
-                await job.run()
-            self._failures.pop(log.key, None)
+                if await job.claim():
+                    model = await find_model()
+                    habits = self._habits.setdefault(model.name, Habits())
+                    await job.run(Writer(model, habits, policy, log.cache))
         except Deleted:
             pass
         except ApiError as error:
-            self._failures[log.key] = failures + 1
-            pause = min(LONGEST_PAUSE, 2 ** (failures + 1))
+            failure = error
             # The error's message may quote the conversation.
             cause = f"{error.status} {str(error.error['code'])[:60]}"
-            logger.warning("A summary failed (%s). A turn will retry it after %s s.", cause, pause)
+            logger.warning("A summary failed (%s). A later turn will retry it.", cause)
+        except Exception:  # No request is above this task to report it.
+            failure = ApiError(500, "The server failed unexpectedly.")
+            logger.exception("A summary failed unexpectedly. A later turn will retry it.")
         finally:
             with suppress(ApiError):
-                await job.release(pause)
+                await job.release(failure)

@@ -16,8 +16,18 @@
 - report.py     what happened, for logs and metrics
 """
 
+from ..summaries import Answer, SummaryModel
 from .report import TurnReport
 from .request import MemoryHeaders, RouteMemory, TurnRequest
 from .upstream import Upstream, ask_model
 
-__all__ = ["MemoryHeaders", "RouteMemory", "TurnReport", "TurnRequest", "Upstream", "ask_model"]
+__all__ = [
+    "Answer",
+    "MemoryHeaders",
+    "RouteMemory",
+    "SummaryModel",
+    "TurnReport",
+    "TurnRequest",
+    "Upstream",
+    "ask_model",
+]

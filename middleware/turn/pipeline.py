@@ -23,7 +23,7 @@ from ..history.logs import Logs
 from ..messages import Message
 from ..prompt import MemoryPrompt, PassThrough, Prompt
 from ..recall import Recaller
-from ..summaries import Ask, Summarizer
+from ..summaries import FindModel, Summarizer
 from ..support import Deadline, Tasks
 from ..wire import Headers
 from .capture import Capture, Commit
@@ -51,15 +51,20 @@ class Services(NamedTuple):
 
 
 class Pipeline:
-    """Answers one request. `ask` is how a summary of its conversation would be asked for."""
+    """Answers one request. `summary_model` gives the model that would summarise its conversation."""
 
     def __init__(
-        self, services: Services, request: TurnRequest, upstream: Upstream, ask: Ask, client: Client
+        self,
+        services: Services,
+        request: TurnRequest,
+        upstream: Upstream,
+        summary_model: FindModel,
+        client: Client,
     ) -> None:
         self._services = services
         self._request = request
         self._upstream = upstream
-        self._ask = ask
+        self._summary_model = summary_model
         self._client = client
         self._report = TurnReport(request)
         self._capture: Capture | None = None
@@ -136,7 +141,7 @@ class Pipeline:
         exchange, prompt = await self._begin(log, length_at_arrival)
         if prompt.gap and not prompt.is_pinned:  # Some turns are neither in it nor summarised yet.
             if may_write_early:
-                await summarizer.start_if_due(log, exchange.policy, self._ask)
+                await summarizer.start_if_due(log, exchange.policy, prompt, self._summary_model)
             if await summarizer.wait(key, SUMMARY_WAIT_SECONDS):
                 return await self._begin(await logs.load(key), length_at_arrival)
         return exchange, prompt
@@ -189,7 +194,9 @@ class Pipeline:
                 exchange.mark_unconfirmed()
             if exchange.policy.policy == "summary":
                 with suppress(ApiError):
-                    await self._services.summarizer.start_if_due(exchange.log, exchange.policy, self._ask)
+                    await self._services.summarizer.start_if_due(
+                        exchange.log, exchange.policy, prompt, self._summary_model
+                    )
         finally:
             ticket.release()
             self._report.commit_seconds += time.perf_counter() - began

@@ -4,8 +4,9 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from ..errors import ApiError
-from ..messages import text_of
+from ..messages import spoken_text
 from ..prompt import PassThrough, Prompt
+from ..summaries import Answer
 from ..support import Json
 from ..wire import CHAT_IN, KeepAlive, Reply
 from .request import RouteMemory, TurnRequest
@@ -18,17 +19,18 @@ class Upstream(Protocol):
         """A reply that has `begun`. Failures are raised as ApiError. Leaving the context ends the call."""
 
 
-async def ask_model(upstream: Upstream, route: RouteMemory, body: Json) -> str:
-    """The complete answer to a chat request of our own."""
+async def ask_model(upstream: Upstream, route: RouteMemory, body: Json) -> Answer:
+    """The answer to a chat request of our own, without any thought that came before it."""
     request = TurnRequest(api=CHAT_IN, body=body, route=route)
     async with upstream.open(request, PassThrough(), _ignore) as reply:
         decoder = reply.format.decoder()
         decoder.read(reply.body)
-    answer = decoder.reply()
-    text = text_of(answer).rpartition("</think>")[2].strip()
-    if not text or answer.get("refusal") or decoder.cut_short:
-        raise ApiError(502, "The summary was empty, refused or cut off.", "empty_or_cut_off")
-    return text
+    message = decoder.reply()
+    if message.get("refusal"):
+        raise ApiError(502, f"The model refused: {message['refusal']}", "refused")
+    # Some chat templates open the <think> block themselves, so that the reply has only its end.
+    text = spoken_text(message).rpartition("</think>")[2].strip()
+    return Answer(text, decoder.cut_short)
 
 
 async def _ignore(comments: bytes) -> None:

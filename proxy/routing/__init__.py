@@ -5,12 +5,15 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from middleware.errors import ApiError
 from middleware.turn import RouteMemory
 
 from ..config import Config, is_glob
 from ..providers.catalog import look_up, providers
 from ..providers.packages import missing_package
+from ..providers.shaping import without_shaping
 from ..upstreams import Endpoint
 from .access import endpoint_of
 
@@ -50,6 +53,13 @@ class Routes:
             return self.example(model).memory
         return self.resolve(self.name_for(model), model).memory
 
+    def for_summaries(self, name: str, model: str) -> Destination:
+        """A route without the `params` that shape answers, and with the least of its endpoints' windows."""
+        memory, endpoints = self.resolve(name, model[:256])
+        window = min(filter(None, map(self._window_of, endpoints)), default=None)
+        plain = [replace(endpoint, params=without_shaping(endpoint.params)) for endpoint in endpoints]
+        return Destination(memory._replace(context_window=window), plain)
+
     def example(self, name: str) -> Destination:
         """Where a route leads, whatever model a request might name."""
         return self._destination(name, [self._endpoint(name, name)])
@@ -69,9 +79,12 @@ class Routes:
 
     def _destination(self, name: str, endpoints: list[Endpoint]) -> Destination:
         route, first = self._config.routes[name], endpoints[0]
-        window = route.context_window or look_up(first.model).context_window
+        window = self._window_of(first)
         memory = RouteMemory(name, route.memory or self._config.memory, first.rules, route.system, window)
         return Destination(memory, endpoints)
+
+    def _window_of(self, endpoint: Endpoint) -> int | None:
+        return self._config.routes[endpoint.route].context_window or look_up(endpoint.model).context_window
 
     def _serves(self, name: str, requested: str) -> bool:
         """Whether a route takes this model. A base URL or a fallback must not widen a route's glob."""

@@ -9,7 +9,15 @@ from middleware.api import ConversationsApi, unknown_path
 from middleware.errors import ApiError
 from middleware.memory import Memory
 from middleware.support import Json, dumps
-from middleware.turn import MemoryHeaders, RouteMemory, TurnReport, TurnRequest, ask_model
+from middleware.turn import (
+    Answer,
+    MemoryHeaders,
+    RouteMemory,
+    SummaryModel,
+    TurnReport,
+    TurnRequest,
+    ask_model,
+)
 from middleware.wire import INBOUND, Inbound, parse_body, read_body
 
 from ..config import Config
@@ -103,17 +111,24 @@ class Gateway:
             shares_account=self._shares_account,
         )
         upstream = await self._upstream(destination, caller)
-        ask = partial(self._ask_for_summary, destination, model, caller)
-        return await self._memory.answer(request, upstream, ask, receive, send)
+        summary_model = partial(self._summary_model, destination, model, caller)
+        return await self._memory.answer(request, upstream, summary_model, receive, send)
 
-    async def _ask_for_summary(self, destination: Destination, model: str, caller: Caller, body: Json) -> str:
-        route = destination.memory.name
-        if summarizer := destination.memory.policy.summarizer:
-            destination = self.routes.resolve(summarizer, model)
+    async def _summary_model(self, conversation: Destination, model: str, caller: Caller) -> SummaryModel:
+        route = conversation.memory
+        destination = self.routes.for_summaries(route.policy.summarizer or route.name, model)
         upstream = await self._upstream(destination, caller)
-        self._metrics.summaries(route).inc()
-        with self._metrics.summary_failures(route).count_exceptions(ApiError):
-            return await ask_model(upstream, destination.memory, {"model": model, **body})
+
+        async def ask(body: Json) -> Answer:
+            self._metrics.summaries(route.name).inc()
+            failures = self._metrics.summary_failures(route.name)
+            with failures.count_exceptions(ApiError):
+                answer = await ask_model(upstream, destination.memory, {"model": model, **body})
+            if answer.is_cut_off or not answer.text:
+                failures.inc()
+            return answer
+
+        return SummaryModel(destination.memory.rules.model, destination.memory.context_window, ask)
 
     async def _upstream(self, destination: Destination, caller: Caller) -> RouteUpstream:
         endpoints = destination.endpoints

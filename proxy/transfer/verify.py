@@ -6,7 +6,7 @@ from types import TracebackType
 from msgspec import MsgspecError, Struct, convert, field
 
 from middleware.errors import ApiError
-from middleware.history import Amendment, Pin, Record, Summary, System
+from middleware.history import Amendment, Failure, Pin, Record, Summary, System
 from middleware.messages import ITEMS, MODEL, PREFILL, RESPONSE, REWORDED, SENT, WIRE, Message
 from middleware.wire import ChatMessage, Item, check_depth
 
@@ -96,7 +96,7 @@ class Chain:
         state, seq = record.state, self._seq
         if state == self.last.state:
             return
-        for name in ("system", "summary", "metadata", "amended"):
+        for name in ("system", "summary", "metadata", "amended", "failure"):
             if (target := getattr(state, name)) not in (seq, getattr(self.last.state, name)):
                 self._check_pointer(name, target)
         if state.system == seq:
@@ -105,6 +105,8 @@ class Chain:
             convert(record.note, dict[str, str])
         if state.summary == seq:
             self._check_summary(convert(record.note, Summary))
+        if state.failure == seq:
+            require(convert(record.note, Failure).attempts > 0, "A failure must count an attempt")
         if state.amended == seq:
             self._check_amendment(convert(record.note, Amendment))
         if state.given:

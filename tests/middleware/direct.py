@@ -10,7 +10,7 @@ from middleware.memory import Memory
 from middleware.messages import public
 from middleware.prompt import Policy, PromptRules
 from middleware.stores import Key, create_store
-from middleware.turn import MemoryHeaders, RouteMemory, TurnReport, TurnRequest
+from middleware.turn import Answer, MemoryHeaders, RouteMemory, SummaryModel, TurnReport, TurnRequest
 from middleware.wire import CHAT_IN, RESPONSES_IN, Reply, begun, parse_body
 from tests.provider import Provider, assistant, result
 
@@ -44,11 +44,14 @@ class Direct:
             events.append(event)
 
         async def summarize(_):
-            return "the summary"
+            return Answer("the summary")
+
+        async def summary_model():
+            return SummaryModel("m", None, summarize)
 
         replica = self._chance.choice(self._replicas)
         upstream = _Scripted(answer, self.prompts)
-        report = await replica.answer(request, upstream, summarize, asyncio.Event().wait, send)
+        report = await replica.answer(request, upstream, summary_model, asyncio.Event().wait, send)
         if report.crash:
             raise report.crash
         return Answered(events[0]["status"], b"".join(event.get("body", b"") for event in events), report)

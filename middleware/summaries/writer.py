@@ -1,0 +1,141 @@
+"""Has the model rewrite a summary with each piece of a transcript.
+
+A request must fit the model's window, since some servers drop the start of one that does not, and say
+nothing. The window holds our wording, the summary so far, a piece, and the allowance for the answer.
+
+An answer has been paid for, so it is used if it can be. One that is too long is shortened. If a later piece
+fails, the next attempt goes on from the answer that it has.
+"""
+
+import asyncio
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..errors import ApiError
+from ..history.log import ConversationCache
+from ..messages import Message
+from ..messages.tokens import clip, count, count_message
+from ..prompt import Policy
+from ..prompt.quoting import summary_limit, without_tags
+from ..wire import is_too_long, may_be_too_long, stated_window
+from .model import Habits, SummaryModel, ask_within
+from .transcript import Transcript
+from .wording import to_fold, to_shorten
+
+_LARGEST_PIECE = 12_000
+_SMALLEST_PIECE = 48
+_SUSPECT_PIECE = 1000  # A smaller one is hardly the cause of a refusal that names none.
+_OUR_SHARE = 0.8  # Of the tokens that the model counts in a text, we may count as few as this.
+_PROGRESS = "summary"  # Its key among a conversation's lessons.
+_WRAPPING = re.compile(r"\A<summary>|</summary>\Z")
+
+
+class _Progress(NamedTuple):
+    """A summary that has not been published. It covers a transcript up to `offset`."""
+
+    text: str
+    offset: int
+    source: int  # A hash of the earlier summary and that much of the transcript.
+
+
+class Writer:
+    """Writes for one job. What a refusal teaches about the window lasts as long."""
+
+    def __init__(self, model: SummaryModel, habits: Habits, policy: Policy, cache: ConversationCache) -> None:
+        self._model = model
+        self._habits = habits
+        self._policy = policy
+        self._cache = cache
+        self._window = model.context_window
+        self._largest_piece = _LARGEST_PIECE
+
+    def room_beside(self, summary: str) -> int:
+        """Tokens of transcript that one request can carry with this summary."""
+        if self._window is None:
+            return self._largest_piece
+        taken = sum(map(count_message, self._request(summary, "")))
+        room = int((self._window - self._allowance()) * _OUR_SHARE) - taken
+        if room < _SMALLEST_PIECE:
+            message = f"The summariser's context window of {self._window} tokens leaves no room for turns."
+            raise ApiError(400, message, "summarizer_window_too_small")
+        return min(room, self._largest_piece)
+
+    async def fold(self, earlier: str, transcript: Transcript) -> str:
+        """A summary that covers an earlier one and a transcript, within the policy's size."""
+
+        def source(offset: int) -> int:
+            return hash((earlier, transcript.text[:offset]))
+
+        progress: _Progress | None = self._cache.lessons.get(_PROGRESS)
+        if progress is None or progress.source != source(progress.offset):
+            progress = _Progress(earlier, 0, source(0))
+        while progress.offset < len(transcript.text):
+            room = self.room_beside(progress.text)
+            piece, end = await asyncio.to_thread(transcript.piece, progress.offset, room)
+            try:
+                text = await self._ask(self._request(progress.text, piece), progress.text)
+            except ApiError as error:
+                if not self._ask_for_less(error, count(piece)):
+                    raise
+            else:
+                progress = _Progress(await self._within_limit(text), end, source(end))
+                self._cache.lessons[_PROGRESS] = progress
+        return progress.text
+
+    def forget_progress(self) -> None:
+        """Call once the result of `fold` is in the store."""
+        self._cache.lessons.pop(_PROGRESS, None)
+
+    def _limit(self) -> int:
+        """Tokens that the summary may have. A small window must hold it three times, and the turns too."""
+        limit = summary_limit(self._policy)
+        return min(limit, self._window // 8) if self._window else limit
+
+    def _allowance(self) -> int:
+        """Tokens for the answer. Models count badly, and an answer that is cut off lacks the newest facts."""
+        tokens = 2 * self._limit() + self._habits.thought
+        return min(tokens, self._window // 2) if self._window else tokens
+
+    def _request(self, summary: str, piece: str) -> list[Message]:
+        if self._window:  # It may have been written under other settings.
+            summary = clip(summary, self._window // 4)
+        return to_fold(self._policy.prompt, summary, piece, self._limit())
+
+    async def _ask(self, messages: list[Message], replaced: str) -> str:
+        """The text that the model wrote to replace a summary. Raises ApiError if it is of no use."""
+        thought = self._habits.thought
+        answer = await ask_within(self._model, self._habits, messages, self._allowance())
+        text = without_tags(_WRAPPING.sub("", answer.text).strip())
+        # An answer that ran on is as good as it will get. One that is short was stopped by something else.
+        if answer.is_cut_off and count(text) < self._limit():
+            may_go_better = self._habits.allow_more_thought(thought)
+            if may_go_better or count(text) <= count(replaced) // 2:
+                raise ApiError(502, "The summary was cut off early, as when a model thinks first.", "cut_off")
+        if not text:
+            raise ApiError(502, "The summary was empty.", "empty")
+        return text
+
+    async def _within_limit(self, text: str) -> str:
+        """The model gets one chance to shorten a text, since it knows what matters. Then the middle goes."""
+        limit = self._limit()
+        if count(text) > limit:
+            text = clip(text, 2 * limit)
+            with suppress(ApiError):
+                text = await self._ask(to_shorten(self._policy.prompt, text, limit), text)
+        return clip(text, limit)
+
+    def _ask_for_less(self, error: ApiError, piece_tokens: int) -> bool:
+        """Make the next request smaller, if that may avoid a refusal. False if it would not."""
+        too_long = [each for each in (error, *error.from_fallbacks) if is_too_long(each)]
+        stated = stated_window(too_long[0]) if too_long else None
+        if stated and (self._window is None or stated < self._window):
+            self._window = stated
+            return True
+        if too_long:
+            may_help = piece_tokens // 3 >= _SMALLEST_PIECE
+        else:
+            may_help = piece_tokens >= _SUSPECT_PIECE and may_be_too_long(error, {})
+        if may_help:
+            self._largest_piece = piece_tokens // 3
+        return may_help

@@ -15,7 +15,7 @@ from .lab import Failure, Lab
 from .report import Table
 
 SUITES = ["peer", "scale", "agent", "backends", "recall", "load", "grid"]
-OTHERS = "Each of bench.soak, bench.stores and bench.transfer is a command of its own."
+OTHERS = "Each of bench.soak, bench.stores, bench.summaries and bench.transfer is a command of its own."
 
 
 def parse() -> argparse.Namespace:

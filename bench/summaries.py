@@ -66,11 +66,12 @@ async def fold(chat: Chat, turns: list[list[Message]], through_turn: int) -> Jso
     messages = [message for turn in turns for message in turn]
     await chat.send(chat.body([*messages, chat.question()]), "append")
     while True:
-        summary: Json = (await chat.server.get(f"{path}/context", route="main"))["summary"]
+        context = await chat.server.get(f"{path}/context", route="main")
+        summary: Json = context["summary"]
         if summary and summary["through_turn"] == through_turn:
             break
-        if "A summary failed" in (log := chat.server.log.read_text()):
-            raise Failure(log[-500:])
+        if error := context["summary_status"]["error"]:
+            raise Failure(f"The summary failed: {error['message']}")
         await asyncio.sleep(0.5)
     rewind = f"{chat.server.url}{path}/rewind"  # Drops the turn that carried them.
     async with chat.server.session.post(rewind, json={"turns": 1}, raise_for_status=True):
@@ -106,8 +107,9 @@ async def main(options: argparse.Namespace) -> None:
         server = await lab.backscroll(
             {"main": mock.upstream() | {"memory": POLICY}, "summarizer": summarizer}
         )
-        for seed in range(options.chats):
-            table.add(str(seed + 1), *await measure(server, facts, seed, options.show))
+        chats = [measure(server, facts, seed, options.show) for seed in range(options.chats)]
+        for number, row in enumerate(await asyncio.gather(*chats), 1):
+            table.add(str(number), *row)
     print(table)
 
 

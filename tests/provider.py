@@ -114,6 +114,7 @@ class Provider:
         self.script = deque()
         self.summary_script = deque()
         self.respond = None
+        self.summarize = None
         self.requests = []
         self.summary_requests = []
         self.headers = []
@@ -136,9 +137,8 @@ class Provider:
         self.headers.append(request.headers)
         self.paths.append(request.url.path)
         default = f"S{len(seen)}" if summary else f"A{len(seen)}"
-        reply = (
-            script.popleft() if script else self.respond(body) if self.respond and not summary else default
-        )
+        respond = self.summarize if summary else self.respond
+        reply = script.popleft() if script else respond(body) if respond else default
         if isinstance(reply, Slow):
             await asyncio.sleep(reply.seconds)
             reply = default if reply.reply is None else reply.reply

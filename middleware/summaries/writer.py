@@ -98,9 +98,11 @@ class Writer:
         return min(tokens, self._window // 2) if self._window else tokens
 
     def _request(self, summary: str, piece: str) -> list[Message]:
-        if self._window:  # It may have been written under other settings.
-            summary = clip(summary, self._window // 4)
-        return to_fold(self._policy.prompt, summary, piece, self._limit())
+        return to_fold(self._policy.prompt, self._quotable(summary), piece, self._limit())
+
+    def _quotable(self, summary: str) -> str:
+        """A summary may be far over its limit, if the model ran on or the settings have changed."""
+        return clip(summary, self._window // 4 if self._window else _LARGEST_PIECE)
 
     async def _ask(self, messages: list[Message], replaced: str) -> str:
         """The text that the model wrote to replace a summary. Raises ApiError if it is of no use."""
@@ -120,9 +122,9 @@ class Writer:
         """The model gets one chance to shorten a text, since it knows what matters. Then the middle goes."""
         limit = self._limit()
         if count(text) > limit:
-            text = clip(text, 2 * limit)
+            request = to_shorten(self._policy.prompt, self._quotable(text), limit)
             with suppress(ApiError):
-                text = await self._ask(to_shorten(self._policy.prompt, text, limit), text)
+                text = min(text, await self._ask(request, text), key=count)
         return clip(text, limit)
 
     def _ask_for_less(self, error: ApiError, piece_tokens: int) -> bool:

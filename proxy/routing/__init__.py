@@ -34,6 +34,7 @@ class Routes:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.resolve = lru_cache(1024)(self._resolve)
+        self.for_summaries = lru_cache(1024)(self._for_summaries)
 
     def name_for(self, model: str) -> str:
         """The route with the model's exact name, else the first glob that matches."""
@@ -53,13 +54,6 @@ class Routes:
             return self.example(model).memory
         return self.resolve(self.name_for(model), model).memory
 
-    def for_summaries(self, name: str, model: str) -> Destination:
-        """A route without the `params` that shape answers, and with the least of its endpoints' windows."""
-        memory, endpoints = self.resolve(name, model[:256])
-        window = min(filter(None, map(self._window_of, endpoints)), default=None)
-        plain = [replace(endpoint, params=without_shaping(endpoint.params)) for endpoint in endpoints]
-        return Destination(memory._replace(context_window=window), plain)
-
     def example(self, name: str) -> Destination:
         """Where a route leads, whatever model a request might name."""
         return self._destination(name, [self._endpoint(name, name)])
@@ -76,6 +70,12 @@ class Routes:
         fallbacks = [other for other in self._config.routes[name].fallbacks if self._serves(other, model)]
         endpoints = [self._endpoint(each, model) for each in (name, *fallbacks)]
         return self._destination(name, _installed(endpoints))
+
+    def _for_summaries(self, name: str, model: str) -> Destination:
+        """A route without the `params` that shape answers, and with the least of its endpoints' windows."""
+        memory, endpoints = self.resolve(name, model)
+        window = min(filter(None, map(self._window_of, endpoints)), default=None)
+        return Destination(memory._replace(context_window=window), list(map(_unshaped, endpoints)))
 
     def _destination(self, name: str, endpoints: list[Endpoint]) -> Destination:
         route, first = self._config.routes[name], endpoints[0]
@@ -109,6 +109,11 @@ class Routes:
         prefix = pattern.partition("*")[0]
         model = pattern.replace("*", requested.removeprefix(prefix))
         return endpoint_of(name, self._config.routes[name], model)
+
+
+def _unshaped(endpoint: Endpoint) -> Endpoint:
+    # Transports tell endpoints apart by the identity of their `rules`, so this one gets its own.
+    return replace(endpoint, params=without_shaping(endpoint.params), rules=replace(endpoint.rules))
 
 
 def _names_provider(name: str) -> bool:

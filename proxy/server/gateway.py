@@ -116,7 +116,7 @@ class Gateway:
 
     async def _summary_model(self, conversation: Destination, model: str, caller: Caller) -> SummaryModel:
         route = conversation.memory
-        destination = self.routes.for_summaries(route.policy.summarizer or route.name, model)
+        destination = self.routes.for_summaries(route.policy.summarizer or route.name, model[:256])
         upstream = await self._upstream(destination, caller)
 
         async def ask(body: Json) -> Answer:

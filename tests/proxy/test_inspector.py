@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from urllib.parse import urlencode
 
 import pytest
@@ -11,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from proxy.config import Source
 from proxy.server.app import App
 from tests.harness import Threaded, eventually
-from tests.provider import DROP, HANG, Fail, Raw, assistant, calls, chunk, result, user
+from tests.provider import DROP, HANG, Fail, Raw, Slow, assistant, calls, chunk, result, user
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 MARKUP = '<img src="/x" onerror="alert(1)"><b>bold</b>'
@@ -118,6 +119,20 @@ def test_tool_calls_are_shown_and_content_is_never_markup_or_fetched(page, clien
     expect(page.locator("#context .message")).to_have_count(4)
     expect(page.locator("img")).to_have_count(1)  # The logo.
     assert all(path.startswith(("/ui/", "/v1/")) for path in requested)
+
+
+def test_a_summary_shows_as_failing_and_then_as_being_written(page, serve, provider):
+    client = serve({"policy": "summary", "turns": 1, "summarizer": "summarizer"})
+    provider.summary_script.extend([Fail(500, MARKUP), Slow(2)])
+    client.say("U1")
+    client.say("U2")
+    error = eventually(lambda: client.context()["summary_status"]["error"])
+    visit(page, client)
+    expect(page.locator("#context .warning")).to_contain_text(f"1 attempt failed (500): {MARKUP}")
+    eventually(lambda: time.time() > error["retry_at"])
+    send(page, "U3")
+    expect(page.locator("#context")).to_contain_text("A summary is being written.")
+    expect(page.locator(".summary")).to_have_text("S2")
 
 
 def test_each_route_shows_what_it_would_send(page, serve, provider):

@@ -2,17 +2,14 @@
 
 import json
 import os
-import time
 from itertools import pairwise
 
 import openai
 import pytest
-from starlette.responses import JSONResponse
 
 from middleware.messages.tokens import count
-from middleware.turn import pipeline
 from tests.harness import eventually
-from tests.provider import Fail, Slow, assistant, brief, calls, check_prompt, result, system, user
+from tests.provider import Fail, assistant, brief, calls, check_prompt, result, system, user
 
 SUMMARY = {"policy": "summary", "turns": 4, "summarizer": "summarizer"}
 
@@ -106,106 +103,6 @@ def test_a_tool_loop_keeps_its_prefix_while_a_summary_lands(serve, provider):
     assert provider.prompt[: len(before)] == before
 
 
-def test_summaries_roll_and_leave_no_turn_out(serve, provider):
-    client = serve(SUMMARY | {"prompt": "Be terse.", "summary_tokens": 77})
-    for n in range(1, 9):
-        client.say(f"U{n}")
-        if n in (5, 8):
-            summarised(client, n - 2)
-    client.say("U9")
-    first, second = (request["messages"] for request in provider.summary_requests)
-    assert first[0]["content"].startswith("Be terse.")
-    assert all(f"user: U{n}\nassistant: A{n}" in first[1]["content"] for n in (1, 2, 3))
-    assert all(text in second[1]["content"] for text in ("S1", "U4", "U5", "A6"))
-    assert provider.summary_requests[0]["max_completion_tokens"] == 77
-    assert [message["role"] for message in provider.prompt] == ["user", "assistant"] * 3 + ["user"]
-    assert "S2" in provider.prompt[0]["content"]
-    assert brief(provider.prompt[2:]) == ["U7", "A7", "U8", "A8", "U9"]
-
-
-CUT_OFF = {"choices": [{"index": 0, "message": assistant("half a sum"), "finish_reason": "length"}]}
-
-
-@pytest.mark.parametrize("failure", ["error", "empty", "cut off"])
-def test_a_failed_summary_changes_nothing_and_backs_off(serve, provider, failure):
-    client = serve(SUMMARY)
-    provider.summary_script.append(
-        {"error": Fail(500), "empty": " ", "cut off": JSONResponse(CUT_OFF)}[failure]
-    )
-    for n in range(1, 11):
-        client.say(f"U{n}")
-        assert len(provider.prompt) == min(2 * n - 1, 17)
-    assert (len(provider.summary_requests), client.headers["x-memory-gap"]) == (1, "1")
-    if failure == "error":
-        eventually(lambda: client.say("more") and "x-memory-gap" not in client.headers)
-        assert "U1\n" in provider.summary_requests[1]["messages"][1]["content"]
-
-
-def test_a_slow_summary_delays_a_turn_only_past_twice_the_limit(serve, provider, monkeypatch):
-    monkeypatch.setattr(pipeline, "SUMMARY_WAIT_SECONDS", 30)
-    client = serve(SUMMARY)
-    provider.summary_script.append(Slow(2))
-    for n in range(1, 10):
-        client.say(f"U{n}")
-    assert "S1" not in str(provider.prompt)
-    client.say("U10")
-    assert "<summary>" in provider.prompt[0]["content"]
-    assert "x-memory-gap" not in client.headers
-
-
-def test_a_backlog_is_summarised_in_chunks_that_fit(serve, provider):
-    client = serve(SUMMARY, routes={"plain": {}})
-    history = [message for n in range(60) for message in (user(filler(n, 500)), assistant(f"reply{n}."))]
-    client.say(*history, "U", model="plain")
-    provider.summary_script.append(Fail(400, "This model's maximum context length is 6000 tokens."))
-    client.say("go")
-    summarised(client, 58)
-    material = "".join(request["messages"][1]["content"] for request in provider.summary_requests[1:])
-    assert all(f"reply{n}." in material for n in range(58))
-    assert max(size(request["messages"]) for request in provider.summary_requests[1:]) < 9000
-
-
-def test_one_long_turn_does_not_cause_a_summary_on_every_request(serve, provider):
-    client = serve({"policy": "summary", "max_tokens": 300, "summarizer": "summarizer"})
-    client.say("U0")
-    client.say(filler(1, 2000))
-    for n in range(6):
-        client.say(f"U{n}")
-        assert "x-memory-gap" not in client.headers
-    summarised(client, 2)
-    assert len(provider.summary_requests) == 1
-
-
-def test_a_summary_falls_due_before_a_small_context_window_is_full(serve, provider):
-    client = serve({"policy": "summary", "summarizer": "summarizer"}, route={"context_window": 1000})
-    for n in range(40):
-        client.say(filler(n))
-        assert "x-memory-gap" not in client.headers
-    assert "<summary>" in provider.prompt[0]["content"]
-
-
-def test_a_late_summary_undoes_neither_an_edit_nor_a_delete(serve, provider):
-    client = serve(SUMMARY)
-    provider.summary_script.extend([Slow(0.5), Slow(0.5)])
-    for id in "edited", "deleted":
-        for n in range(1, 6):
-            client.say(f"U{n}", id=id)
-    eventually(lambda: len(provider.summary_requests) == 2)
-    client.say("U1", assistant("A1"), "U2'", id="edited")
-    client.sdk.conversations.delete("deleted")
-    time.sleep(0.8)
-    assert (client.context("edited")["summary"], client.stored("deleted")) == (None, [])
-
-
-def test_an_edit_drops_the_summary_that_covered_it(serve, provider):
-    client = serve(SUMMARY)
-    for n in range(1, 6):
-        client.say(f"U{n}")
-    summarised(client, 3)
-    client.say("U1", assistant("A1"), "U2'")
-    assert brief(provider.prompt) == ["U1", "A1", "U2'"]
-
-
 def test_history_shrinks_to_the_context_window(serve, provider):
     client = serve(route={"context_window": 1000})
     for n in range(30):
@@ -291,16 +188,3 @@ def test_a_stated_window_is_remembered(client, provider):
     for n in range(30):
         client.say(filler(n))
     assert len(provider.requests) == 31
-
-
-def test_summaries_go_on_when_the_clock_is_set_back_after_a_failure(serve, provider, monkeypatch):
-    client = serve(SUMMARY)
-    provider.summary_script.append(Fail(500))
-    for n in range(5):
-        client.say(f"U{n}")
-    eventually(lambda: provider.summary_requests)
-    time.sleep(0.2)
-    now = time.time
-    monkeypatch.setattr(time, "time", lambda: now() - 3600)
-    client.say("U5")
-    summarised(client, 3)

@@ -108,7 +108,7 @@ def test_no_text_passes_for_our_framing(start, provider):
 @pytest.mark.parametrize("window", [1024, 4096])
 def test_every_request_fits_the_window_and_every_word_is_sent_once(start, provider, window):
     client = start(window)
-    provider.summarize = lambda request: "note " * (limit_of(request) // 2)
+    provider.summarize = lambda request: "note " * (limit_of(request) // 2 - 1)
     words = [f"w{n}x" for n in range(3000)]
     short_turns = [message for word in words[:200] for message in (user(word), assistant("ok"))]
     long_turn = [user(" ".join(words[200:]) + "語" * 1500) | {"name": "Ann"}, assistant("ok")]
@@ -191,9 +191,9 @@ def test_a_model_that_thinks_first_is_cut_off_once(start, provider, later, thoug
     fold(client, "U1", assistant("A1"))
     assert failure_of(client)["code"] == "cut_off"
     later()
-    for id in "c", "other":
-        fold(client, "U1", assistant("A1"), id=id)
-        assert summary_of(client, id)["text"] == "S"
+    client.say("more")
+    fold(client, "U1", assistant("A1"), id="other")
+    assert summary_of(client)["text"] == summary_of(client, "other")["text"] == "S"
     assert len(provider.summary_requests) == 3
 
 
@@ -233,12 +233,12 @@ PROTECTION = {"guardrails": ["pii"], "provider": {"zdr": True}}
 
 @pytest.mark.parametrize("via", ["auto", "litellm"])
 def test_params_that_shape_an_answer_are_left_out(serve, provider):
-    params = SHAPING | {"store": False, "user": "u1"}
+    params = SHAPING | {"store": False}
     client = serve(MEMORY, routes={"summarizer": {"params": params, "system": "Talk like a pirate."}})
     fold(client, "U1", assistant("A1"))
     eventually(lambda: client.context()["summary"], 60)
     (request,) = provider.summary_requests
-    assert request.keys() == {"model", "messages", "max_completion_tokens", "store", "user"}
+    assert request.keys() == {"model", "messages", "max_completion_tokens", "store"}
     assert "pirate" not in str(request)
 
 

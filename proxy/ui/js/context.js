@@ -13,6 +13,7 @@ import { markFates, showTurn } from "./transcript.js";
 
 const MAX_QUESTION = 1500; // Characters, as it travels in a URL.
 const TYPING_PAUSE = 250;
+const WRITING_PAUSE = 2000; // Between looks at a summary that is being written.
 
 const pane = $("context");
 const run = loader(pane, "Could not load the context");
@@ -51,6 +52,7 @@ function show(context) {
     ? dotted(`Route ${context.route}`, `policy ${context.memory.policy}${recalls ? " with recall" : ""}`)
     : "";
   markFates(context);
+  if (context?.summary_status?.state === "writing") loadAfter(WRITING_PAUSE);
 }
 
 const section = (title, aside, ...body) =>
@@ -85,15 +87,25 @@ const sizes = (context) =>
   context.turns.length + context.earlier_turns.length &&
   section("Tokens per turn", "", chart(context, showTurn));
 
-const summary = ({ memory, summary }) =>
-  memory.policy === "summary" &&
+const summary = ({ summary, summary_status: status }) =>
+  status &&
   section(
     "Summary",
     summary && `through turn ${number(summary.through_turn)}`,
+    status.state === "due" && note("A summary is due. The next turn on this route starts it."),
+    status.state === "writing" && note("A summary is being written."),
+    status.error && failure(status),
     summary
       ? text(summary.text, "blockquote.text.summary")
-      : note("None yet. One is written when turns pass the budget."),
+      : status.state === "current" && note("None yet. One is written when turns pass the budget."),
   );
+
+function failure({ state, error }) {
+  const cause = [error.status, error.code].filter(Boolean).join(" ");
+  const retry = new Date(error.retry_at * 1000).toLocaleTimeString();
+  const next = state === "failing" ? ` The first turn after ${retry} tries again.` : "";
+  return h("p.warning", null, `${count(error.attempts, "attempt")} failed (${cause}): ${error.message}${next}`);
+}
 
 function recall({ memory, recalled, recalled_text }) {
   const links = recalled.map((turn) =>

@@ -20,7 +20,7 @@ from ..prompt import Policy, Positive, PromptRules
 from ..stores import create_store
 from ..support import Json, convert, parse_duration
 from ..turn import Answer, MemoryHeaders, RouteMemory, SummaryModel, TurnRequest, ask_model
-from ..wire import CHAT_IN, INBOUND, MAX_BODY, Inbound, error_response, parse_body, read_body
+from ..wire import CHAT_IN, INBOUND, MAX_BODY, Inbound, parse_body, read_body
 from .app import AppUpstream, replay
 from .tenants import Tenant, tenant_from
 
@@ -97,11 +97,11 @@ class MemoryMiddleware:
             else:
                 await self.app(scope, receive, send)
         except ApiError as error:
-            await error_response(error)(scope, receive, send)
+            await (CHAT_IN if is_for_api or not api else api).error_response(error)(scope, receive, send)
 
     async def _serve(self, api: Inbound, scope: Scope, receive: Receive, send: Send) -> None:
         arrived = time.perf_counter()
-        headers = MemoryHeaders.of(scope)
+        headers = MemoryHeaders.of(scope, api)
         if headers.conversation is None and not api.may_name_conversation():
             return await self.app(scope, receive, send)
         data = await read_body(scope, receive, self._max_body)
@@ -135,7 +135,9 @@ class MemoryMiddleware:
         try:
             async with asyncio.timeout(_SUMMARY_SECONDS):
                 return await ask_model(upstream, route, {"model": route.rules.model, **body})
-        except ApiError:
+        except ApiError as error:
+            if error.status in (401, 403):  # The cause is stored, and the app's words may quote a credential.
+                raise ApiError(error.status, "The app refused the caller's credentials.") from None
             raise
         except TimeoutError:
             raise ApiError(504, "The app took too long to answer.", "upstream_timeout") from None

@@ -136,6 +136,4 @@ def _failure(error: ApiError, earlier: Failure | None) -> Failure:
     pause = min(LONGEST_PAUSE, 2 ** min(attempts, 10))
     code = str(error.error["code"])[:_CODE_CHARACTERS] if error.error["code"] else None
     message = str(error)[:_CAUSE_CHARACTERS]
-    if error.status == 401:  # It may quote a key, which must not be stored.
-        message = "The summariser had no credentials that it accepts."
     return Failure(error.status, code, message, attempts, int(time.time()) + pause)

@@ -27,8 +27,8 @@ _LARGEST_PIECE = 12_000
 _SMALLEST_PIECE = 48
 _SUSPECT_PIECE = 1000  # A smaller one is hardly the cause of a refusal that names none.
 _OUR_SHARE = 0.8  # Of the tokens that the model counts in a text, we may count as few as this.
-_PROGRESS = "summary"  # Its key among a conversation's lessons.
-_WRAPPING = re.compile(r"\A<summary>|</summary>\Z")
+_PROGRESS = object()  # Its key among a conversation's lessons.
+_WRAPPING = re.compile(r"\A<summary>|</summary>\Z", re.IGNORECASE)
 
 
 class _Progress(NamedTuple):

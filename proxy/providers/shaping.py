@@ -7,24 +7,26 @@ complete, and to drop one would be unsafe, so a name that is not known here stay
 from fnmatch import fnmatchcase
 
 from middleware.support import Json
+from middleware.wire import OPENAI_FIELDS
 
-from .fields import ALL_STANDARD, words
+from .fields import words
 from .protection import is_protective
 
-# All of the APIs' own fields shape an answer, but for these.
+# All of OpenAI's own fields shape an answer, but for these.
 _ABOUT_THE_ACCOUNT = words("""metadata model prompt_cache_key prompt_cache_options prompt_cache_retention
     safety_identifier service_tier store user""")
 
 # Other servers' names, in lower case and without underscores, since some write them in camel case.
 _SHAPING = words("""think* enablethinking reasoning* includereasoning effort outputconfig outputformat
     format response*schema responsemimetype responsemodalities jsonschema grammar guided* structuredoutputs
-    toolconfig mcpservers searchparameters enablesearch
+    toolconfig container mcpservers searchparameters enablesearch
     max*tokens mintokens numpredict npredict stopsequences stoptokenids ignoreeos candidatecount bestof
     topk topp minp typicalp mirostat* repe*penalty lengthpenalty
-    echo continuefinalmessage addgenerationprompt""")
+    system systeminstruction echo continuefinalmessage addgenerationprompt""")
 
 # These hold more settings, of either kind.
-_GROUPS = ("extrabody", "options", "generationconfig", "chattemplatekwargs", "additionalmodelrequestfields")
+_GROUPS = words("""extrabody options google generationconfig inferenceconfig chattemplatekwargs
+    additionalmodelrequestfields""")
 
 _NO_THOUGHT: tuple[object, ...] = (False, "none", "disable", "minimal")
 _NO_THOUGHT += ({"type": "disabled"}, {"enabled": False}, {"effort": "none"}, {"effort": "minimal"})
@@ -44,7 +46,7 @@ def without_shaping(params: Json) -> Json:
 def _shapes(name: str) -> bool:
     if is_protective(name) or name in _ABOUT_THE_ACCOUNT:
         return False
-    return name in ALL_STANDARD or any(fnmatchcase(_folded(name), pattern) for pattern in _SHAPING)
+    return name in OPENAI_FIELDS or any(fnmatchcase(_folded(name), pattern) for pattern in _SHAPING)
 
 
 def _turns_thought_off(name: str, value: object) -> bool:

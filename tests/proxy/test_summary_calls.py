@@ -220,6 +220,15 @@ def test_a_failure_inside_a_long_turn_loses_no_answer(start, provider, later):
     assert "second" in material(provider.summary_requests[3])
 
 
+def test_a_key_that_an_error_quotes_is_not_stored(start, provider):
+    client = start()
+    provider.summarize = lambda _: Fail(401, f"Bad key: {provider.headers[-1]['authorization']}")
+    fold(client, "U1", assistant("A1"))
+    error = failure_of(client)
+    assert error["status"] == 401
+    assert provider.headers[-1]["authorization"].split()[1] not in str(error)
+
+
 SHAPING = {
     "response_format": {"type": "json_object"},
     "tools": [{"type": "function", "function": {"name": "f"}}],
@@ -253,3 +262,16 @@ def test_params_that_protect_or_sign_in_apply_on_the_conversations_own_route(ser
     assert turn.keys() >= {*SHAPING, *shaping, *PROTECTION}
     del request["model"], request["messages"], request["max_completion_tokens"]
     assert (request, provider.headers[-1]["x-team"]) == (PROTECTION | no_thought, "blue")
+
+
+def test_a_summary_call_leaves_a_clients_like_request_its_params(serve, provider):
+    """The way to Anthropic keeps what it has learned of a request's form."""
+    route = {"model": "anthropic/claude-sonnet-4-5", "params": {"stop": ["END"]}}
+    client = serve({"policy": "summary", "turns": 2}, route=route)
+    reply = {"id": "m", "type": "message", "role": "assistant", "model": "m", "stop_reason": "end_turn"}
+    reply |= {"content": [{"type": "text", "text": "A"}], "usage": {"input_tokens": 1, "output_tokens": 1}}
+    provider.respond = lambda _: JSONResponse(reply)
+    fold(client, "U1", assistant("A1"))
+    summary_of(client)
+    client.say("alone", id=None, max_completion_tokens=limit_of(provider.requests[-1]))
+    assert [request.get("stop_sequences") for request in provider.requests] == [["END"], None, ["END"]]

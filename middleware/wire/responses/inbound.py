@@ -1,8 +1,7 @@
 """Responses, as a client speaks it to us."""
 
-import secrets
-import time
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from msgspec import Struct, ValidationError
@@ -11,10 +10,15 @@ from ...errors import ApiError
 from ...messages import WIRE, Message
 from ...support import Json, dumps, loader, loads
 from .. import sse
-from ..formats import Inbound, check_count, conform
+from ..formats import Inbound, Translator, check_count, conform, refuse_in_conversation, shared_key
+from .chat_messages import chat_messages
+from .chat_settings import chat_settings
+from .drafts import Words
+from .from_chat import FromChat
 from .ids import detach, needs_lookup, with_stand_ins
 from .items import Item, by_message, input_items, kind_of, to_items, to_message
 from .outbound import RESPONSES_OUT
+from .writer import ResponseWriter, error_event, usage_of
 
 
 class _Conversation(Struct):
@@ -59,19 +63,20 @@ class ResponsesIn(Inbound):
         if items:
             sent = [items[item["id"]] if _is_reference(item) else item for item in sent]
         for written in by_message(sent):
-            message = to_message(detach(written))
-            has_ids = any("id" in item for item in written)
-            was_referenced = any(item.get("id") in items for item in written)
-            may_go_as_written = not was_referenced and not (has_ids and isolate_as is not None)
+            if "id" in chain.from_iterable(written):
+                message = to_message(detach(written))
+                was_referenced = any(item.get("id") in items for item in written)
+                may_go_as_written = not was_referenced and isolate_as is None
+            else:
+                message = to_message(written)
+                may_go_as_written = True
             if may_go_as_written and (message["role"] == "assistant" or to_items(message) != written):
                 message[WIRE] = written
             messages.append(message)
         return messages
 
     def check_in_conversation(self, body: Json) -> None:
-        for name in ("background", "context_management"):
-            if body.get(name):
-                raise ApiError(400, f"`{name}` cannot be used in a conversation with memory.", "unsupported")
+        refuse_in_conversation(body, "background", "context_management")
 
     def may_name_conversation(self, data: bytes | None = None) -> bool:
         if data is None:
@@ -93,15 +98,15 @@ class ResponsesIn(Inbound):
 
     def isolate(self, body: Json, tenant: str, has_memory: bool) -> Json:
         if any(map(_names_container, body.get("tools") or ())):
-            raise _shared_key("A container's id")
+            raise shared_key("A container's id")
         if has_memory:  # Then `read` resolves ids in our own store.
             return body
         if self.previous(body):
-            raise _shared_key("`previous_response_id` without a conversation")
+            raise shared_key("`previous_response_id` without a conversation")
         if not isinstance(body.get("input"), list):
             return body
         if any(_is_reference(item) or needs_lookup(item) for item in body["input"]):
-            raise _shared_key("A reference to an item without a conversation")
+            raise shared_key("A reference to an item without a conversation")
         return body | {"input": detach(with_stand_ins(body["input"], tenant))}
 
     def echoed_fields(self, body: Json) -> Json:
@@ -129,46 +134,24 @@ class ResponsesIn(Inbound):
         return b"".join([*pieces, block[start:]])
 
     def write_reply(self, text: str, model: str) -> tuple[Json, Iterator[bytes]]:
-        name = secrets.token_hex(12)
-        part = {"type": "output_text", "text": text, "annotations": []}
-        item = {"type": "message", "id": f"msg_{name}", "role": "assistant", "status": "completed"}
-        item_with_text = {**item, "content": [part]}
-        response: Json = {
-            "id": f"resp_{name}",
-            "object": "response",
-            "created_at": int(time.time()),
-            "model": model,
-            "status": "completed",
-            "output": [item_with_text],
-            "parallel_tool_calls": True,
-            "tool_choice": "auto",
-            "tools": [],
-            "usage": {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0},
-        }
-        place: Json = {"item_id": item["id"], "output_index": 0, "content_index": 0}
-        steps: dict[str, Json] = {
-            "created": {"response": response | {"status": "in_progress", "output": []}},
-            "output_item.added": {
-                "output_index": 0,
-                "item": {**item, "status": "in_progress", "content": []},
-            },
-            "content_part.added": place | {"part": part | {"text": ""}},
-            "output_text.delta": place | {"delta": text, "logprobs": []},
-            "output_text.done": place | {"text": text, "logprobs": []},
-            "content_part.done": place | {"part": part},
-            "output_item.done": {"output_index": 0, "item": item_with_text},
-            "completed": {"response": response},
-        }
-        events = (
-            sse.event({"type": f"response.{step}", "sequence_number": number, **fields}, f"response.{step}")
-            for number, (step, fields) in enumerate(steps.items())
-        )
-        return response, events
+        writer = ResponseWriter({"model": model}, is_streamed=True)
+        words = Words()
+        writer.open(words)
+        writer.write(words, text)
+        writer.finish(usage_of({}))
+        return writer.response, iter([writer.take()])
+
+    def chat_fields(self, body: Json) -> Json:
+        return chat_settings(body)
+
+    def chat_messages(self, message: Message) -> list[Message]:
+        return chat_messages(message)
+
+    def chat_translator(self, body: Json) -> Translator:
+        return FromChat(body)
 
     def error_event(self, error: ApiError) -> bytes:
-        # The protocol has the fields at the top; the SDKs raise only for an `error` object.
-        event = {**error.error, "type": "error", "sequence_number": 0, "error": error.error}
-        return sse.event(event, "error")
+        return error_event(error)
 
 
 def _is_reference(item: Json) -> bool:
@@ -180,10 +163,6 @@ def _names_container(tool: Json) -> bool:
     if isinstance(environment, dict) and "container_id" in environment:
         return True
     return isinstance(tool.get("container"), str)
-
-
-def _shared_key(what: str) -> ApiError:
-    return ApiError(400, f"{what} cannot be used here, where tenants share a provider key.", "unsupported")
 
 
 RESPONSES_IN = ResponsesIn()

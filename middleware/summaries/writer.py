@@ -116,11 +116,13 @@ class Writer:
                 raise ApiError(502, "The summary was cut off early, as when a model thinks first.", "cut_off")
         if not text:
             raise ApiError(502, "The summary was empty.", "empty")
-        return text
+        return _without_loose_end(text) if answer.is_cut_off else text
 
     async def _within_limit(self, text: str) -> str:
         """The model gets one chance to shorten a text, since it knows what matters. Then the middle goes."""
         limit = self._limit()
+        if count(text) > limit:  # Most often, a small model has fallen into repeating itself.
+            text = "\n".join(dict.fromkeys(text.splitlines()))
         if count(text) > limit:
             request = to_shorten(self._policy.prompt, self._quotable(text), limit)
             with suppress(ApiError):
@@ -141,3 +143,9 @@ class Writer:
         if may_help:
             self._largest_piece = piece_tokens // 3
         return may_help
+
+
+def _without_loose_end(text: str) -> str:
+    """A text that was cut off, up to its last whole line or sentence. Half a number would be a wrong fact."""
+    end = max(text.rfind(mark, len(text) // 2) for mark in ("\n", ". ", "。"))
+    return text if end == -1 else text[: end + 1].rstrip()

@@ -175,6 +175,13 @@ def test_the_model_may_shorten_its_own_answer(start, provider, second, kept):
     assert LONG in material(provider.summary_requests[1])
 
 
+def test_a_model_that_repeats_itself_to_the_limit_needs_no_second_call(start, provider):
+    client = start()
+    provider.summary_script.append(cut_off("<summary>\n- A cat.\n" + "- A dog.\n" * 300 + "- Rent is 21"))
+    fold(client, "U1", assistant("A1"))
+    assert (summary_of(client)["text"], len(provider.summary_requests)) == ("- A cat.\n- A dog.", 1)
+
+
 def test_a_stored_summary_keeps_to_a_smaller_setting(serve, provider):
     client = serve(MEMORY | {"summary_tokens": 5000}, routes={"small": {"memory": MEMORY}})
     provider.summary_script.append(LONG)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ..errors import ApiError
 from ..stores import Head, Key, Store
-from .records import Amendment, Entry, Record, State, Summary, Turn, entries_of, group, truncate
+from .records import Amendment, Entry, Record, Summary, Turn, entries_of, group, truncate
 
 T = TypeVar("T")
 
@@ -42,8 +42,8 @@ class Noted(NamedTuple):
 class ConversationCache:
     """What the snapshots of one conversation share. All of it can be worked out again."""
 
-    def __init__(self, on_growth: Callable[[Key], None] = lambda _: None) -> None:
-        self.on_growth = on_growth
+    def __init__(self, on_growth: Callable[..., None] = lambda *_: None) -> None:
+        self.on_growth = on_growth  # As `Logs.reweigh`.
         self.notes: dict[Any, tuple[Any, int]] = {}  # Each with its size.
         self.live = array("q")
         self.amendments: list[Noted] = []  # Those up to the end of `live`, superseded ones too.
@@ -67,14 +67,11 @@ class Log:
         self.cache = cache or ConversationCache()
         self.length = head.length if head else 0
         self.last = _START
+        self.state = _START.state  # That of `last`.
         self.turns: list[Turn] = []
         self.turn_bytes = 0  # About what `turns` takes in memory, when it was last measured.
         self.amendments: dict[int, Noted] = {}  # By the record that each changes.
         self.last_deletion = 0  # With no head: the store's token when the conversation was found absent.
-
-    @property
-    def state(self) -> State:
-        return self.last.state
 
     @property
     def complete(self) -> bool:
@@ -93,6 +90,7 @@ class Log:
         """The snapshot after more records."""
         log = Log(self.store, self.key, head, self.cache)
         log.last = entries[-1].record
+        log.state = log.last.state
         if log.last.note:
             log.last = replace(log.last, note=None)  # It may be large, and `note` reads it when needed.
         numbers: list[int] = []

@@ -31,6 +31,7 @@ from .replies import Form, awaited_calls, is_translated, outgoing_reply
 NO_RESULT = "[No result]"
 
 _CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
+_WORDS = {"role", "content"}
 
 
 def repair(messages: list[Message], form: Form) -> list[Message]:
@@ -57,17 +58,38 @@ def repair(messages: list[Message], form: Form) -> list[Message]:
             repaired.append(reply)
     if round:
         repaired += round.close(is_followed=not form.is_open)
+    if form.carries_blocks and not form.is_open:
+        repaired = _without_unrun_tools(repaired)
     if _needs_question(messages, form):
         repaired.insert(0, {"role": "user", "content": NO_TEXT})
     return repaired
 
 
+def _without_unrun_tools(turn: list[Message]) -> list[Message]:
+    """A turn may end before the provider has run a tool of its own. Only it could give the result."""
+    results = {str(block.get("tool_use_id")) for message in turn for block in message.get(BLOCKS, ())}
+
+    def is_unrun(block: Json) -> bool:
+        return block["type"].endswith("_tool_use") and block.get("id") not in results
+
+    repaired = []
+    for message in turn:
+        if any(map(is_unrun, message.get(BLOCKS, ()))):
+            others = [block for block in message[BLOCKS] if not is_unrun(block)]
+            message = message | {BLOCKS: others or [{"type": "text", "text": NO_TEXT}]}
+        repaired.append(message)
+    return repaired
+
+
 def _needs_question(messages: list[Message], form: Form) -> bool:
     """Some providers refuse a prompt that starts with a reply."""
-    first = next((message for message in messages if message["role"] not in SYSTEM_ROLES), None)
-    if not first or first["role"] != "assistant" or (form.carries_items and actions_of(first)):
-        return False
-    return form.repairs_sent or SENT not in first
+    for first in messages:
+        if first["role"] in SYSTEM_ROLES:
+            continue
+        if first["role"] != "assistant" or (form.carries_items and actions_of(first)):
+            return False
+        return form.repairs_sent or SENT not in first
+    return False
 
 
 def _is_sound_as_sent(messages: list[Message], form: Form) -> bool:
@@ -184,6 +206,8 @@ def _outgoing_input(message: Message, form: Form) -> Message:
     """A question, a result or a system message."""
     needs_repair = form.without or (form.repairs_sent and is_blank(message) and BLOCKS not in message)
     if SENT in message and not needs_repair:
+        return message
+    if message.keys() == _WORDS and isinstance(message["content"], str) and message["content"].strip():
         return message
     kept = {key: message[key] for key in ("role", "name", "tool_call_id") if message.get(key)}
     if is_blank(message):

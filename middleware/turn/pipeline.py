@@ -63,6 +63,7 @@ class Pipeline:
     ) -> None:
         self._services = services
         self._request = request
+        self._key = request.key
         self._upstream = upstream
         self._summary_model = summary_model
         self._client = client
@@ -101,7 +102,7 @@ class Pipeline:
         elif request.headers.mode == "read-only":
             await self._answer_from_memory(ticket=None)
         else:
-            ticket = self._services.gates.ticket(request.key)
+            ticket = self._services.gates.ticket(self._key)
             try:
                 await self._answer_from_memory(ticket)
             finally:
@@ -126,7 +127,7 @@ class Pipeline:
                     retries.accepted()
 
     async def _prepare(self, ticket: Ticket | None) -> tuple[Exchange, MemoryPrompt]:
-        logs, summarizer, key = self._services.logs, self._services.summarizer, self._request.key
+        logs, summarizer, key = self._services.logs, self._services.summarizer, self._key
         may_write_early = ticket is not None and self._request.is_authenticated
         on_arrival = await logs.load(key) if ticket and ticket.is_queued else None
         if ticket:
@@ -153,7 +154,12 @@ class Pipeline:
         )
         return exchange, await exchange.prompt()
 
-    async def _forward(self, prompt: Prompt, commit: Commit | None) -> None:
+    def _forward(self, prompt: Prompt, commit: Commit | None) -> Awaitable[None]:
+        call = self._call_upstream(prompt, commit)
+        # Each chunk resumes every coroutine of its task, so a stream gets a task with few of them.
+        return asyncio.create_task(call) if self._request.body.get("stream") else call
+
+    async def _call_upstream(self, prompt: Prompt, commit: Commit | None) -> None:
         report, client = self._report, self._client
         report.prompt = prompt
         report.sent_at = report.sent_at or time.perf_counter()
@@ -222,7 +228,7 @@ class Pipeline:
 def _memory_headers(request: TurnRequest, prompt: MemoryPrompt | None) -> Headers:
     policy = request.route.policy
     headers = [
-        (b"x-conversation-id", request.key.id.encode()),
+        (b"x-conversation-id", (request.conversation or "").encode()),
         (b"x-memory-policy", policy.policy.encode()),
         (b"x-memory-turns", b"%d" % (len(prompt.history) if prompt else 0)),
         (b"x-memory-tokens", b"%d" % (prompt.tokens if prompt else 0)),

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from io import BytesIO
-from typing import NamedTuple
 
 import aiohttp
+from msgspec import Struct
 from yarl import URL
 
 from middleware.errors import ApiError
@@ -17,12 +17,14 @@ from ..providers.proxies import proxy_for
 from .endpoint import Endpoint, passed_headers
 from .sessions import new_session
 
+REDIRECTED = "upstream_redirect"  # The code of an error.
+
 _HEADERS = {"content-type": "application/json", "user-agent": "backscroll"}
 _IDLE_SECONDS = 4  # Many servers close an idle connection after 5.
 _LARGE_BODY = 1 << 20
 
 
-class Call(NamedTuple):
+class Call(Struct, frozen=True):
     """A request, ready to leave."""
 
     url: str
@@ -66,14 +68,15 @@ class Http:
 
 
 async def _error_of(response: aiohttp.ClientResponse, limit: int) -> ApiError:
-    is_redirect = response.status < 400
-    status = 502 if is_redirect else response.status
+    if response.status < 400:
+        message = f"The provider answered with a redirect ({response.status}). Check the route's `api_base`."
+        return ApiError(502, message, REDIRECTED)
     body = await _read_all(response, limit)
-    return error_from_body(body or response.reason or "", status, passed_headers(response.headers))
+    return error_from_body(body or response.reason or "", response.status, passed_headers(response.headers))
 
 
 async def _read_all(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    if response.content_length and response.content_length > limit:
+    if (response.content_length or 0) > limit:
         raise reply_too_large(limit)
     pieces = []
     size = 0
@@ -82,6 +85,8 @@ async def _read_all(response: aiohttp.ClientResponse, limit: int) -> bytes:
         size += len(piece)
         if size > limit:
             raise reply_too_large(limit)
+        if response.content.at_eof():
+            break
     return b"".join(pieces)
 
 

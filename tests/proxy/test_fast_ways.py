@@ -1,11 +1,13 @@
 """Each fast way for chat against litellm, which is the reference for what leaves and what comes back."""
 
+import json
+
 import pytest
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, RedirectResponse
 
 from tests.dialects import ARGUMENTS, COMPATIBLE, candidate, chunk, completion, gemini
 from tests.differential import CITY, PICTURE, SEEDS, TOOLS, Said, TwoWays, chat, events
-from tests.provider import assistant, calls, result, system, user
+from tests.provider import Raw, assistant, calls, result, system, user
 
 STOP = {"stop": ["END"], "top_p": 0.5}
 EFFORT = {"reasoning_effort": "low"}
@@ -78,6 +80,7 @@ UNKNOWN = {
         (QUESTION, {"extra_body": {"tools": [{"googleSearch": {}}]}}),
     ],
     "gemini/gemini-4-argon": [(QUESTION, {"max_tokens": 200_000})],
+    "gemini/gemini-2.5-flash-image": [(QUESTION, {})],
     "gemini/gemma-3-27b-it": [([system("S"), *QUESTION], {})],
     GROQ: [(QUESTION, SCHEMA), (QUESTION, JSON | STREAM)],
     "mistral/pixtral-large-latest": [([user([PICTURE])], {})],
@@ -133,15 +136,45 @@ def test_a_routes_params(two_ways, model, params, is_fast):
     two_ways(model, params=params).compare(chat(1, pictures=False), is_fast)
 
 
+@pytest.mark.parametrize("model", [GEMINI, "openrouter/anthropic/claude-sonnet-4.5"])
+def test_recalled_turns(two_ways, model):
+    def talk(side):
+        for question in "geranium", "U2", "U3", "geranium?":
+            side.ask([system("S"), user(question)], memory=True)
+
+    memory = {"policy": "token_budget", "max_tokens": 20, "recall": {"max_tokens": 200}}
+    assert str(two_ways(model, memory=memory).compare(talk).sent[-1]).count("geranium") == 2
+
+
+@pytest.mark.parametrize("model", [GEMINI, "deepseek/deepseek-v4-pro"])
+def test_a_tool_loop_by_the_messages_api(two_ways, model):
+    def talk(side):
+        def post(content, said, stream):
+            side.script = [said]
+            tools = [{"name": "weather", "input_schema": CITY}]
+            body = {"model": side.route, "max_tokens": 99, "system": "S", "tools": tools, "stream": stream}
+            headers = {"x-conversation-id": side.conversation}
+            body["messages"] = [user(content)]
+            return side.client.http.post("/v1/messages", json=body, headers=headers).raise_for_status()
+
+        use = post("U1", Said(thought="Hm", calls=["c1"]), False).json()["content"][-1]
+        post([{"type": "tool_result", "tool_use_id": use["id"], "content": "sunny"}], Said("A1", "Ah"), True)
+        post("U2", Said("A2"), False)
+        assert side.client.stored(side.conversation)[-3:] == ["A1", "U2", "A2"]
+
+    two_ways(model).compare(talk)
+
+
 def call_of(name, arguments=ARGUMENTS):
     return {"id": "c1", "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 DONE = b"data: [DONE]"
+DETAIL = {"type": "reasoning.text", "text": "T", "signature": "S", "index": 0}
 ODD_REPLIES = {
     VLLM: [
         completion({"content": None, "refusal": "No"}),
-        completion({"content": "A", "reasoning_details": [{"type": "reasoning.text", "text": "T"}]}),
+        events(chunk({"role": "assistant"}, prompt_token_ids=[1]), chunk({"content": "A"}, "stop"), DONE),
         completion({"content": "A"}, finish=None),
         events(chunk({"content": "A"}), DONE),
         events(chunk({"content": "A"}), chunk({}, "stop"), chunk({}, "stop")),
@@ -149,6 +182,12 @@ ODD_REPLIES = {
         events(chunk({"role": "assistant"}), chunk({}, "stop"), DONE),
         events(
             chunk({"tool_calls": [{"id": "c1", "function": call_of("weather")["function"]}]}, "stop"), DONE
+        ),
+    ],
+    "openrouter/openai/gpt-5": [
+        completion({"content": "A", "reasoning": "T", "reasoning_details": [DETAIL]}),
+        events(
+            chunk({"reasoning": "T", "reasoning_details": [DETAIL]}), chunk({"content": "A"}, "stop"), DONE
         ),
     ],
     "fireworks_ai/llama": [completion({"content": '{"name": "weather", "arguments": "{}"}'})],
@@ -228,3 +267,23 @@ def test_litellm_takes_over_where_it_acts_on_a_refusal_of_geminis(two_ways, stre
     side = two_ways(GEMINI).run(talk, "fast")
     assert ["U0lH" in str(each["body"]) for each in side.sent[:3]] == [True, True, False]
     assert side.got[-1]["status"] == 401
+
+
+@pytest.mark.parametrize("model", ["azure/gpt-4o", GEMINI, VLLM])
+def test_litellm_follows_a_redirect(two_ways, model):
+    moved = RedirectResponse("/moved")
+    side = two_ways(model).run(lambda side: side.ask(QUESTION, moved, moved, Said("A")), "fast")
+    assert (side.got[0]["message"]["content"], side.was_fast) == ("A", [True, False, False])
+
+
+@pytest.mark.parametrize("size", [5, None], ids=["in pieces", "an event at a time"])
+def test_a_stream_is_the_same_however_it_arrives(serve, provider, size):
+    chunks = [chunk({"content": "A"}), chunk({"content": "雨"}), chunk({"reasoning": "T"}), chunk({}, "eos")]
+    reads = [f"data: {json.dumps(each, ensure_ascii=False)}\n\n".encode() for each in chunks]
+    if size:
+        whole = b"".join(reads)
+        reads = [whole[start : start + size] for start in range(0, len(whole), size)]
+    provider.script.append(Raw([part for read in reads for part in (read, 0.02 / len(reads))]))
+    client = serve(route={"model": VLLM})
+    assert client.say("U", stream=True) == "A雨"
+    assert (client.messages()[1]["content"], client.messages()[1]["reasoning_content"]) == ("A雨", "T")

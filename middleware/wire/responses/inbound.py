@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, ValidationError
 
 from ...errors import ApiError
-from ...messages import WIRE, Message
+from ...messages import ITEMS, SYSTEM_ROLES, WIRE, Message
 from ...support import Json, dumps, loader, loads
 from .. import sse
 from ..formats import Inbound, Translator, check_count, conform, refuse_in_conversation, shared_key
@@ -58,6 +58,8 @@ class ResponsesIn(Inbound):
         if body.get("instructions"):
             messages.append({"role": "system", "content": body["instructions"]})
         sent = input_items(body)
+        if bare := _from_bare_words(sent):
+            return messages + bare
         if isolate_as is not None:
             sent = with_stand_ins(sent, isolate_as)
         if items:
@@ -94,7 +96,7 @@ class ResponsesIn(Inbound):
         return body.get("previous_response_id")
 
     def references(self, body: Json) -> set[str]:
-        return {item.get("id") or "" for item in input_items(body) if _is_reference(item)}
+        return {item.get("id") or "" for item in input_items(body) if kind_of(item) == "item_reference"}
 
     def isolate(self, body: Json, tenant: str, has_memory: bool) -> Json:
         if any(map(_names_container, body.get("tools") or ())):
@@ -152,6 +154,26 @@ class ResponsesIn(Inbound):
 
     def error_event(self, error: ApiError) -> bytes:
         return error_event(error)
+
+
+def _from_bare_words(items: list[Json]) -> list[Message] | None:
+    """The quick way, for a chat whose items are each a role and a text. None for any other."""
+    messages = []
+    previous_role = None
+    for item in items:
+        role, content = item.get("role"), item.get("content")
+        if len(item) > 2 or not content or not isinstance(content, str):
+            return None
+        if role == "user":
+            messages.append(item)
+        elif role == "assistant" and previous_role != "assistant":
+            messages.append({"role": role, "content": content, ITEMS: [item], WIRE: [item]})
+        elif role in SYSTEM_ROLES:
+            messages.append(to_message([item]))
+        else:
+            return None
+        previous_role = role
+    return messages
 
 
 def _is_reference(item: Json) -> bool:

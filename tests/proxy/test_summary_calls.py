@@ -280,5 +280,10 @@ def test_a_summary_call_leaves_a_clients_like_request_its_params(serve, provider
     provider.respond = lambda _: JSONResponse(reply)
     fold(client, "U1", assistant("A1"))
     summary_of(client)
-    client.say("alone", id=None, max_completion_tokens=limit_of(provider.requests[-1]))
+    alike = {
+        "model": "main",
+        "messages": [user("U")],
+        "max_completion_tokens": limit_of(provider.requests[1]),
+    }
+    client.http.post("/v1/chat/completions", json=alike).raise_for_status()
     assert [request.get("stop_sequences") for request in provider.requests] == [["END"], None, ["END"]]

@@ -17,7 +17,7 @@ from proxy.cli import main
 from proxy.transfer.bulk import PAGE
 from proxy.transfer.export import export_tenants
 from tests.harness import ROOT, eventually, write_config
-from tests.provider import assistant, brief, calls, result, system, user
+from tests.provider import Fail, assistant, brief, calls, result, system, user
 from tests.servers import on
 
 DATA = ROOT / "tests/data/format1"
@@ -107,9 +107,11 @@ def test_what_a_server_stores_can_be_imported(cli, serve, provider):
     for word in "plum", "fig", "pear":
         client.say(word)
     eventually(lambda: client.context()["summary"])
+    provider.summarize = lambda _: Fail(500)
     provider.script.append(calls("k"))
     client.say(system("two"), "kiwi again", system("aside"))
     client.say(result("k"))
+    eventually(lambda: client.say("more") and client.context()["summary_status"]["state"] == "failing")
     client.say("plum", assistant("A2"), "edited")
     client.say("anew", headers={"X-Conversation-Mode": "replace"})
     client.sdk.conversations.create()
@@ -192,6 +194,7 @@ def test_an_export_cut_anywhere_is_refused(cli):
         ("Oslo?", {"messages": [assistant("x", deep=json.loads("[" * 300 + "]" * 300))]}, "nested"),
         ("Oslo?", {"state": {"system": 2}}, "`system` points to record 2"),
         ("Oslo?", {"state": {"summary": 99}}, "`summary` points"),
+        ("Oslo?", {"state": {"failure": 99}}, "`failure` points"),
         ("Oslo?", {"state": {"given": [1, 99]}}, "`given`"),
         ("Oslo?", {"state": {"claim": 2**40}}, "`claim`"),
         ("Oslo?", {"pin": {"first": 1, "summary": 1}}, "`summary` points"),

@@ -5,12 +5,15 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from middleware.errors import ApiError
 from middleware.turn import RouteMemory
 
 from ..config import Config, is_glob
 from ..providers.catalog import look_up, providers
 from ..providers.packages import missing_package
+from ..providers.shaping import without_shaping
 from ..upstreams import Endpoint
 from .access import endpoint_of
 
@@ -31,6 +34,7 @@ class Routes:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.resolve = lru_cache(1024)(self._resolve)
+        self.for_summaries = lru_cache(1024)(self._for_summaries)
 
     def name_for(self, model: str) -> str:
         """The route with the model's exact name, else the first glob that matches."""
@@ -67,11 +71,20 @@ class Routes:
         endpoints = [self._endpoint(each, model) for each in (name, *fallbacks)]
         return self._destination(name, _installed(endpoints))
 
+    def _for_summaries(self, name: str, model: str) -> Destination:
+        """A route without the `params` that shape answers, and with the least of its endpoints' windows."""
+        memory, endpoints = self.resolve(name, model)
+        window = min(filter(None, map(self._window_of, endpoints)), default=None)
+        return Destination(memory._replace(context_window=window), list(map(_unshaped, endpoints)))
+
     def _destination(self, name: str, endpoints: list[Endpoint]) -> Destination:
         route, first = self._config.routes[name], endpoints[0]
-        window = route.context_window or look_up(first.model).context_window
+        window = self._window_of(first)
         memory = RouteMemory(name, route.memory or self._config.memory, first.rules, route.system, window)
         return Destination(memory, endpoints)
+
+    def _window_of(self, endpoint: Endpoint) -> int | None:
+        return self._config.routes[endpoint.route].context_window or look_up(endpoint.model).context_window
 
     def _serves(self, name: str, requested: str) -> bool:
         """Whether a route takes this model. A base URL or a fallback must not widen a route's glob."""
@@ -96,6 +109,11 @@ class Routes:
         prefix = pattern.partition("*")[0]
         model = pattern.replace("*", requested.removeprefix(prefix))
         return endpoint_of(name, self._config.routes[name], model)
+
+
+def _unshaped(endpoint: Endpoint) -> Endpoint:
+    # Transports tell endpoints apart by the identity of their `rules`, so this one gets its own.
+    return replace(endpoint, params=without_shaping(endpoint.params), rules=replace(endpoint.rules))
 
 
 def _names_provider(name: str) -> bool:

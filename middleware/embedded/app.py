@@ -1,8 +1,8 @@
 """The wrapped app, as an upstream."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from starlette.types import ASGIApp, Receive, Scope
 from starlette.types import Message as Event
@@ -14,6 +14,7 @@ from ..wire import Headers, KeepAlive, Reply, VerbatimError, begun, reply_too_la
 
 _REPLACED = (b"content-length", b"transfer-encoding", b"accept-encoding")
 _FOR_THE_TURN_ONLY = (b"x-conversation", b"idempotency", b"content-type")
+_OWN_CALL_SECONDS = 600  # No client waits for such a call, so none would end one that hangs.
 
 
 class AppUpstream:
@@ -49,16 +50,21 @@ class AppUpstream:
             await call.close()
 
 
-@contextmanager
-def own_call(app: ASGIApp, scope: Scope, path: str) -> Iterator[AppUpstream]:
+@asynccontextmanager
+async def own_call(app: ASGIApp, scope: Scope, path: str) -> AsyncIterator[AppUpstream]:
     """The app, for a request of our own with the credentials of a client's. Any failure is an ApiError."""
     headers = [header for header in scope["headers"] if not header[0].startswith(_FOR_THE_TURN_ONLY)]
     headers.append((b"content-type", b"application/json"))
     changes = {"method": "POST", "path": path, "raw_path": path.encode(), "headers": headers}
     try:
-        yield AppUpstream(app, {**scope, **changes, "state": dict(scope.get("state", {}))})
-    except ApiError:
+        async with asyncio.timeout(_OWN_CALL_SECONDS):
+            yield AppUpstream(app, {**scope, **changes, "state": dict(scope.get("state", {}))})
+    except ApiError as error:
+        if error.status in (401, 403):  # The cause may be stored, and the app's words may quote a credential.
+            raise ApiError(error.status, "The app refused the caller's credentials.") from None
         raise
+    except TimeoutError:
+        raise ApiError(504, "The app took too long to answer.", "upstream_timeout") from None
     except Exception as error:  # The app's own failure, with no server above it to catch it.
         raise ApiError(500, "The app failed.") from error
 

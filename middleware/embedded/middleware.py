@@ -19,7 +19,16 @@ from ..memory import Memory
 from ..prompt import Policy, Positive, PromptRules
 from ..stores import create_store
 from ..support import Json, convert, parse_duration
-from ..turn import Embedder, MemoryHeaders, RouteMemory, TurnRequest, ask_for_embeddings, ask_model
+from ..turn import (
+    Answer,
+    Embedder,
+    MemoryHeaders,
+    RouteMemory,
+    SummaryModel,
+    TurnRequest,
+    ask_for_embeddings,
+    ask_model,
+)
 from ..wire import CHAT_IN, EMBEDDINGS_IN, INBOUND, MAX_BODY, Inbound, parse_body, read_body
 from .app import AppUpstream, own_call, replay
 from .tenants import Tenant, tenant_from
@@ -27,7 +36,6 @@ from .tenants import Tenant, tenant_from
 logger = logging.getLogger("backscroll")
 
 _APIS = [api for api in INBOUND.values() if api.has_messages]
-_FOR_THE_TURN_ONLY = (b"x-conversation", b"idempotency")
 
 _rules_for = lru_cache(256)(PromptRules)
 
@@ -113,24 +121,21 @@ class MemoryMiddleware:
             api, body, len(data), route, tenant, headers, arrived=arrived, is_authenticated=False
         )
         await self._open()
-        ask = partial(self._ask, scope, request.api, route)
-        report = await self.memory.answer(request, AppUpstream(self.app, scope), ask, receive, send)
+        summary_model = partial(self._summary_model, scope, request.api, route)
+        report = await self.memory.answer(request, AppUpstream(self.app, scope), summary_model, receive, send)
         if report.crash:
             raise report.crash
 
-    async def _ask(self, scope: Scope, api: Inbound, route: RouteMemory, body: Json) -> str:
+    async def _summary_model(self, scope: Scope, api: Inbound, route: RouteMemory) -> SummaryModel:
+        if self._policy.summarizer:
+            route = self._route(self._policy.summarizer)
+        return SummaryModel(route.rules.model, route.context_window, partial(self._ask, scope, api, route))
+
+    async def _ask(self, scope: Scope, api: Inbound, route: RouteMemory, body: Json) -> Answer:
         """Asks the app for a summary, with the credentials of the request that made one due."""
         path = scope["path"].rstrip("/").removesuffix(api.path) + CHAT_IN.path
-        headers = [header for header in scope["headers"] if not header[0].startswith(_FOR_THE_TURN_ONLY)]
-        state = dict(scope.get("state", {}))
-        own_scope = {**scope, "path": path, "raw_path": path.encode(), "headers": headers, "state": state}
-        model = self._policy.summarizer or route.rules.model
-        try:
-            return await ask_model(AppUpstream(self.app, own_scope), route, {"model": model, **body})
-        except ApiError:
-            raise
-        except Exception as error:  # The app's own failure, with no server above it to catch it.
-            raise ApiError(500, "The app failed.") from error
+        async with own_call(self.app, scope, path) as upstream:
+            return await ask_model(upstream, route, {"model": route.rules.model, **body})
 
     def _route(self, model: str) -> RouteMemory:
         return RouteMemory("", self._policy, _rules_for(model[:256]), self._system, self._window)
@@ -147,7 +152,7 @@ class MemoryMiddleware:
         return route._replace(embedder=Embedder(model, ask))
 
     async def _ask_for_embeddings(self, scope: Scope, path: str, route: RouteMemory, body: Json) -> bytes:
-        with own_call(self.app, scope, path) as upstream:
+        async with own_call(self.app, scope, path) as upstream:
             return await ask_for_embeddings(upstream, route, body)
 
     async def _open(self) -> None:

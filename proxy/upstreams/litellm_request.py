@@ -10,6 +10,7 @@ from middleware.errors import ApiError
 from middleware.prompt import MemoryPrompt, Prompt
 from middleware.support import Json, loads, offload
 from middleware.turn import TurnRequest
+from middleware.wire import CHAT_OUT
 
 from ..providers.fields import TUNING, is_dispensable, split_fields, with_defaults
 from ..providers.protection import with_route_body
@@ -57,10 +58,15 @@ async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
     dropped = [key for key, value in standard.items() if key not in supported and is_dispensable(key, value)]
     if dropped:
         arguments["additional_drop_params"] = [*dropped, *arguments.get("additional_drop_params", ())]
+    if arguments.get("tools") == [] and is_claude(provider, endpoint.model):
+        del arguments["tools"]  # Or litellm may not add the one that earlier calls need.
     if isinstance(prompt, MemoryPrompt) and is_claude(provider, endpoint.model):
         make_ids_unique(arguments.get("messages", []))
-        if points := cache_points(request, prompt, data):
-            arguments.setdefault("cache_control_injection_points", points)
+        points = cache_points(request, prompt, data)
+        if points and "cache_control_injection_points" not in arguments:
+            arguments["cache_control_injection_points"] = points
+            if provider not in _OPENAI_LIKE and "messages" in arguments:
+                _ready_for_markers(arguments["messages"], len(prompt.system))
     return arguments | _address(endpoint, provider)
 
 
@@ -133,10 +139,22 @@ def cache_points(request: TurnRequest, prompt: MemoryPrompt, body: bytes) -> lis
     places: list[dict[str, Any]] = []
     if len(prompt.system) == 1:
         places.append({"role": "system"})
+    elif prompt.system and request.api.outbound is CHAT_OUT:
+        places.append({"index": len(prompt.system) - 1})
     places.append({"index": -1})
-    if prompt.recalled and prompt.history:  # The next prompt will lack the two messages of recall.
+    has_lasting_turns = prompt.preamble or prompt.digest or prompt.history
+    if prompt.recalled and has_lasting_turns:  # The next prompt will lack the two messages of recall.
         places.append({"index": -len(prompt.open.messages) - 3})
     return [{"location": "message", **place} for place in places]
+
+
+def _ready_for_markers(messages: list[Json], system_length: int) -> None:
+    """litellm loses a developer message's marker, and puts that of a result in parts inside the result."""
+    for message in messages[:system_length]:
+        if message["role"] == "developer":
+            message["role"] = "system"
+    if messages[-1]["role"] == "tool":
+        messages[-1]["cache_control"] = {"type": "ephemeral"}
 
 
 def mend_surrogates(data: bytes) -> bytes:

@@ -20,6 +20,7 @@ from ...providers.ways import COMPATIBLE_PROVIDERS
 from ..bridge import translating
 from ..endpoint import Endpoint, Transport
 from ..http import REDIRECTED, Http
+from .anthropic_chat import anthropic_way
 from .anthropic_messages import messages_way
 from .compatible import compatible_way
 from .gemini import gemini_way
@@ -29,6 +30,7 @@ from .way import NotKnown, Way
 _WAYS: dict[tuple[str, Outbound], Way] = {
     **{(provider, CHAT_OUT): compatible_way for provider in COMPATIBLE_PROVIDERS},
     **{(provider, RESPONSES_OUT): responses_way for provider in WITH_RESPONSES},
+    ("anthropic", CHAT_OUT): anthropic_way,
     ("anthropic", MESSAGES_OUT): messages_way,
     ("anthropic", COUNT_OUT): messages_way,
     ("gemini", CHAT_OUT): gemini_way,

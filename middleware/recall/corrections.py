@@ -13,7 +13,7 @@ from .terms import ends, sought_in
 _JUST_AFTER = 4  # Messages.
 _BRIEF = 25  # Tokens.
 _SAME_SUBJECT = 0.2  # The least part of its terms that a correction shares with what it corrects.
-_MOST_COMPARED = 100  # The nearest and the latest.
+_MOST_COMPARED = 60  # The nearest and the latest.
 _MOST = 2
 
 
@@ -21,9 +21,12 @@ def corrections_of(place: int, index: Index, columns: Columns, allowed: Mask) ->
     """Their places, latest first. A correction may itself be corrected."""
     after = slice(place + 1, None)
     suspects = place + 1 + np.flatnonzero(allowed[after] & (columns.corrects[after] > 0))
+    if len(suspects) == 0:
+        return []
     first = index.utterances[place]
     # A speaker's name is no subject: it comes with all that they say.
-    name_keys = [key for word in sought_in(first.speaker, index.languages) for key in word.keys]
+    name = sought_in(first.speaker, index.languages) if first.speaker else []
+    name_keys = [key for word in name for key in word.keys]
     subject = set(first.keys).difference(name_keys)
     chain = [place]
     for later in ends(suspects.tolist(), _MOST_COMPARED):

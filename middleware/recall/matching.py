@@ -52,8 +52,10 @@ class Matches:
 
         exact = self._exact = _Counts.of(word[is_exact], place[is_exact])
         self.worth = weights * exact.rarity(len(sought), len(allowed))  # Of each word.
-        self.damping = K1 * (1 - _B + _B / columns.tokens.mean() * columns.tokens)  # Of each message.
-        gains = self.worth[exact.word] * exact.times / (exact.times + self.damping[exact.text])
+        self._mean_tokens = int(columns.tokens.sum()) / len(allowed)
+        gains = (
+            self.worth[exact.word] * exact.times / (exact.times + self.damping(columns.tokens[exact.text]))
+        )
         self.of_messages = _totals(exact.text, gains, len(allowed))
 
         related = _Counts.of(word[is_allowed], found.passage[is_allowed])
@@ -63,9 +65,13 @@ class Matches:
         self.of_best_passages = np.zeros(len(allowed))  # For each message.
         np.maximum.at(self.of_best_passages, place_of_passage[related.text], self.of_passages[related.text])
 
+    def damping(self, tokens: Numbers) -> Scores:
+        """For messages of these lengths, how often a word must occur to earn half its worth."""
+        return K1 * (1 - _B) + K1 * _B / self._mean_tokens * tokens
+
     def counts_at(self, places: Numbers) -> Scores:
         """How often each word occurs in these messages: a row for each word, and a column for each place."""
-        column_of = np.full(len(self.of_messages), -1)
+        column_of = np.full(len(self.of_messages), -1, np.int32)
         column_of[places] = np.arange(len(places))
         counts = np.zeros((len(self.worth), len(places) + 1), np.float32)  # The last takes all other places.
         counts[self._exact.word, column_of[self._exact.text]] = self._exact.times

@@ -21,6 +21,7 @@ _LARGEST_PART = 2 / 3  # Of the room, for one message.
 _EXCERPT_BONUS = Weight(1, 0.25)
 # The best passages of all come early, however unlikely their long messages: how many, and how near the best.
 _OUTSTANDING, _NEAR_THE_BEST = 2, 0.7
+_MOST_MISSES = 30  # Messages that do not fit, after which no more are tried.
 _SMALLEST = 8  # Tokens that hardly any message comes below.
 
 
@@ -36,6 +37,11 @@ class Packer:
         self._chances: dict[int, float] = {}
         self._taken: dict[int, Spans] = {}
         self._dated: set[int] = set()
+        self._misses = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._left < _SMALLEST or self._misses >= _MOST_MISSES
 
     def in_order_of_merit(self, candidates: Candidates, scores: Scores) -> list[int]:
         """The places worth trying: the likeliest, outstanding passages, then by their odds for each token."""
@@ -55,12 +61,13 @@ class Packer:
 
     def take(self, place: int) -> bool:
         """Add a message, if there is room for it."""
-        if place in self._taken or self._left < _SMALLEST:
+        if place in self._taken:
             return False
         said = self._index.utterances[place]
         room = self._left if said.sitting in self._dated else self._left - DATE_TOKENS
         spans = self._spans_within(place, room)
         if not spans:
+            self._misses += 1
             return False
         self._left = room - tokens_to_quote(said, spans)
         self._taken[place] = spans
@@ -85,14 +92,16 @@ class Packer:
                 return ()
         if self._taken and room < PASSAGE_TOKENS:
             return ()
-        passages = self._best_passages(place)[: max(1, int(min(earned, room) / PASSAGE_TOKENS))]
+        passages = self._best_passages(place, max(1, int(min(earned, room) / PASSAGE_TOKENS)))
         while passages and tokens_to_quote(said, said.spans_of(passages)) > room:
             del passages[len(passages) * 3 // 4 :]
         return said.spans_of(passages)
 
-    def _best_passages(self, place: int) -> list[int]:
+    def _best_passages(self, place: int, wanted: int) -> list[int]:
         """Those that match best, then those around them, then the rest from the start on."""
         first = self._columns.first_passage[place] - self._columns.first_passage[0]
         scores = self._passage_scores[first : first + self._columns.passages[place]]
-        best_first: list[int] = np.argsort(-spread(scores), kind="stable").tolist()
+        if wanted > 1:
+            scores = spread(scores)
+        best_first: list[int] = np.argsort(-scores, kind="stable")[:wanted].tolist()
         return best_first

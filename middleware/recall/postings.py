@@ -11,7 +11,7 @@ from .terms import FAMILY_BITS, TERM_BITS
 
 _NUMBER_BITS = 63 - FAMILY_BITS - TERM_BITS
 _RUN_POSTINGS = 131_072
-_ENOUGH = 20_000  # Occurrences for one search. The commonest words tell least, and cost most.
+_ENOUGH = 10_000  # Occurrences for one search. The commonest words tell least, and cost most.
 
 
 class _Run(NamedTuple):

@@ -51,6 +51,7 @@ _NEARBY = 8  # Messages on each side.
 _NEAR_IN_MEANING = 4
 _STANDS_OUT = 1  # Standard deviations of closeness from which a meaning counts as a match.
 _TOLD_WITHIN = 7  # Days. People also tell of a day soon after it.
+_SAMPLE = 2000  # Messages that suffice to tell the kind of conversation.
 _TERSE, _WORDY = 40, 200  # Tokens in the mean reply.
 
 Features = dict[str, NDArray[Any]]
@@ -105,7 +106,7 @@ def _of_matches(matches: Matches, places: Numbers, near: Columns, wordiness: flo
     """Short lines lean on those around them for their subject. Long messages name their own."""
     counts = matches.counts_at(places)
     nearby = summed_around(counts, _NEARBY)
-    own = counts / (counts + matches.damping[places].astype(np.float32))
+    own = counts / (counts + matches.damping(near.tokens).astype(np.float32))
     worth = matches.worth[:, None].astype(np.float32)
     best_passage = relative(matches.of_best_passages[places])
     return {
@@ -153,7 +154,8 @@ def _of_meaning(closeness: Scores, wordiness: float) -> Features:
 
 def _wordiness(columns: Columns) -> float:
     """From 0, where replies are short lines, to 1, where they are essays."""
-    replies = columns.tokens[columns.is_user == 0]
+    latest = columns.part(slice(-_SAMPLE, None))
+    replies = latest.tokens[latest.is_user == 0]
     mean = replies.mean() if len(replies) else _TERSE
     return min(1, max(0, log(mean / _TERSE, _WORDY / _TERSE)))
 

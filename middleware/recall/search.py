@@ -41,6 +41,8 @@ class Search:
             return []
         packer = Packer(self._index, self._columns, self._matches.of_passages, budget)
         for rank, place in enumerate(packer.in_order_of_merit(candidates, scores)):
+            if packer.is_full:
+                break
             is_taken = packer.take(place)
             if rank == 0 and not is_taken:  # Its neighbours would be of no use without it.
                 break

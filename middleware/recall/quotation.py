@@ -1,7 +1,7 @@
 """The message that carries recalled text.
 
-Only our own lines start in the first column, and only our own tags have a "<". So nothing that is quoted can
-pass for a speaker, a date or the end of the quotation.
+Only our own lines start in the first column, and a quoted tag like ours is escaped. So nothing that is quoted
+can pass for a speaker, a date or the end of the quotation.
 """
 
 import re

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
 
 from middleware import ConfigError, MemoryMiddleware
@@ -162,6 +162,8 @@ def test_a_delete_on_another_replica_leaves_no_vectors_that_were_being_made(star
         {"failure": JSONResponse({"data": [{"embedding": [1]}]})},
         {"failure": JSONResponse({"data": [{"embedding": [1]}, {"embedding": [1, 2]}]})},
         {"failure": JSONResponse("Hello")},
+        {"failure": Response('{"data": [{"embedding": [NaN]}, {"embedding": [1]}]}')},
+        {"failure": Response("[" * 5000)},
     ],
 )
 def test_a_turn_goes_on_with_words_when_the_model_fails(start, model, provider, monkeypatch, caplog, fault):

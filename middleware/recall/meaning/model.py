@@ -64,7 +64,7 @@ async def embed(embedder: Embedder, texts: list[str]) -> tuple[Signature, Vector
     try:
         reply = _read_reply(body)
         vectors = compact([row.embedding for row in sorted(reply.data, key=lambda row: row.index)])
-    except (ValueError, ValidationError):
+    except (ValueError, ValidationError, RecursionError):
         raise ApiError(502, "The reply does not hold vectors of one length.", "invalid_embeddings") from None
     if len(vectors) != len(texts) + 1:
         raise ApiError(502, "The reply does not hold a vector for each text.", "invalid_embeddings")

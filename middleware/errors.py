@@ -1,9 +1,10 @@
 """Failures that we expect, each with a message that is safe to show."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_SHORTEST_KEY = 8  # A shorter value could be part of any message.
 
 
 class ConfigError(Exception):
@@ -38,6 +39,18 @@ class StoreError(ApiError):
     def __init__(self, cause: str) -> None:
         message = f"The conversation store is unavailable: {cause}"
         super().__init__(503, message, "store_unavailable", headers={"retry-after": "1"})
+
+
+def without_keys(error: ApiError, keys: Iterable[str]) -> ApiError:
+    """An error with these keys blanked out. Some providers quote the key that they refuse."""
+    shown = str(error.error)
+    leaked = [key for key in keys if len(key) >= _SHORTEST_KEY and key in shown]
+    if not leaked:
+        return error
+    message = str(error)
+    for key in leaked:
+        message = message.replace(key, "[key]")
+    return ApiError(error.status, message, headers=error.headers)
 
 
 def _kind(status: int) -> str:

@@ -1,13 +1,14 @@
 """The wrapped app, as an upstream."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from starlette.types import ASGIApp, Receive, Scope
 from starlette.types import Message as Event
 
-from ..errors import ApiError
+from ..errors import ApiError, without_keys
 from ..prompt import Prompt
 from ..turn import TurnRequest
 from ..wire import Headers, KeepAlive, Reply, VerbatimError, begun, reply_too_large
@@ -15,6 +16,7 @@ from ..wire import Headers, KeepAlive, Reply, VerbatimError, begun, reply_too_la
 _REPLACED = (b"content-length", b"transfer-encoding", b"accept-encoding")
 _FOR_THE_TURN_ONLY = (b"x-conversation", b"idempotency", b"content-type")
 _OWN_CALL_SECONDS = 600  # No client waits for such a call, so none would end one that hangs.
+_VALUE = re.compile(r"[^\s,;=&]+")
 
 
 class AppUpstream:
@@ -62,11 +64,17 @@ async def own_call(app: ASGIApp, scope: Scope, path: str) -> AsyncIterator[AppUp
     except ApiError as error:
         if error.status in (401, 403):  # The cause may be stored, and the app's words may quote a credential.
             raise ApiError(error.status, "The app refused the caller's credentials.") from None
-        raise
+        raise without_keys(error, _possible_keys(scope)) from None
     except TimeoutError:
         raise ApiError(504, "The app took too long to answer.", "upstream_timeout") from None
     except Exception as error:  # The app's own failure, with no server above it to catch it.
         raise ApiError(500, "The app failed.") from error
+
+
+def _possible_keys(scope: Scope) -> list[str]:
+    """Only the app knows which of a request's headers, cookies and query values are credentials."""
+    sent = [scope.get("query_string", b""), *(value for _, value in scope["headers"])]
+    return _VALUE.findall(b" ".join(sent).decode("latin-1"))
 
 
 class _Call:

@@ -15,7 +15,7 @@ _EXCHANGE = 2 * PER_MESSAGE + 3  # Tokens in the two messages, beyond what is qu
 
 _FRAME = _SUMMARY_WORDS + _EXCHANGE
 _DEFAULT_SUMMARY_TOKENS = 500
-_OUR_TAG = re.compile(r"<(?=[\s/]*+(?:summary|new_turns))", re.IGNORECASE)
+_OUR_TAG = re.compile(r"<(?=[\s/]*+(?:summary|new_turns|think))", re.IGNORECASE)
 
 
 def quoted(text: str, tokens: int) -> Turn:
@@ -47,5 +47,5 @@ def summary_limit(policy: Policy) -> int:
 
 
 def without_tags(text: str) -> str:
-    """Text in which nothing can pass for a tag that we put around a summary or its turns."""
+    """Text in which nothing can pass for our tags around a summary or its turns, or for a model's <think>."""
     return _OUR_TAG.sub("&lt;", text)

@@ -20,13 +20,12 @@ from ..history.records import Failure, Summary, Turn
 from ..messages.tokens import count
 from ..prompt import Policy
 from ..prompt.cut import Cut, older_half, summary_due
-from .status import LONGEST_PAUSE, last_failure, may_start
+from .status import CAUSE_CHARACTERS, LONGEST_PAUSE, last_failure, may_start
 from .transcript import Transcript
 from .writer import Writer
 
 LEASE = 60
 
-_CAUSE_CHARACTERS = 500
 _CODE_CHARACTERS = 60
 
 
@@ -135,5 +134,5 @@ def _failure(error: ApiError, earlier: Failure | None) -> Failure:
     attempts = earlier.attempts + 1 if earlier else 1
     pause = min(LONGEST_PAUSE, 2 ** min(attempts, 10))
     code = str(error.error["code"])[:_CODE_CHARACTERS] if error.error["code"] else None
-    message = str(error)[:_CAUSE_CHARACTERS]
+    message = str(error)[:CAUSE_CHARACTERS]
     return Failure(error.status, code, message, attempts, int(time.time()) + pause)

@@ -69,7 +69,5 @@ async def ask_within(model: SummaryModel, habits: Habits, messages: list[Message
 def _may_refuse(name: str, error: ApiError) -> bool:
     if is_too_long(error):
         return False
-    if name in text_of_error(error):
-        return True
-    # Many servers do not know the newer name, and not all of them say so.
-    return name == "max_completion_tokens" and error.status in (400, 422)
+    # A server may refuse the name or the number without saying so, or in words of its own.
+    return error.status in (400, 422) or name in text_of_error(error)

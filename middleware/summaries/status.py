@@ -12,6 +12,7 @@ from ..prompt.cut import summary_due
 from ..prompt.quoting import summary_size
 
 LONGEST_PAUSE = 300
+CAUSE_CHARACTERS = 500  # How much of a failure's message is kept.
 
 Status = Literal["current", "due", "writing", "failing"]
 

@@ -8,6 +8,7 @@ fails, the next attempt goes on from the answer that it has.
 """
 
 import asyncio
+import json
 import re
 from contextlib import suppress
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from ..prompt import Policy
 from ..prompt.quoting import summary_limit, without_tags
 from ..wire import is_too_long, may_be_too_long, stated_window
 from .model import Habits, SummaryModel, ask_within
+from .status import CAUSE_CHARACTERS
 from .transcript import Transcript
 from .wording import to_fold, to_shorten
 
@@ -27,6 +29,7 @@ _LARGEST_PIECE = 12_000
 _SMALLEST_PIECE = 48
 _SUSPECT_PIECE = 1000  # A smaller one is hardly the cause of a refusal that names none.
 _OUR_SHARE = 0.8  # Of the tokens that the model counts in a text, we may count as few as this.
+_SHORTEST_QUOTE = 16  # Characters. Fewer could be in an error by chance.
 _PROGRESS = object()  # Its key among a conversation's lessons.
 _WRAPPING = re.compile(r"\A<summary>|</summary>\Z", re.IGNORECASE)
 
@@ -77,7 +80,7 @@ class Writer:
                 text = await self._ask(self._request(progress.text, piece), progress.text)
             except ApiError as error:
                 if not self._ask_for_less(error, count(piece)):
-                    raise
+                    raise _without_quotes(error, progress.text + piece) from None
             else:
                 progress = _Progress(await self._within_limit(text), end, source(end))
                 self._cache.lessons[_PROGRESS] = progress
@@ -143,6 +146,16 @@ class Writer:
         if may_help:
             self._largest_piece = piece_tokens // 3
         return may_help
+
+
+def _without_quotes(error: ApiError, sent: str) -> ApiError:
+    """An error up to where it starts to quote what was sent. It is stored, and outlives a rewind."""
+    message = str(error)[:CAUSE_CHARACTERS]
+    sent += json.dumps(sent)  # It may be quoted with JSON's escapes.
+    for start in range(len(message) - _SHORTEST_QUOTE + 1):
+        if message[start : start + _SHORTEST_QUOTE] in sent:
+            return ApiError(error.status, f"{message[:start]}[…]", error.error["code"])
+    return error
 
 
 def _without_loose_end(text: str) -> str:

@@ -17,8 +17,9 @@ _ABOUT_THE_ACCOUNT = words("""metadata model prompt_cache_key prompt_cache_optio
     safety_identifier service_tier store user""")
 
 # Other servers' names, in lower case and without underscores, since some write them in camel case.
-_SHAPING = words("""think* enablethinking reasoning* includereasoning effort outputconfig outputformat
-    format response*schema responsemimetype responsemodalities jsonschema grammar guided* structuredoutputs
+_SHAPING = words("""think* enablethinking reasoning* includereasoning includethoughts effort
+    outputconfig outputformat format
+    response*schema responsemimetype responsemodalities jsonschema grammar guided* structuredoutputs
     toolconfig container mcpservers searchparameters enablesearch
     max*tokens mintokens numpredict npredict stopsequences stoptokenids ignoreeos candidatecount bestof
     topk topp minp typicalp mirostat* repe*penalty lengthpenalty
@@ -26,7 +27,7 @@ _SHAPING = words("""think* enablethinking reasoning* includereasoning effort out
 
 # These hold more settings, of either kind.
 _GROUPS = words("""extrabody options google generationconfig inferenceconfig chattemplatekwargs
-    additionalmodelrequestfields""")
+    thinkingconfig additionalmodelrequestfields""")
 
 _NO_THOUGHT: tuple[object, ...] = (False, "none", "disable", "minimal")
 _NO_THOUGHT += ({"type": "disabled"}, {"enabled": False}, {"effort": "none"}, {"effort": "minimal"})

@@ -6,14 +6,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from middleware.errors import ApiError
+from middleware.errors import ApiError, without_keys
 from middleware.prompt import Prompt
 from middleware.support import Deadline
 from middleware.turn import TurnRequest
 from middleware.wire import KeepAlive, Reply, begun, blames_request
 
 from .endpoint import Endpoint, Read
-from .redaction import without_keys, without_quotes_of
+from .redaction import keys_of, without_quotes_of
 from .transports import Transports
 
 
@@ -58,7 +58,7 @@ class RouteUpstream:
                 message = f"The provider of route {endpoint.route!r} was silent for {endpoint.timeout:g} s."
                 error = ApiError(504, message, "upstream_timeout")
             except ApiError as failure:
-                error = without_keys(failure, endpoint.api_key)
+                error = without_keys(failure, keys_of(endpoint))
                 if self._on_accepted and request.route.system and not has_begun:
                     error = without_quotes_of(error, request.route.system)
             error.model = endpoint.rules.model

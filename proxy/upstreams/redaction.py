@@ -1,29 +1,24 @@
 """Keeps what is the operator's out of the errors that providers and litellm write."""
 
 import re
+from collections.abc import Iterator
 
 from middleware.errors import ApiError
+from middleware.support import Json
 
 from ..config.environment import secrets
+from .endpoint import Endpoint
 
-_SHORTEST_KEY = 8  # A shorter value could be part of any message.
+_NAMES_A_KEY = re.compile("key|token|secret|password|auth|cookie", re.IGNORECASE)
 _WORDS_IN_A_QUOTE = 3
 _ESCAPED_SPACE = re.compile(r"\\+[nrt]")
 
 _words = re.compile(r"\w+").findall
 
 
-def without_keys(error: ApiError, api_key: str | None) -> ApiError:
-    """An error with any key blanked out. Some providers quote the key that they refuse."""
-    shown = str(error.error)
-    keys = [api_key or "", *secrets()]
-    leaked = [key for key in keys if len(key) >= _SHORTEST_KEY and key in shown]
-    if not leaked:
-        return error
-    message = str(error)
-    for key in leaked:
-        message = message.replace(key, "[key]")
-    return ApiError(error.status, message, headers=error.headers)
+def keys_of(endpoint: Endpoint) -> list[str]:
+    """The credentials that a call to an endpoint may carry."""
+    return [endpoint.api_key or "", *_keys_in(endpoint.params), *secrets()]
 
 
 def without_quotes_of(error: ApiError, system_prompt: str) -> ApiError:
@@ -39,3 +34,11 @@ def without_quotes_of(error: ApiError, system_prompt: str) -> ApiError:
 
 def _phrases(words: list[str], length: int) -> set[tuple[str, ...]]:
     return {tuple(words[start : start + length]) for start in range(len(words) - length + 1)}
+
+
+def _keys_in(settings: Json) -> Iterator[str]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _keys_in(value)
+        elif isinstance(value, str) and _NAMES_A_KEY.search(str(name)):
+            yield from value.split()  # A provider may quote it without its "Bearer".

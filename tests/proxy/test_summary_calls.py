@@ -1,5 +1,6 @@
 """What a summariser is sent, and what becomes of its answer, in the gateway and embedded."""
 
+import json
 import re
 import time
 from datetime import UTC, datetime
@@ -142,6 +143,7 @@ def test_a_window_that_is_not_configured_is_found(start, provider, refusal):
         (Fail(400, "Unknown parameter: max_completion_tokens"), ["max_completion_tokens"], 3),
         (Fail(422, "Invalid request"), ["max_completion_tokens"], 3),
         (Fail(400, "max_tokens must be at most 512"), ["max_completion_tokens", "max_tokens"], 4),
+        (Fail(400, "maxOutputTokens is out of range"), ["max_completion_tokens", "max_tokens"], 4),
     ],
 )
 def test_a_limit_that_the_server_refuses_is_refused_once(start, provider, refusal, refused, calls):
@@ -227,13 +229,43 @@ def test_a_failure_inside_a_long_turn_loses_no_answer(start, provider, later):
     assert "second" in material(provider.summary_requests[3])
 
 
-def test_a_key_that_an_error_quotes_is_not_stored(start, provider):
+@pytest.mark.parametrize("status", [401, 429])
+def test_a_key_that_an_error_quotes_is_not_stored(start, provider, status):
     client = start()
-    provider.summarize = lambda _: Fail(401, f"Bad key: {provider.headers[-1]['authorization']}")
+    provider.summarize = lambda _: Fail(status, f"Bad key: {provider.headers[-1]['authorization']}")
     fold(client, "U1", assistant("A1"))
     error = failure_of(client)
-    assert error["status"] == 401
+    assert error["status"] == status
     assert provider.headers[-1]["authorization"].split()[1] not in str(error)
+
+
+def test_a_key_in_a_routes_params_is_shown_by_no_error(serve, provider):
+    route = {"params": {"extra_headers": {"X-Gateway-Auth": "Bearer gateway-secret", "X-Team": "blue-team"}}}
+    client = serve(MEMORY, route=route, routes={"summarizer": route})
+    refusal = Fail(401, "blue-team may not use gateway-secret")
+    provider.summarize = lambda _: refusal
+    fold(client, "U1", assistant("A1"))
+    assert failure_of(client)["message"] == "blue-team may not use [key]"
+    provider.script.append(refusal)
+    reply = client.http.post("/v1/chat/completions", json={"model": "main", "messages": [user("U")]})
+    assert reply.json()["error"]["message"] == "blue-team may not use [key]"
+
+
+@pytest.mark.parametrize("words", ["My password is hunter2", "我的密码是一二三四五六七八九十"])
+@pytest.mark.parametrize("written", [str, json.dumps])
+def test_a_failure_does_not_keep_the_words_that_its_error_quotes(start, provider, words, written):
+    client = start()
+    provider.summarize = lambda request: Fail(422, f"Invalid input:{written(turns_in(request)[-60:])}")
+    fold(client, "U1", assistant(words * 5))
+    message = failure_of(client)["message"]
+    assert re.fullmatch(r'Invalid input:"? ?\[…\]', message)
+
+
+def test_a_conversation_about_think_tags_loses_no_facts(start, provider):
+    client = start()
+    provider.summarize = turns_in
+    fold(client, "I live in Oslo, and my parser strips </think> tags", assistant("A1"))
+    assert "Oslo" in summary_of(client)["text"]
 
 
 SHAPING = {
@@ -260,7 +292,10 @@ def test_params_that_shape_an_answer_are_left_out(serve, provider):
 
 def test_params_that_protect_or_sign_in_apply_on_the_conversations_own_route(serve, provider):
     shaping = {"guided_json": {}, "top_k": 1, "thinking": {"type": "enabled", "budget_tokens": 2048}}
-    no_thought = {"chat_template_kwargs": {"enable_thinking": False}}
+    no_thought = {
+        "chat_template_kwargs": {"enable_thinking": False},
+        "google": {"thinking_config": {"thinking_budget": 0}},
+    }
     params = {"extra_body": shaping | no_thought | PROTECTION, "extra_headers": {"x-team": "blue"}}
     client = serve({"policy": "summary", "turns": 2}, route={"params": SHAPING | params})
     fold(client, "U1", assistant("A1"))

@@ -154,6 +154,15 @@ def test_a_delete_on_another_replica_leaves_no_vectors_that_were_being_made(star
     assert (vectors(), len(model.texts)) == (0, 15)
 
 
+def test_a_rewind_on_another_replica_leaves_no_vectors_that_were_being_made(start, model, vectors):
+    one, two = start(), start()
+    model.delay = 0.4
+    load(one, wait=False)
+    eventually(lambda: model.texts)
+    two.http.post("/v1/conversations/c/rewind", json={"turns": 20}).raise_for_status()
+    eventually(lambda: "topic0 then" in model.texts and vectors() == 4, 5)
+
+
 @pytest.mark.parametrize(
     "fault",
     [

@@ -41,6 +41,7 @@ class Job:
         self._shelf = shelf
         self._writes = writes
         self._embedder = embedder
+        self._just_added: Numbers = np.zeros(0, np.int64)  # The hashes of the last batch's texts.
         self.has_asked = False
 
     async def run(self, key: Key) -> None:
@@ -54,7 +55,9 @@ class Job:
         index = await self._indexes.get(log)
         places, wanted = wanted_in(index, log)
         usable = stored.of_model(self.model)
-        if len(gists_in(stored.batches)) > 2 * len(wanted) + _SPARE:
+        was_rewound = not np.isin(self._just_added, wanted).all()  # While the model worked on that batch.
+        if was_rewound or len(gists_in(stored.batches)) > 2 * len(wanted) + _SPARE:
+            self._just_added = wanted[:0]
             await asyncio.shield(self._writes.start(self._shelf.keep_only(log, usable, wanted)))
             return True
         missing = np.flatnonzero(~np.isin(wanted, gists_in(usable)))[-_BATCH:]
@@ -62,6 +65,7 @@ class Job:
             return False
         model, vectors = await self._embed(list(map(index.gist, places[missing].tolist())))
         batch = Batch.of(model, wanted[missing], vectors)
+        self._just_added = batch.gists
         return await asyncio.shield(self._writes.start(self._shelf.add(log, stored, [batch])))
 
     async def _embed(self, texts: list[str]) -> tuple[Signature, Vectors]:

@@ -38,7 +38,7 @@ _STOP = sse.event(
 _has_finish_reason = re.compile(rb'finish_reason"\s*:\s*"[^"]').search
 _find_done = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE).search
 _current_tap: ContextVar["Tap | None"] = ContextVar("tap", default=None)
-_stop_mark: ContextVar[bytes | None] = ContextVar("stop_mark", default=None)
+_is_stopping: ContextVar[bool] = ContextVar("is_stopping", default=False)
 
 
 class Tap:
@@ -116,13 +116,13 @@ def can_be_stopped() -> bool:
 
 
 @contextmanager
-def stopping_at(mark: bytes) -> Iterator[None]:
-    """A request with this in its body raises `Stopped`. Any other, such as one for a token, goes out."""
-    token = _stop_mark.set(mark)
+def stopping() -> Iterator[None]:
+    """Any request raises `Stopped`. litellm fetches its tokens with other clients, so it still gets those."""
+    token = _is_stopping.set(True)
     try:
         yield
     finally:
-        _stop_mark.reset(token)
+        _is_stopping.reset(token)
 
 
 def create_transport(
@@ -134,8 +134,8 @@ def create_transport(
 
 class _Transport(LiteLLMAiohttpTransport):  # type: ignore[misc]
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        mark = _stop_mark.get()
-        if mark and mark in await request.aread():
+        if _is_stopping.get():
+            await request.aread()
             raise Stopped(request, True if self._ssl_verify is None else self._ssl_verify)
         response: httpx.Response = await super().handle_async_request(request)
         tap = _current_tap.get()

@@ -199,7 +199,7 @@ def test_a_key_that_litellms_client_misses_is_named(serve):
 @pytest.mark.parametrize("stream", [False, True])
 async def test_a_call_can_be_stopped_before_it_connects(call, provider, stream):
     from proxy.providers.ways import FAST_PROVIDERS
-    from proxy.upstreams.litellm_http import Stopped, can_be_stopped, stopping_at
+    from proxy.upstreams.litellm_http import Stopped, can_be_stopped, stopping
 
     async def call_and_read(model):
         reply = await call(model=model, stream=stream)
@@ -207,7 +207,7 @@ async def test_a_call_can_be_stopped_before_it_connects(call, provider, stream):
 
     assert can_be_stopped()
     for name in FAST_PROVIDERS:
-        with stopping_at(b'"U"'), pytest.raises(Stopped) as stopped:
+        with stopping(), pytest.raises(Stopped) as stopped:
             await call_and_read(f"{name}/main")
         assert str(stopped.value.request.url).startswith(provider.url)
     assert not provider.requests

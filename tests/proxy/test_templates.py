@@ -1,5 +1,6 @@
 """What litellm would send is learnt once, and serves only the requests that it is right for."""
 
+import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,8 +8,10 @@ import openai
 import pytest
 
 from proxy.config.environment import prepare_environment
+from tests.dialects import gemini
+from tests.differential import TwoWays
 from tests.harness import Threaded
-from tests.provider import Slow
+from tests.provider import Slow, user
 
 
 @pytest.fixture
@@ -119,3 +122,25 @@ def test_each_turn_is_rewritten_once(serve, provider, asked, monkeypatch):
         client.say({"role": "user", "name": "ann", "content": f"U{number}"})
     assert len(provider.prompt) == 9
     assert seen.count("U0") == 2  # As the open turn, and then as history.
+
+
+def test_asking_sends_nothing_even_if_the_stand_in_is_replaced(serve, provider):
+    fixed = [{"role": "user", "content": "Always this"}]
+    serve(route={"model": "hosted_vllm/qwen", "params": {"extra_body": {"messages": fixed}}}).say("U")
+    assert [body["messages"] for body in provider.requests] == [fixed]
+
+
+def test_a_template_counts_at_the_size_that_litellm_gives_it(serve, running, asked):
+    """For Gemini it writes out each `$ref`, so that a small request can have a large template."""
+    from proxy.upstreams.fast import template
+
+    definitions = {"d0": {"type": "string"}}
+    for depth in range(1, 9):
+        halves = {name: {"$ref": f"#/$defs/d{depth - 1}"} for name in "ab"}
+        definitions[f"d{depth}"] = {"type": "object", "properties": halves}
+    schema = {"type": "object", "properties": {"all": {"$ref": "#/$defs/d8"}}, "$defs": definitions}
+    tools = [{"type": "function", "function": {"name": "grow", "parameters": schema}}]
+    ways = TwoWays(serve, running, "gemini/gemini-2.5-flash", gemini)
+    template._kept.clear()
+    (sent,) = ways.run(lambda side: side.ask([user("U")], tools=tools), "fast").sent
+    assert template._kept.currsize > 5 * len(json.dumps(sent["body"])) > 50 * len(json.dumps(tools))

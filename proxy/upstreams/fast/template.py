@@ -5,6 +5,7 @@ takes milliseconds, so its answer is kept for a while, for requests with the sam
 """
 
 import asyncio
+from functools import partial
 from typing import NamedTuple
 
 from cachetools import TTLCache
@@ -18,7 +19,7 @@ from middleware.wire import Outbound
 from ..endpoint import Endpoint
 from ..http import Call
 from ..litellm_apis import LITELLM_APIS
-from ..litellm_http import Stopped, can_be_stopped, stopping_at
+from ..litellm_http import Stopped, can_be_stopped, stopping
 from ..litellm_request import arguments_for
 from .varying import Holes, Path, Varying, holes_between, varying_in, with_values
 from .way import NotKnown
@@ -28,7 +29,7 @@ QUESTION = [{"role": "user", "content": STAND_IN}]
 
 _SECONDS = 30  # Its credentials may be a token that expires.
 _CACHE_BYTES = 16 << 20
-_BYTES_BESIDE_FIELDS = 2000
+_LARGEST = _CACHE_BYTES // 2
 # These describe the program that makes the call.
 _SET_BY_US = ("host", "content-length", "accept-encoding", "connection", "user-agent", "x-stainless-")
 
@@ -84,11 +85,29 @@ async def _answer_for(
     key = endpoint.rules, endpoint.api_key, request.api, request.has_memory, lowest, *varying
     kept = _kept.get(key)
     if kept is None:
-        size = _BYTES_BESIDE_FIELDS + 10 * len(lowest)  # Parsed, JSON grows.
-        if size > _CACHE_BYTES // 2:
+        size = _size_of(lowest)
+        if size > _LARGEST:
             raise NotKnown
         kept = _kept[key] = _Kept(asyncio.create_task(_learn(endpoint, request, lowest, varying)), size)
+        kept.answer.add_done_callback(partial(_weigh, key, size))
     return kept.answer.result() if kept.answer.done() else await asyncio.shield(kept.answer)
+
+
+def _weigh(key: object, size: int, task: asyncio.Task[_Answer | None]) -> None:
+    """Counts a template at its own size: litellm can make a large one of small settings, as by a `$ref`."""
+    answer = None if task.cancelled() else task.result()
+    if answer is None:
+        return
+    size = max(size, _size_of(dumps(answer.template.fields)))
+    if size > _LARGEST:
+        _kept.pop(key, None)
+    else:
+        _kept[key] = _Kept(task, size)
+
+
+def _size_of(data: bytes) -> int:
+    """About how many bytes it takes to keep a template with this JSON, which grows when it is parsed."""
+    return 2000 + 10 * len(data)
 
 
 async def _learn(
@@ -117,12 +136,14 @@ async def _ask_litellm(endpoint: Endpoint, request: TurnRequest) -> Template:
     try:
         arguments = await arguments_for(endpoint, request, PassThrough())
         api.adapt(arguments, endpoint)
-        with stopping_at(STAND_IN.encode()):
+        with stopping():
             reply = await api.call(**arguments)
             if arguments.get("stream"):  # For some providers, litellm sends the request only now.
                 await anext(reply)
     except Stopped as stopped:
         sent = stopped.request
+        if STAND_IN.encode() not in sent.content:  # It is another call, or the messages have been replaced.
+            raise NotKnown from None
         headers = {name: value for name, value in sent.headers.items() if not name.startswith(_SET_BY_US)}
         return Template(Call(str(sent.url), headers, b"", format, stopped.tls), loads(sent.content))
     except Exception as error:  # Providers' code raises anything.

@@ -14,6 +14,7 @@ HEADERS = [
 ]
 
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
+_LINE_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
 
 _named_data = re.compile(rb"\ndata: (.*)\n\n").findall
 
@@ -45,6 +46,12 @@ class Framer:
         rest = bytes(self._rest)
         self._rest.clear()
         return rest
+
+
+def may_begin(start: bytes) -> bool:
+    """Whether the first bytes of a body, however few, could be those of a stream."""
+    start = start.lstrip(b"\xef\xbb\xbf\r\n")
+    return bool(start) and any(line.startswith(start[: len(line)]) for line in _LINE_STARTS)
 
 
 def events(block: bytes) -> Iterator[tuple[int, bytes]]:

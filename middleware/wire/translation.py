@@ -45,7 +45,8 @@ class _Stream:
                     return block
             else:
                 self._has_ended = True
-                block = sse.completed(self._framer.flush())
+                rest = self._framer.flush()
+                block = rest if rest.startswith(b"{") else sse.completed(rest)
             if events := self._translate(block):
                 return events
             await self._on_life(block if sse.is_comments(block) else b"")
@@ -56,10 +57,16 @@ class _Stream:
     def _translate(self, block: bytes) -> bytes:
         events = []
         try:
-            for data in sse.payloads(block):
+            for data in sse.payloads(block) + _outside_events(block):
                 events.append(self._translator.feed(data))
             if self._has_ended:
                 events.append(self._translator.flush())
         except ApiError as error:
             self._failure = error
         return b"".join(events)
+
+
+def _outside_events(block: bytes) -> list[bytes]:
+    """Any JSON that a block ends with, in no event. Some providers report a failure that way."""
+    start = 0 if block.startswith(b"{") else block.find(b"\n{")
+    return [] if start < 0 else [block[start:].strip()]

@@ -11,7 +11,7 @@ from msgspec import Struct
 from yarl import URL
 
 from middleware.errors import ApiError
-from middleware.wire import Outbound, Reply, error_from_body, reply_too_large
+from middleware.wire import Outbound, Reply, error_from_body, reply_too_large, sse
 
 from ..providers.proxies import proxy_for
 from .endpoint import Endpoint, passed_headers
@@ -84,10 +84,18 @@ async def _reply_of(response: aiohttp.ClientResponse, endpoint: Endpoint, format
     if response.status >= 300:
         raise await _error_of(response, format.max_reply)
     passed = passed_headers(response.headers)
-    if "event-stream" in response.headers.get("content-type", ""):
-        read = response.content.readany
-        return endpoint.reply(format, await read(), read, passed)
-    return endpoint.reply(format, await _read_all(response, format.max_reply), None, passed)
+    read = response.content.readany
+    start = await read()
+    if _is_stream(start, response.headers.get("content-type", "")):
+        return endpoint.reply(format, start, read, passed)
+    return endpoint.reply(format, await _read_all(response, format.max_reply, start), None, passed)
+
+
+def _is_stream(start: bytes, content_type: str) -> bool:
+    """Some servers mislabel a body, so its label counts only if its start leaves a doubt."""
+    if start.startswith(b"{"):
+        return False
+    return sse.may_begin(start) or "event-stream" in content_type.lower()
 
 
 async def _error_of(response: aiohttp.ClientResponse, limit: int) -> ApiError:
@@ -98,19 +106,16 @@ async def _error_of(response: aiohttp.ClientResponse, limit: int) -> ApiError:
     return error_from_body(body or response.reason or "", response.status, passed_headers(response.headers))
 
 
-async def _read_all(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    if (response.content_length or 0) > limit:
-        raise reply_too_large(limit)
-    pieces = []
-    size = 0
-    while piece := await response.content.readany():
-        pieces.append(piece)
-        size += len(piece)
-        if size > limit:
-            raise reply_too_large(limit)
+async def _read_all(response: aiohttp.ClientResponse, limit: int, start: bytes = b"") -> bytes:
+    """A whole body, of which `start` has been read."""
+    pieces = [start]
+    size = len(start)
+    while max(size, response.content_length or 0) <= limit:
         if response.content.at_eof():
-            break
-    return b"".join(pieces)
+            return b"".join(pieces)
+        pieces.append(await response.content.readany())
+        size += len(pieces[-1])
+    raise reply_too_large(limit)
 
 
 def _payload(data: bytes) -> bytes | BytesIO:

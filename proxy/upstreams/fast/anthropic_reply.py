@@ -1,8 +1,6 @@
 """Anthropic's reply, as chat. Text, thinking and calls are written here; litellm's code reads the rest."""
 
-import time
 from functools import cache, cached_property
-from random import getrandbits
 from typing import Annotated, Any, Literal
 
 import litellm
@@ -35,18 +33,12 @@ class _TextEvent(Struct, gc=False):
 
 
 _read_text_event = msgspec.json.Decoder(_TextEvent).decode
-_TEXT_CHUNK = b'data: %b,"choices":[{"index":0,"delta":{"content":%b},"finish_reason":null}]}\n\n'
 _config = cache(litellm.AnthropicConfig)
 
 
 class AnthropicReply(ChatReply):
     def __init__(self, model: str, wants_usage: bool) -> None:
-        super().__init__(wants_usage)
-        self._head: Json = {
-            "id": f"chatcmpl-{getrandbits(128):032x}",
-            "created": int(time.time()),
-            "model": model,
-        }
+        super().__init__(model, wants_usage)
         self._block_type: str | None = None  # Of the block that is being written.
         self._text_length = 0
         self._thoughts: list[str] = []
@@ -61,7 +53,7 @@ class AnthropicReply(ChatReply):
             if reply.get("error"):
                 raise reported_error(reply, 500)
             if not (_is_usual(reply) and all(map(_is_usual_block, reply["content"]))):
-                return encode(read_by_litellm(_config(), self._head["model"], {}, body), exclude_none=False)
+                return encode(read_by_litellm(_config(), self.model, {}, body), exclude_none=False)
             message = _message_of(reply)
             choice = {
                 "index": 0,
@@ -70,7 +62,7 @@ class AnthropicReply(ChatReply):
             }
             usage = chat_usage(reply["usage"], message.get("reasoning_content"))
             fields = {"object": "chat.completion", "model": reply["model"], "system_fingerprint": None}
-            return dumps(self._head | fields | {"choices": [choice], "usage": usage})
+            return dumps(self.envelope | fields | {"choices": [choice], "usage": usage})
 
     def feed(self, data: bytes) -> bytes:
         if self.has_begun and self._block_type == "text":
@@ -80,18 +72,15 @@ class AnthropicReply(ChatReply):
                 pass
             else:
                 self._text_length += len(text)
-                return _TEXT_CHUNK % (self._open_envelope, dumps(text))
-        if not data.startswith(b"{"):  # Some gateways end with chat's `[DONE]`.
-            return b""
-        with expecting_sense():
-            return self._translate(loads(data))
+                return self.text_event(b"content", text)
+        return super().feed(data)
 
     def final_usage(self, usage: Json) -> Json:
         with expecting_sense():
             usage = chat_usage(usage, "".join(self._thoughts) or None)
         return {name: value for name, value in usage.items() if name.startswith(_STREAMED_USAGE)}
 
-    def _translate(self, event: Json) -> bytes:
+    def translate(self, event: Json) -> bytes:
         match event.get("type"):
             case "content_block_delta":
                 return self._chunk(self._continue_block(event))
@@ -191,12 +180,8 @@ class AnthropicReply(ChatReply):
         if not (delta or reason):
             return b""
         choice = {"index": 0, "delta": delta, "finish_reason": reason}
-        event, _ = self.take(self._head | {"object": "chat.completion.chunk", "choices": [choice]})
+        event, _ = self.take({"choices": [choice]})
         return event
-
-    @cached_property
-    def _open_envelope(self) -> bytes:
-        return dumps(self.envelope).removesuffix(b"}")
 
     @cached_property
     def _parser(self) -> Any:

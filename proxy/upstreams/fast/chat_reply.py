@@ -1,8 +1,11 @@
 """What the fast ways share in giving a client its chat reply."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from random import getrandbits
 from typing import Any
 
 import httpx
@@ -10,12 +13,13 @@ import litellm
 from litellm.litellm_core_utils.core_helpers import map_finish_reason
 
 from middleware.errors import ApiError
-from middleware.support import Json, loads
+from middleware.support import Json, dumps, loads
 from middleware.wire import CHAT_OUT, Translator, sse
 
 from ..litellm_stream import encode
 
-_ENVELOPE = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
+_ENVELOPE = ("id", "created", "model", "system_fingerprint", "service_tier")
+_TEXT_CHUNK = b'data: %b,"choices":[{"index":0,"delta":{"%b":%b},"finish_reason":null}]}\n\n'
 
 
 class ChatReply(Translator):
@@ -27,9 +31,17 @@ class ChatReply(Translator):
 
     format = CHAT_OUT
 
-    def __init__(self, wants_usage: bool) -> None:
+    def __init__(self, model: str, wants_usage: bool) -> None:
+        self.model = model
         self.has_begun = False
-        self.envelope: Json = {}  # What each chunk has beside its choices.
+        self.has_finished = False
+        # What each chunk has beside its choices. The provider's own values count until the first delta.
+        self.envelope: Json = {
+            "id": f"chatcmpl-{getrandbits(128):032x}",
+            "object": "chat.completion.chunk",
+            "created": int(time.time()),
+            "model": model,
+        }
         self.usage: Json | None = None
         self._wants_usage = wants_usage
         # Chunks that are held back, for any fields of the provider's own in them.
@@ -37,16 +49,29 @@ class ChatReply(Translator):
         self._ending: Json | None = None  # That of the finish reason.
         self._beside_usage: Json = {}
         self._has_calls = False
-        self._has_finished = False
         self._has_ended = False
+
+    @abstractmethod
+    def translate(self, event: Json, /) -> bytes:
+        """The events, if any, for one of the provider's. It may raise anything."""
 
     @abstractmethod
     def final_usage(self, usage: Json) -> Json:
         """The provider's last word on usage, as the client is to get it."""
 
+    def feed(self, data: bytes) -> bytes:
+        if not data.startswith(b"{"):  # Some gateways end any stream with chat's `[DONE]`.
+            return b""
+        with expecting_sense():
+            return self.translate(loads(data))
+
+    def text_event(self, field: bytes, text: str) -> bytes:
+        """A shortcut for the usual chunk, which adds text to one field of a reply that has begun."""
+        return _TEXT_CHUNK % (self._open_envelope, field, dumps(text))
+
     def flush(self) -> bytes:
         """A stream that stops short of its finish reason gets no end, so that it counts as broken."""
-        if self._has_ended or not self._has_finished:
+        if self._has_ended or not self.has_finished:
             return b""
         self._has_ended = True
         if not (self._wants_usage and self.usage):
@@ -60,32 +85,35 @@ class ChatReply(Translator):
         self.usage = usage or self.usage
         if not chunk.get("choices"):
             return self._without_choice(chunk, has_usage=bool(usage)), None
+        if not self.has_begun:
+            self.envelope |= {name: chunk[name] for name in _ENVELOPE if chunk.get(name)}
+        chunk |= self.envelope
         choice = chunk["choices"][0]
         reason, choice["finish_reason"] = choice.get("finish_reason"), None
         delta = choice["delta"] = choice.get("delta") or {}
         delta.pop("role", None)
         has_delta = any(delta.values())
-        if not (has_delta or reason or _has_remarks(choice)):
+        if not has_delta and (self.has_finished or not (reason or _has_remarks(choice))):
             self._preface = self._preface or chunk
             return b"", None
-        if reason or not self.has_begun:
-            self.envelope = {name: chunk[name] for name in _ENVELOPE if name in chunk}
+        if reason and self.has_begun and not has_delta:
+            self._ending = chunk
+            return b"", reason
+        if reason:
+            self._ending = self.envelope | {"choices": [_taking_own_reason(choice)]}
         if not self.has_begun:
             self.has_begun = True
             delta["role"] = "assistant"
             chunk = self._preface | chunk
-        elif reason and not has_delta:
-            self._ending = chunk
-            return b"", reason
         for position, call in enumerate(delta.get("tool_calls") or ()):
             self._has_calls = True
             _complete_call(call, position)
         return sse.event(chunk), reason
 
     def finish(self, reason: str) -> bytes:
-        if self._has_finished:
+        if self.has_finished:
             return b""
-        self._has_finished = True
+        self.has_finished = True
         reason = map_finish_reason(reason)
         if reason == "stop" and self._has_calls:
             reason = "tool_calls"
@@ -103,6 +131,16 @@ class ChatReply(Translator):
             self._preface = self._preface or chunk
         return b""
 
+    @cached_property
+    def _open_envelope(self) -> bytes:
+        return dumps(self.envelope).removesuffix(b"}")
+
+
+def _taking_own_reason(choice: Json) -> Json:
+    """A choice for the finish reason. It takes from this one the field in which litellm says more of why."""
+    fields = choice.pop("provider_specific_fields", None)
+    return {"index": 0, "provider_specific_fields": fields} if fields else {"index": 0}
+
 
 def _has_remarks(choice: Json) -> bool:
     """Whether a choice has fields of the provider's own, such as a filter's verdict."""
@@ -114,7 +152,9 @@ def _complete_call(call: Json, position: int) -> None:
         call["index"] = position
     if function := call.get("function"):
         call["type"] = call.get("type") or "function"
-        function["arguments"] = function.get("arguments") or ""
+        arguments = function.get("arguments")
+        is_object = isinstance(arguments, dict | list)
+        function["arguments"] = dumps(arguments).decode() if is_object else arguments or ""
 
 
 class NoLog:

@@ -55,6 +55,8 @@ class _Usage(Struct, gc=False):
 
 
 class _PlainReply(Struct, gc=False):
+    id: str
+    object: Literal["chat.completion"]
     choices: tuple[_Choice]
     usage: _Usage
 
@@ -70,6 +72,7 @@ class _ChunkChoice(Struct, gc=False):
 
 
 class _PlainChunk(Struct, gc=False):
+    object: Literal["chat.completion.chunk"]
     choices: tuple[_ChunkChoice]
     usage: None = None
     error: None = None
@@ -83,9 +86,8 @@ class CompatibleReply(ChatReply):
     """`config` is litellm's for the provider, and `fields` are those of the request."""
 
     def __init__(self, config: Any, model: str, fields: Json, wants_usage: bool) -> None:
-        super().__init__(wants_usage)
+        super().__init__(model, wants_usage)
         self._config = config
-        self._model = model
         self._fields = fields
 
     def whole(self, body: bytes) -> bytes:
@@ -95,12 +97,12 @@ class CompatibleReply(ChatReply):
             reply = loads(body)
             _raise_any_error(reply)
             CHAT_OUT.decoder().take_whole(reply)
-            parsed = read_by_litellm(self._config, self._model, self._fields, body)
-        parsed.model = reply.get("model") or self._model
+            parsed = read_by_litellm(self._config, self.model, self._fields, body)
+        parsed.model = reply.get("model") or self.model
         return encode(parsed, exclude_none=False)
 
     def leaves(self, block: bytes) -> bool:
-        if not (self.has_begun and block.startswith(b"data: ")):
+        if self.has_finished or not (self.has_begun and block.startswith(b"data: ")):
             return False
         try:
             _check_chunk(block[6:])  # This fails for a block of several events, too.
@@ -114,17 +116,16 @@ class CompatibleReply(ChatReply):
             return event
         if data == b"[DONE]":  # This says that the reply is complete, even without a finish reason.
             return self.finish("stop") + self.flush()
-        if not data.startswith(b"{"):
-            return b""
-        with expecting_sense():
-            return self._mended(loads(data))
+        return super().feed(data)
 
     def final_usage(self, usage: Json) -> Json:
         with expecting_sense():
             return dict(self._parsed(self.envelope | {"choices": [], "usage": usage})["usage"])
 
-    def _mended(self, chunk: Json) -> bytes:
+    def translate(self, chunk: Json) -> bytes:
         _raise_any_error(chunk)
+        if "x_groq" in chunk and not chunk.get("usage"):
+            chunk["usage"] = (chunk["x_groq"] or {}).get("usage")
         for choice in chunk.get("choices") or ():
             delta = choice.get("delta") or {}
             if isinstance(delta.get("content"), list):

@@ -9,7 +9,7 @@ from litellm.llms.vertex_ai.gemini import vertex_and_google_ai_studio_gemini as 
 from msgspec import Meta, Struct
 
 from middleware.errors import ApiError
-from middleware.support import Json, dumps, loads
+from middleware.support import Json, loads
 from middleware.wire import reported_error
 
 from ..litellm_stream import encode
@@ -36,20 +36,18 @@ class _PlainChunk(Struct, gc=False):
 
 
 _read_plain = msgspec.json.Decoder(_PlainChunk).decode
-_TEXT_CHUNK = b'data: %b,"choices":[{"index":0,"delta":{"%b":%b},"finish_reason":null}]}\n\n'
 
 
 class GeminiReply(ChatReply):
     def __init__(self, model: str, wants_usage: bool) -> None:
-        super().__init__(wants_usage)
-        self._model = model
+        super().__init__(model, wants_usage)
         self._reason: str | None = None  # Held back, since Gemini may write more after giving one.
 
     def whole(self, body: bytes) -> bytes:
         with expecting_sense():
             if b'"error"' in body:
                 _raise_any_error(loads(body))
-            reply = read_by_litellm(litellm.VertexGeminiConfig(), self._model, {}, body)
+            reply = read_by_litellm(litellm.VertexGeminiConfig(), self.model, {}, body)
         if problem := litellm_gemini.malformed_without_output_message(reply):
             raise ApiError(500, problem)
         return encode(reply, exclude_none=False)
@@ -61,26 +59,20 @@ class GeminiReply(ChatReply):
             except (msgspec.DecodeError, UnicodeError):
                 pass
             else:
-                field = b"reasoning_content" if part.thought else b"content"
-                return _TEXT_CHUNK % (self._open_envelope, field, dumps(part.text))
-        with expecting_sense():
-            chunk = loads(data)
-            _raise_any_error(chunk)
-            parsed = as_json(self._parser.chunk_parser(chunk))
-            same_throughout = {name: self.envelope[name] for name in ("id", "created") if self.has_begun}
-            event, reason = self.take({"model": self._model} | parsed | same_throughout)
+                return self.text_event(b"reasoning_content" if part.thought else b"content", part.text)
+        return super().feed(data)
+
+    def translate(self, event: Json) -> bytes:
+        _raise_any_error(event)
+        events, reason = self.take(as_json(self._parser.chunk_parser(event)))
         self._reason = reason or self._reason
-        return event
+        return events
 
     def flush(self) -> bytes:
         return self.finish(self._reason) + super().flush() if self._reason else b""
 
     def final_usage(self, usage: Json) -> Json:
         return usage
-
-    @cached_property
-    def _open_envelope(self) -> bytes:
-        return dumps(self.envelope).removesuffix(b"}")
 
     @cached_property
     def _parser(self) -> Any:

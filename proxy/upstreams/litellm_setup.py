@@ -5,11 +5,19 @@ from functools import cache
 from typing import Any
 
 import litellm
+from litellm.litellm_core_utils.prompt_templates.common_utils import (
+    DefsInliningBudgetExceededError,
+    unpack_defs,
+)
 from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
+from litellm.llms.vertex_ai import common_utils as gemini_schemas
+
+from middleware.support import Json, dumps
 
 from .litellm_http import create_transport
 
 _LOGGERS = ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy")
+_MOST_GROWTH = 100  # Times a schema's own size.
 
 
 @cache
@@ -19,7 +27,17 @@ def set_up_litellm() -> None:
     for name in _LOGGERS:  # Its warnings can quote messages.
         logging.getLogger(name).setLevel(logging.CRITICAL)
     AsyncHTTPHandler.create_aiohttp_transport = staticmethod(create_transport)
+    gemini_schemas.unpack_defs = _unpack_within_limit
     _keep_refusals()
+
+
+def _unpack_within_limit(schema: Json, definitions: Json) -> None:
+    """For Gemini, litellm writes out each `$ref` with no limit, and 2 kB of them can make gigabytes."""
+    try:
+        unpack_defs(schema, definitions, max_inlined_bytes=_MOST_GROWTH * len(dumps([schema, definitions])))
+    except DefsInliningBudgetExceededError:
+        message = f"A schema would grow over {_MOST_GROWTH} times when each `$ref` is written out for Gemini."
+        raise litellm.BadRequestError(message, model="", llm_provider="gemini") from None
 
 
 def _keep_refusals() -> None:

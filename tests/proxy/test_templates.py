@@ -130,17 +130,29 @@ def test_asking_sends_nothing_even_if_the_stand_in_is_replaced(serve, provider):
     assert [body["messages"] for body in provider.requests] == [fixed]
 
 
+def doubling_tools(times):
+    """A small schema that doubles this many times if each `$ref` is written out, as it is for Gemini."""
+    definitions = {"d0": {"type": "string"}}
+    for depth in range(times):
+        halves = {name: {"$ref": f"#/$defs/d{depth}"} for name in "ab"}
+        definitions[f"d{depth + 1}"] = {"type": "object", "properties": halves}
+    schema = {"type": "object", "properties": {"all": {"$ref": f"#/$defs/d{times}"}}, "$defs": definitions}
+    return [{"type": "function", "function": {"name": "grow", "parameters": schema}}]
+
+
 def test_a_template_counts_at_the_size_that_litellm_gives_it(serve, running, asked):
-    """For Gemini it writes out each `$ref`, so that a small request can have a large template."""
     from proxy.upstreams.fast import template
 
-    definitions = {"d0": {"type": "string"}}
-    for depth in range(1, 9):
-        halves = {name: {"$ref": f"#/$defs/d{depth - 1}"} for name in "ab"}
-        definitions[f"d{depth}"] = {"type": "object", "properties": halves}
-    schema = {"type": "object", "properties": {"all": {"$ref": "#/$defs/d8"}}, "$defs": definitions}
-    tools = [{"type": "function", "function": {"name": "grow", "parameters": schema}}]
-    ways = TwoWays(serve, running, "gemini/gemini-2.5-flash", gemini)
+    ways, tools = TwoWays(serve, running, "gemini/gemini-2.5-flash", gemini), doubling_tools(8)
     template._kept.clear()
     (sent,) = ways.run(lambda side: side.ask([user("U")], tools=tools), "fast").sent
     assert template._kept.currsize > 5 * len(json.dumps(sent["body"])) > 50 * len(json.dumps(tools))
+
+
+@pytest.mark.parametrize("route", ["fast", "reference"])
+def test_a_schema_that_would_grow_without_bound_is_refused(serve, running, route):
+    ways = TwoWays(serve, running, "gemini/gemini-2.5-flash", gemini)
+    side = ways.run(lambda side: side.ask([user("U")], tools=doubling_tools(13)), route)
+    assert not side.sent
+    assert side.got[0]["status"] == 400
+    assert "`$ref`" in side.got[0]["error"]

@@ -133,9 +133,14 @@ class MemoryMiddleware:
 
     async def _ask(self, scope: Scope, api: Inbound, route: RouteMemory, body: Json) -> Answer:
         """Asks the app for a summary, with the credentials of the request that made one due."""
-        path = scope["path"].rstrip("/").removesuffix(api.path) + CHAT_IN.path
-        async with own_call(self.app, scope, path) as upstream:
-            return await ask_model(upstream, route, {"model": route.rules.model, **body})
+        root = scope["path"].rstrip("/").removesuffix(api.path)
+        body = {"model": route.rules.model, **body}
+        if translated := api.from_chat(body):
+            body = translated
+        else:
+            api = CHAT_IN
+        async with own_call(self.app, scope, root + api.path) as upstream:
+            return await ask_model(upstream, route, body, api)
 
     def _route(self, model: str) -> RouteMemory:
         return RouteMemory("", self._policy, _rules_for(model[:256]), self._system, self._window)

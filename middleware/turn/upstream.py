@@ -8,7 +8,7 @@ from ..messages import spoken_text
 from ..prompt import PassThrough, Prompt
 from ..summaries import Answer
 from ..support import Json
-from ..wire import CHAT_IN, EMBEDDINGS_IN, KeepAlive, Reply
+from ..wire import CHAT_IN, EMBEDDINGS_IN, Inbound, KeepAlive, Reply
 from .request import RouteMemory, TurnRequest
 
 
@@ -19,9 +19,9 @@ class Upstream(Protocol):
         """A reply that has `begun`. Failures are raised as ApiError. Leaving the context ends the call."""
 
 
-async def ask_model(upstream: Upstream, route: RouteMemory, body: Json) -> Answer:
-    """The answer to a chat request of our own, without any thought that came before it."""
-    request = TurnRequest(api=CHAT_IN, body=body, route=route)
+async def ask_model(upstream: Upstream, route: RouteMemory, body: Json, api: Inbound = CHAT_IN) -> Answer:
+    """The answer to a request of our own, without any thought that came before it."""
+    request = TurnRequest(api=api, body=body, route=route)
     async with upstream.open(request, PassThrough(), _ignore) as reply:
         decoder = reply.format.decoder()
         decoder.read(reply.body)

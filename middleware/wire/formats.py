@@ -191,6 +191,10 @@ class Inbound(ABC):
         """The reply to a request that `only_counts`."""
         raise NotImplementedError
 
+    def from_chat(self, body: Json) -> Json | None:
+        """A plain chat request of our own in this API. None if whoever serves this API serves chat too."""
+        return None
+
     def chat_fields(self, body: Json) -> Json:
         """A request's settings as chat's, without its messages. Raises ApiError if chat cannot say them."""
         raise NotImplementedError

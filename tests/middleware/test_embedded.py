@@ -74,6 +74,24 @@ def test_memory_around_an_app_that_speaks_messages(running, stream):
     assert raised.value.body["type"] == "error"
 
 
+def test_an_app_that_speaks_only_messages_writes_summaries_in_it(running):
+    claude = Claude()
+    app = MemoryMiddleware(claude, store="memory://", memory={"policy": "summary", "turns": 1})
+    client = Client(running(Threaded(app, lifespan="off")))
+    claude.script += ["A1", "A2", "The summary."]
+    client.ask("U1")
+    client.ask("U2")
+    eventually(lambda: len(claude.requests) == 3)
+    assert claude.requests[2].keys() == {"model", "system", "messages", "max_tokens"}
+    eventually(
+        lambda: (
+            client.ask("U3", headers={"X-Conversation-Mode": "read-only"})
+            and "The summary." in gist(claude.prompt)[0]
+        )
+    )
+    assert {url.path for url in claude.urls} == {"/v1/messages"}
+
+
 def test_an_apps_own_messages_are_left_alone(running):
     client = Client(running(Threaded(MemoryMiddleware(PlainTextResponse("Ours"), store="memory://"), "off")))
     assert client.http.post("/threads/1/messages", headers={"x-conversation-id": "c"}).text == "Ours"

@@ -47,6 +47,16 @@ class MessagesIn(Inbound):
         events.append(writer.end("end_turn", {}))
         return whole_message(model, [{"type": "text", "text": text}], "end_turn", {}), iter(events)
 
+    def from_chat(self, body: Json) -> Json:
+        messages = body["messages"]
+        system = [message for message in messages if message["role"] == "system"]
+        said = [message for message in messages if message["role"] != "system"]
+        limit = body.get("max_completion_tokens") or body.get("max_tokens")
+        fields = {"model": body["model"], "messages": self.outbound.write(said)}
+        if limit:
+            fields["max_tokens"] = limit
+        return self.outbound.place_system(fields, system)[0]
+
     def chat_fields(self, body: Json) -> Json:
         return chat_fields(body)
 

@@ -13,6 +13,8 @@ from ..turn import TurnRequest
 from ..wire import Headers, KeepAlive, Reply, VerbatimError, begun, reply_too_large
 
 _REPLACED = (b"content-length", b"transfer-encoding", b"accept-encoding")
+_FOR_THE_TURN_ONLY = (b"x-conversation", b"idempotency", b"content-type")
+_OWN_CALL_SECONDS = 600  # No client waits for such a call, so none would end one that hangs.
 
 
 class AppUpstream:
@@ -46,6 +48,25 @@ class AppUpstream:
             raise
         finally:
             await call.close()
+
+
+@asynccontextmanager
+async def own_call(app: ASGIApp, scope: Scope, path: str) -> AsyncIterator[AppUpstream]:
+    """The app, for a request of our own with the credentials of a client's. Any failure is an ApiError."""
+    headers = [header for header in scope["headers"] if not header[0].startswith(_FOR_THE_TURN_ONLY)]
+    headers.append((b"content-type", b"application/json"))
+    changes = {"method": "POST", "path": path, "raw_path": path.encode(), "headers": headers}
+    try:
+        async with asyncio.timeout(_OWN_CALL_SECONDS):
+            yield AppUpstream(app, {**scope, **changes, "state": dict(scope.get("state", {}))})
+    except ApiError as error:
+        if error.status in (401, 403):  # The cause may be stored, and the app's words may quote a credential.
+            raise ApiError(error.status, "The app refused the caller's credentials.") from None
+        raise
+    except TimeoutError:
+        raise ApiError(504, "The app took too long to answer.", "upstream_timeout") from None
+    except Exception as error:  # The app's own failure, with no server above it to catch it.
+        raise ApiError(500, "The app failed.") from error
 
 
 class _Call:

@@ -272,18 +272,10 @@ def test_params_that_protect_or_sign_in_apply_on_the_conversations_own_route(ser
 
 
 def test_a_summary_call_leaves_a_clients_like_request_its_params(serve, provider):
-    """The way to Anthropic keeps what it has learned of a request's form."""
-    route = {"model": "anthropic/claude-sonnet-4-5", "params": {"stop": ["END"]}}
+    """A fast way keeps what it has learned of a request's form."""
+    route = {"model": "hosted_vllm/main", "params": {"stop": ["END"]}}
     client = serve({"policy": "summary", "turns": 2}, route=route)
-    reply = {"id": "m", "type": "message", "role": "assistant", "model": "m", "stop_reason": "end_turn"}
-    reply |= {"content": [{"type": "text", "text": "A"}], "usage": {"input_tokens": 1, "output_tokens": 1}}
-    provider.respond = lambda _: JSONResponse(reply)
     fold(client, "U1", assistant("A1"))
     summary_of(client)
-    alike = {
-        "model": "main",
-        "messages": [user("U")],
-        "max_completion_tokens": limit_of(provider.requests[1]),
-    }
-    client.http.post("/v1/chat/completions", json=alike).raise_for_status()
-    assert [request.get("stop_sequences") for request in provider.requests] == [["END"], None, ["END"]]
+    client.http.post("/v1/chat/completions", json=provider.requests[1]).raise_for_status()
+    assert [request.get("stop") for request in provider.requests] == [["END"], None, ["END"]]

@@ -19,16 +19,23 @@ from ..memory import Memory
 from ..prompt import Policy, Positive, PromptRules
 from ..stores import create_store
 from ..support import Json, convert, parse_duration
-from ..turn import Answer, MemoryHeaders, RouteMemory, SummaryModel, TurnRequest, ask_model
-from ..wire import CHAT_IN, INBOUND, MAX_BODY, Inbound, parse_body, read_body
-from .app import AppUpstream, replay
+from ..turn import (
+    Answer,
+    Embedder,
+    MemoryHeaders,
+    RouteMemory,
+    SummaryModel,
+    TurnRequest,
+    ask_for_embeddings,
+    ask_model,
+)
+from ..wire import CHAT_IN, EMBEDDINGS_IN, INBOUND, MAX_BODY, Inbound, parse_body, read_body
+from .app import AppUpstream, own_call, replay
 from .tenants import Tenant, tenant_from
 
 logger = logging.getLogger("backscroll")
 
 _APIS = [api for api in INBOUND.values() if api.has_messages]
-_FOR_THE_TURN_ONLY = (b"x-conversation", b"idempotency")
-_SUMMARY_SECONDS = 600  # No client waits for a summary, so none would end a call that hangs.
 
 _rules_for = lru_cache(256)(PromptRules)
 
@@ -75,9 +82,7 @@ class MemoryMiddleware:
         self._opening: asyncio.Task[None] | None = None
 
         self._api_path = None if api is None else api.rstrip("/") + "/conversations/"
-        self.api = ConversationsApi(
-            self.memory, self._tenant, lambda _, name: self._route(name or ""), max_body
-        )
+        self.api = ConversationsApi(self.memory, self._tenant, self._route_to_show, max_body)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -110,7 +115,8 @@ class MemoryMiddleware:
 
         tenant = self._tenant(scope)
         body = await parse_body(data, api.check)
-        route = self._route(body.get("model", ""))
+        root = scope["path"].rstrip("/").removesuffix(api.path)
+        route = self._with_embedder(self._route(body.get("model", "")), scope, root)
         request = TurnRequest.parse(
             api, body, len(data), route, tenant, headers, arrived=arrived, is_authenticated=False
         )
@@ -127,25 +133,32 @@ class MemoryMiddleware:
 
     async def _ask(self, scope: Scope, api: Inbound, route: RouteMemory, body: Json) -> Answer:
         """Asks the app for a summary, with the credentials of the request that made one due."""
-        path = scope["path"].rstrip("/").removesuffix(api.path) + CHAT_IN.path
-        headers = [header for header in scope["headers"] if not header[0].startswith(_FOR_THE_TURN_ONLY)]
-        state = dict(scope.get("state", {}))
-        own_scope = {**scope, "path": path, "raw_path": path.encode(), "headers": headers, "state": state}
-        upstream = AppUpstream(self.app, own_scope)
-        try:
-            async with asyncio.timeout(_SUMMARY_SECONDS):
-                return await ask_model(upstream, route, {"model": route.rules.model, **body})
-        except ApiError as error:
-            if error.status in (401, 403):  # The cause is stored, and the app's words may quote a credential.
-                raise ApiError(error.status, "The app refused the caller's credentials.") from None
-            raise
-        except TimeoutError:
-            raise ApiError(504, "The app took too long to answer.", "upstream_timeout") from None
-        except Exception as error:  # The app's own failure, with no server above it to catch it.
-            raise ApiError(500, "The app failed.") from error
+        root = scope["path"].rstrip("/").removesuffix(api.path)
+        body = {"model": route.rules.model, **body}
+        if translated := api.from_chat(body):
+            body = translated
+        else:
+            api = CHAT_IN
+        async with own_call(self.app, scope, root + api.path) as upstream:
+            return await ask_model(upstream, route, body, api)
 
     def _route(self, model: str) -> RouteMemory:
         return RouteMemory("", self._policy, _rules_for(model[:256]), self._system, self._window)
+
+    def _route_to_show(self, scope: Scope, name: str | None) -> RouteMemory:
+        root = scope["path"].partition("/conversations/")[0]
+        return self._with_embedder(self._route(name or ""), scope, root)
+
+    def _with_embedder(self, route: RouteMemory, scope: Scope, root: str) -> RouteMemory:
+        """`root` is the path under which the app serves its API."""
+        if not (model := self._policy.embeddings):
+            return route
+        ask = partial(self._ask_for_embeddings, scope, root + EMBEDDINGS_IN.path, self._route(model))
+        return route._replace(embedder=Embedder(model, ask))
+
+    async def _ask_for_embeddings(self, scope: Scope, path: str, route: RouteMemory, body: Json) -> bytes:
+        async with own_call(self.app, scope, path) as upstream:
+            return await ask_for_embeddings(upstream, route, body)
 
     async def _open(self) -> None:
         """On first use, since not every server runs a lifespan. A failure is tried again next time."""

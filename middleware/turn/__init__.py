@@ -16,18 +16,21 @@
 - report.py     what happened, for logs and metrics
 """
 
+from ..recall import Embedder
 from ..summaries import Answer, SummaryModel
 from .report import TurnReport
 from .request import MemoryHeaders, RouteMemory, TurnRequest
-from .upstream import Upstream, ask_model
+from .upstream import Upstream, ask_for_embeddings, ask_model
 
 __all__ = [
     "Answer",
+    "Embedder",
     "MemoryHeaders",
     "RouteMemory",
     "SummaryModel",
     "TurnReport",
     "TurnRequest",
     "Upstream",
+    "ask_for_embeddings",
     "ask_model",
 ]

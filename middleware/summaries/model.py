@@ -4,6 +4,7 @@ We cannot know beforehand which name it has for its limit on output, nor whether
 thought. So we find out by trying, once for all of a process's conversations.
 """
 
+import re
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
@@ -18,10 +19,17 @@ from ..wire import is_too_long, text_of_error
 _NEXT_NAME = {"max_completion_tokens": "max_tokens", "max_tokens": None}
 _NEXT_THOUGHT = {0: 3000, 3000: 15_000}
 
+_opens_like_thought = re.compile(
+    r"(okay|ok|alright|hmm)\b|let me |let's |(we|i) need to |the user wants (me|us) "
+    r"|thinking process|好的|嗯",
+    re.IGNORECASE,
+).match
+
 
 class Answer(NamedTuple):
     text: str
     is_cut_off: bool = False
+    follows_untagged_thought: bool = False  # Thought with no <think> before it, as some templates have it.
 
 
 class SummaryModel(NamedTuple):
@@ -41,6 +49,14 @@ class Habits(Struct):
 
     limit_name: str | None = "max_completion_tokens"
     thought: int = 0  # Tokens that it needs beside those of its answer.
+    thinks_untagged: bool = False
+
+    def is_only_thought(self, answer: Answer) -> bool:
+        """Whether an answer was cut off before the tag that would have shown it to be thought."""
+        if answer.follows_untagged_thought:
+            self.thinks_untagged = True
+            return False
+        return answer.is_cut_off and (self.thinks_untagged or bool(_opens_like_thought(answer.text)))
 
     def allow_more_thought(self, had: int) -> bool:
         """Call when an answer was cut off early. False if it already had the most that we allow."""

@@ -112,10 +112,13 @@ class Writer:
         thought = self._habits.thought
         answer = await ask_within(self._model, self._habits, messages, self._allowance())
         text = without_tags(_WRAPPING.sub("", answer.text).strip())
+        if self._habits.is_only_thought(answer):
+            text = ""
         # An answer that ran on is as good as it will get. One that is short was stopped by something else.
         if answer.is_cut_off and count(text) < self._limit():
             may_go_better = self._habits.allow_more_thought(thought)
-            if may_go_better or count(text) <= count(replaced) // 2:
+            would_lose_facts = count(text) <= count(replaced) // 2
+            if may_go_better or would_lose_facts:
                 raise ApiError(502, "The summary was cut off early, as when a model thinks first.", "cut_off")
         if not text:
             raise ApiError(502, "The summary was empty.", "empty")

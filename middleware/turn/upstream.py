@@ -28,9 +28,11 @@ async def ask_model(upstream: Upstream, route: RouteMemory, body: Json, api: Inb
     message = decoder.reply()
     if message.get("refusal"):
         raise ApiError(502, f"The model refused: {message['refusal']}", "refused")
+    if decoder.was_filtered:
+        raise ApiError(502, "The provider's content filter stopped the answer.", "refused")
     # Some chat templates open the <think> block themselves, so that the reply has only its end.
-    text = spoken_text(message).rpartition("</think>")[2].strip()
-    return Answer(text, decoder.cut_short)
+    _, end_of_thought, text = spoken_text(message).rpartition("</think>")
+    return Answer(text.strip(), decoder.cut_short, follows_untagged_thought=bool(end_of_thought))
 
 
 async def ask_for_embeddings(upstream: Upstream, route: RouteMemory, body: Json) -> bytes:

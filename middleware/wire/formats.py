@@ -39,6 +39,7 @@ class Decoder(ABC):
     ended = False  # The provider has said that nothing more will come.
     pass_failure = False  # The event that reported a failure is one that clients look for.
     cut_short = False  # The reply stopped at a limit or a filter.
+    was_filtered = False
     size = 0  # About the bytes held. It grows whenever an event adds to the reply.
     usage = Usage()
 

@@ -206,6 +206,30 @@ def test_a_model_that_thinks_first_is_cut_off_once(start, provider, later, thoug
     assert len(provider.summary_requests) == 3
 
 
+@pytest.mark.parametrize("has_finished_one", [False, True])
+def test_cut_off_thought_with_no_tag_is_not_taken_for_a_summary(start, provider, has_finished_one):
+    client = start()
+    if has_finished_one:
+        provider.summary_script.append("Well.</think>S")
+        fold(client, "U1", assistant("A1"), id="other")
+        summary_of(client, "other")
+    opening = "Two people talk." if has_finished_one else "Okay, let me see what the user said."
+    provider.summarize = lambda _: cut_off(f"{opening} {LONG}")
+    fold(client, "U1", assistant("A1"))
+    assert (failure_of(client)["code"], client.context()["summary"]) == ("cut_off", None)
+
+
+def test_an_answer_that_a_filter_stopped_is_not_taken_for_thought(start, provider):
+    client = start()
+    choice = {"message": assistant("- part"), "finish_reason": "content_filter"}
+    provider.summary_script.append(JSONResponse({"choices": [choice]}))
+    fold(client, "U1", assistant("A1"))
+    assert failure_of(client)["code"] == "refused"
+    fold(client, "U1", assistant("A1"), id="other")
+    summary_of(client, "other")
+    assert len(set(map(limit_of, provider.summary_requests))) == 1
+
+
 def test_a_server_that_always_stops_early_is_used_in_the_end(start, provider, later):
     client = start()
     provider.summarize = lambda _: cut_off("As far as it")

@@ -130,6 +130,7 @@ class MessagesDecoder(Decoder):
     def _finish(self, reason: str | None) -> None:
         self.begun = self.complete = True
         self.cut_short = reason not in ("end_turn", "stop_sequence", None)
+        self.was_filtered = reason == "refusal"
 
 
 def _filled(block: Json, field: str, text: str) -> Json:

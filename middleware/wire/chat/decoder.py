@@ -110,6 +110,7 @@ class ChatDecoder(Decoder):
             raise ApiError(502, "The provider ended its reply with an error.")
         self.begun = self.complete = True
         self.cut_short = reason not in ("stop", None)
+        self.was_filtered = reason == "content_filter"
 
     def _take_fields(self, delta: Json, chunk_size: int) -> None:
         delta.pop("role", None)

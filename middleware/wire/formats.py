@@ -98,6 +98,7 @@ class Outbound(ABC):
     carries_items = False  # It can express all that a message's Responses items hold.
     carries_blocks = False  # Likewise for Anthropic's blocks.
     is_translation = False  # Clients speak another API, and so cannot use all of this one.
+    needs_version = False  # No server has its path without /v1 before it.
     only_counts = False  # The reply is the prompt's size, and no model runs.
     cache_marks: CacheMarks | None = None
     max_reply = MAX_REPLY
@@ -170,8 +171,8 @@ class Inbound(ABC):
         """Raise ApiError for a malformed request."""
 
     def is_at(self, path: str) -> bool:
-        """Whether a path of someone else's app is for this API."""
-        return path.endswith(self.path)
+        """Whether a path of someone else's app is for this API. Many have a /messages of their own."""
+        return path.endswith("/v1" + self.path if self.outbound.needs_version else self.path)
 
     def check_in_conversation(self, body: Json) -> None:
         """Raise ApiError for what cannot be used with memory."""

@@ -34,6 +34,6 @@ class Relay:
 
 def _url(api_base: str, format: Outbound) -> str:
     """A LiteLLM gateway serves OpenAI's APIs with or without /v1, but Anthropic's only with it."""
-    if format.carries_blocks and not api_base.partition("?")[0].rstrip("/").endswith("/v1"):
+    if format.needs_version and not api_base.partition("?")[0].rstrip("/").endswith("/v1"):
         return with_path(api_base, "/v1" + format.path)
     return with_path(api_base, format.path)

@@ -1,10 +1,12 @@
 """Holds each transport, and chooses the one for a request."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from middleware.errors import ApiError
-from middleware.wire import CHAT_OUT, RESPONSES_OUT, Outbound
+from middleware.wire import CHAT_OUT, MESSAGES_OUT, RESPONSES_OUT, Outbound
 
 from .echo import Echo
 from .endpoint import Endpoint, Transport
@@ -31,6 +33,10 @@ class Transports:
     def __init__(self) -> None:
         self._http = Http()
         self._relay = Relay(self._http)
+        self._bridges: dict[Outbound, Callable[[Transport], Transport]] = {
+            RESPONSES_OUT: partial(ResponsesBridge, load_litellm=self._plain_litellm),
+            MESSAGES_OUT: MessagesBridge,
+        }
         self._litellm: asyncio.Future[_WithLitellm] | None = None
 
     async def choose(self, endpoint: Endpoint, format: Outbound) -> Transport:
@@ -45,12 +51,7 @@ class Transports:
                 400, f"The route {endpoint.route!r} needs an `api_base` for a litellm_proxy/ model."
             )
         if format in endpoint.bridged:
-            chat = await self.choose(endpoint, CHAT_OUT)
-            return (
-                ResponsesBridge(chat, self._plain_litellm)
-                if format is RESPONSES_OUT
-                else MessagesBridge(chat)
-            )
+            return self._bridges[format](await self.choose(endpoint, CHAT_OUT))
         if endpoint.via == "relay" and format is not endpoint.lacks:
             return self._relay
         loading = self.load_litellm()

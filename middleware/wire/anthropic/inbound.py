@@ -25,9 +25,6 @@ class MessagesIn(Inbound):
         check_count(body.get("messages"))
         conform(body, MessagesRequest)
 
-    def is_at(self, path: str) -> bool:
-        return path.endswith("/v1" + self.path)  # Many apps have a /messages of their own.
-
     def check_in_conversation(self, body: Json) -> None:
         refuse_in_conversation(body, "thread", "compaction")
 

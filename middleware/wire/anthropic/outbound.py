@@ -23,6 +23,7 @@ class MessagesOut(Outbound):
     path = "/messages"
     messages_field = "messages"
     carries_blocks = True
+    needs_version = True
     cache_marks = CACHE_CONTROL
     fields = names("""cache_control container context_management inference_geo max_tokens mcp_servers messages
         metadata model output_config service_tier speed stop_sequences stream system temperature thinking

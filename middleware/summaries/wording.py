@@ -1,7 +1,7 @@
 """What we say to the summariser. `bench/summaries.py` measures a change to it with a real model.
 
-Small models set the terms. Asked for a summary, they list the topics and none of the facts. Left at the end
-of the turns, they answer them. Shown an example, they take its facts for the user's.
+The task comes last, or a small model answers the turns. It asks for facts, since a "summary" is apt to name
+only the topics. It has no example, whose facts a small model would take for the user's.
 """
 
 from ..messages import Message

@@ -43,10 +43,11 @@ class MemoryHeaders(Struct, frozen=True):
     @classmethod
     def of(cls, scope: Scope, api: Inbound) -> "MemoryHeaders":
         headers: dict[bytes, bytes] = dict(scope["headers"])
-        conversation = None
-        if b"x-conversation-id" in headers:
-            for value in {value for name, value in scope["headers"] if name == b"x-conversation-id"}:
-                conversation = _agreed_id(conversation, check_id(value))
+        conversation = check_id(headers[b"x-conversation-id"]) if b"x-conversation-id" in headers else None
+        if len(headers) < len(scope["headers"]):  # Some header is repeated.
+            for name, value in scope["headers"]:
+                if name == b"x-conversation-id":
+                    _agreed_id(conversation, check_id(value))
         mode = headers.get(b"x-conversation-mode", b"auto").decode("latin-1").strip().lower()
         if mode not in MODES:
             raise ApiError(400, f"X-Conversation-Mode must be one of {', '.join(MODES)}.", "invalid_mode")

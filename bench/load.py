@@ -147,7 +147,7 @@ async def limits(lab: Lab, provider: Provider) -> Table:
         ("A body of {:,} bytes", of_size, MAX_BODY, 413),
         ("{:,} bytes, with no Content-Length", lambda size: unannounced(of_size(size)), MAX_BODY, 413),
         ("JSON nested {:,} deep", of_depth, MAX_DEPTH, 400),
-        ("{:,} messages", of_length, MAX_MESSAGES, 400),
+        ("{:,} messages", of_length, MAX_MESSAGES, 413),  # Ten times is past the limit on values too.
     ):
         for size, expected in (limit, 200), (10 * limit, refusal):
             server, body = await lab.backscroll({"main": provider.upstream()}), build(size)

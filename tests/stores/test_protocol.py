@@ -272,3 +272,15 @@ async def test_closing_finishes_pending_writes(connect):
     reopened = await connect()
     assert len(await reopened.conversations("a", 99)) == 30
     assert await everything(reopened, Key("a", "29")) == [record(29)]
+
+
+@on("mysql", "oracle-mysql")
+async def test_the_end_of_a_long_log_is_read_without_the_rest(store, store_target):
+    def rows_read():
+        return int(store_target.server.sql("SHOW GLOBAL STATUS LIKE 'Handler_read_next'").split()[-1])
+
+    await write(store, KEY, *map(record, range(3000)))
+    before = rows_read()
+    assert (await store.tail(KEY, 0, 2))[1] == [record(2998), record(2999)]
+    assert (await store.tail(KEY, 3000, 64))[1] == []
+    assert rows_read() - before < 100

@@ -15,11 +15,15 @@ _HEAD = "generation, length, turns, created, updated"
 _LIVE = "updated >= :cutoff"
 
 HEAD = f"SELECT {_HEAD} FROM backscroll_conversations WHERE {KEY} AND {_LIVE}"
+_BEFORE_TAIL = "CASE WHEN length - :limit > :after THEN length - :limit ELSE :after END"
 TAIL = f"""
     SELECT seq, part, body, {_HEAD} FROM backscroll_conversations c
-    LEFT JOIN backscroll_records r ON r.log = c.log AND seq <= length
-        AND seq > CASE WHEN length - :limit > :after THEN length - :limit ELSE :after END
+    LEFT JOIN backscroll_records r ON r.log = c.log AND seq <= length AND seq > {_BEFORE_TAIL}
     WHERE {KEY} AND {_LIVE}"""
+# Oracle's MySQL seeks to a bound that a subquery gives. With it in the join, it reads the whole log.
+TAIL_BY_SUBQUERY = TAIL.replace(
+    _BEFORE_TAIL, f"(SELECT {_BEFORE_TAIL} FROM backscroll_conversations WHERE {KEY})"
+)
 READ = f"""
     SELECT seq, part, body FROM backscroll_conversations c JOIN backscroll_records r ON r.log = c.log
     WHERE {KEY} AND {_LIVE} AND generation = :generation AND seq BETWEEN :first AND :last"""

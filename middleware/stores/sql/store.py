@@ -29,6 +29,7 @@ class SQLStore(Backend):
 
     schema: ClassVar[Schema]
     part_size: ClassVar[int]
+    tail_statement = statements.TAIL
 
     @abstractmethod
     async def _fetch(self, sql: str, params: Params) -> Sequence[Row]: ...
@@ -52,7 +53,7 @@ class SQLStore(Backend):
         """Deal with what deleted rows left on disk, where the database lets us."""
 
     async def tail(self, key: Key, after: int, limit: int) -> tuple[Head | None, list[bytes]]:
-        rows = await self._fetch(statements.TAIL, self._params(key, after=after, limit=limit))
+        rows = await self._fetch(self.tail_statement, self._params(key, after=after, limit=limit))
         if not rows:
             return None, []
         seq, _, _, *head = rows[0]

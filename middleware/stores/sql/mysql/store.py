@@ -38,6 +38,7 @@ class MySQLStore(SQLStore):
     errors = (*_BROKEN, MySQLError)
     schema = Schema(_WORDS, "SHOW TABLES LIKE 'backscroll_migrations'")
     part_size = _PACKET // 4
+    tail_statement = statements.TAIL_BY_SUBQUERY
 
     def __init__(self, url: str, ttl: float | None) -> None:
         super().__init__(ttl)

@@ -32,9 +32,14 @@ def disk(store_target, tmp_path):
             server.sql(f"CREATE TABLESPACE {database} LOCATION '{folder}'")
             server.sql(f"ALTER DATABASE {database} SET default_tablespace = {database}")
             stack.callback(server.sql, f"DROP DATABASE {database} WITH (FORCE)")
-        elif server:
-            stack.callback(server.sql, f"DROP TABLE {database}.backscroll_records")
+        elif server:  # MySQL may abort if a table's file goes from under it.
+            stack.callback(drop_tables, server, database)
         yield folder
+
+
+def drop_tables(server, database):
+    server.sql("DROP TABLE backscroll_records", database)  # First, since it frees the disk.
+    server.sql(f"DROP TABLE {','.join(server.sql('SHOW TABLES', database).split())}", database)
 
 
 def conversation():

@@ -284,3 +284,15 @@ async def test_the_end_of_a_long_log_is_read_without_the_rest(store, store_targe
     assert (await store.tail(KEY, 0, 2))[1] == [record(2998), record(2999)]
     assert (await store.tail(KEY, 3000, 64))[1] == []
     assert rows_read() - before < 100
+
+
+@on("pgbouncer")
+async def test_no_statement_makes_the_driver_look_up_types(connect, monkeypatch):
+    """That changes a session's settings, and behind a pooler takes a second for each connection."""
+    monkeypatch.setattr("asyncpg.Connection._introspect_types", lambda *_: pytest.fail("looked up"))
+    store = await connect()
+    await store.ensure_writable()
+    await write(store, KEY, record(1), record(2))
+    await write(store, KEY, record(3))
+    assert await everything(store) == [record(1), record(2), record(3)]
+    assert await store.delete(KEY)

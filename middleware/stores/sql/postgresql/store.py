@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import asyncpg
@@ -32,9 +33,13 @@ _WORDS = {
     "unless_present": "ON CONFLICT DO NOTHING",
     "on_same_fingerprint": "ON CONFLICT (fingerprint) DO UPDATE SET",
 }
+# `bodies` is all the parts end to end. The numbers go as oid[], which the driver knows without asking the
+# server. Behind a pooler, asking would take a second for each connection.
 _APPEND = """
     WITH moved AS ({} RETURNING log) INSERT INTO backscroll_records
-    SELECT log, parts.* FROM moved, unnest(:seqs::bigint[], :parts::integer[], :bodies::bytea[]) parts"""
+    SELECT log, seq::bigint, part::integer, substr(:bodies::bytea, start::integer + 1, size::integer)
+    FROM moved, unnest(:seqs::oid[], :parts::oid[], :starts::oid[], :sizes::oid[])
+        parts (seq, part, start, size)"""
 _CREATE = _APPEND.format(statements.CREATE.format_map(_WORDS))
 _ADVANCE = _APPEND.format(statements.ADVANCE)
 _LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'bkscroll')})"
@@ -141,7 +146,9 @@ class PostgreSQLStore(SQLStore):
 
 def _as_arrays(parts: list[Part]) -> Params:
     seqs, numbers, bodies = zip(*parts, strict=True)
-    return {"seqs": seqs, "parts": numbers, "bodies": bodies}
+    sizes = list(map(len, bodies))
+    starts = list(accumulate(sizes[:-1], initial=0))
+    return {"seqs": seqs, "parts": numbers, "starts": starts, "sizes": sizes, "bodies": b"".join(bodies)}
 
 
 async def _abort(connection: asyncpg.Connection) -> None:

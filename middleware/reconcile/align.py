@@ -96,7 +96,8 @@ def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int, is_unique:
     if is_answered_alike and (same_question or (key and _shares_a_message(theirs, ours))):
         return WHOLE
     if is_answered_alike and key and is_unique and ours.answered and _asks_about_the_same(theirs, ours):
-        return WHOLE if is_distinctive(key) or _shares_calls(theirs, ours) else 1
+        is_sure = is_distinctive(key) or _shares_calls(theirs, ours) or _only_a_clock_differs(theirs, ours)
+        return WHOLE if is_sure else 1
     if same_question:
         is_trusted = is_adjacent or _question_suffices(theirs, ours, later)
     elif same_reply and key:
@@ -125,6 +126,11 @@ def _shares_a_message(theirs: Shape, ours: Stored) -> bool:
 
 def _asks_about_the_same(theirs: Shape, ours: Stored) -> bool:
     return any(resembles(sent, stored) for sent in theirs.question[-2:] for stored in ours.question[-2:])
+
+
+def _only_a_clock_differs(theirs: Shape, ours: Stored) -> bool:
+    sent, stored = theirs.question[-1], ours.question[-1]
+    return len(text_of(sent)) >= DISTINCTIVE and same_but_for_digits(sent, stored)
 
 
 def _continues_reply(theirs: Shape, ours: Stored) -> bool:

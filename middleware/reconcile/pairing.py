@@ -68,7 +68,8 @@ def _continues_ours(sent: list[Message], turns: list[Turn]) -> bool:
     if not writers or is_distinctive(key):
         return bool(writers)
     newest = Splitter(sent, turns).turn_before(len(sent))
-    return not newest.question or any(match(newest, ours, False, 0) == WHOLE for ours in writers)
+    scores = (match(newest, ours, False, 0, is_unique=len(writers) == 1) for ours in writers)
+    return not newest.question or WHOLE in scores
 
 
 def _pair(sent: list[Message], transcript: Transcript) -> Pairing:

@@ -11,6 +11,7 @@ from tests.middleware.resender import Resender
 from tests.provider import assistant, calls, check_prompt, result, system, user
 
 SEEDS = int(os.environ.get("BACKSCROLL_TEST_SEEDS", "40"))
+CLOCK_AND_SHORT_REPLY = {122, 142, 265}
 TURNS = 16
 
 
@@ -81,7 +82,7 @@ class Chat:
 
 
 @pytest.mark.parametrize("api", APIS)
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), *CLOCK_AND_SHORT_REPLY}))
 async def test_with_room_to_spare_the_model_gets_what_was_sent(api, seed):
     def check(client, sent, got):
         assert got == sent, client.habits

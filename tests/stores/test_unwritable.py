@@ -58,9 +58,9 @@ async def fill(store):
     return keys
 
 
-async def is_writable(store):
+async def succeeds(call, *arguments):
     try:
-        await store.ensure_writable()
+        await call(*arguments)
     except StoreError:
         return False
     return True
@@ -76,11 +76,16 @@ async def test_on_a_full_disk_writing_is_refused_ahead_and_deleting_frees_space(
     for key in keys[:30]:
         assert await store.delete(key)
         assert await store.last_deletion(key) != 0
-    if store_target.url.startswith("mysql"):  # It purges deleted rows in the background.
-        await eventually_awaited(partial(is_writable, store))
+    purges_later = store_target.url.startswith("mysql")  # Its space comes back bit by bit, in the background.
+    if purges_later:
+        await eventually_awaited(partial(succeeds, store.ensure_writable))
     await store.ensure_writable()
     for key in keys[:10]:
-        await write(store, key, *conversation())
+        if purges_later:
+            await eventually_awaited(partial(succeeds, write, store, key, *conversation()))
+        else:
+            await write(store, key, *conversation())
+        assert len(await everything(store, key)) == 25
 
 
 @on("file", "sqlite")

@@ -76,6 +76,9 @@ class State(Struct, frozen=True, omit_defaults=True):
     compacted: int = 0  # The turn with which the client went on after it last compacted.
     passing: tuple[int, ...] = ()  # Fingerprints of the notes that the client has been seen to move.
     failure: int = 0  # Why the last attempt at a summary failed, if it did.
+    erased: int = 0  # The latest erasure. Whatever was read before it may hold text that has since gone.
+    renoted: int = 0  # Where the owner's note last changed.
+    usage: tuple[int, int, int] = (0, 0, 0)  # Tokens that providers have reported: input, cached and output.
 
 
 class Record(Struct, omit_defaults=True):

@@ -1,10 +1,11 @@
 """What the memory layer asks of a store: an append-only log for each conversation.
 
-Records are opaque to a store: each is one line of UTF-8 JSON, numbered from 1, and never changes.
-Writes are conditional on what was read, so processes share a store without locks.
+Records are opaque to a store: each is one line of UTF-8 JSON, numbered from 1. One changes only when
+text must go, or be encrypted anew. Writes are conditional on what was read, so processes share a store
+without locks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -27,6 +28,7 @@ class Head(Struct, frozen=True):
     turns: int
     created: int
     updated: int
+    user: str = ""  # Its owner, if it has one: any Unicode text of at most 256 bytes. It is set only once.
 
 
 class Store(Protocol):
@@ -49,10 +51,24 @@ class Store(Protocol):
         `head.length - len(records)` records. If that is 0, the conversation must not exist.
         """
 
+    async def rewrite(
+        self, key: Key, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
+    ) -> bool:
+        """Like `append` to a log that exists, and in the same atomic step replace records by their numbers.
+
+        `records` may be empty. What is replaced is erased as thoroughly as `delete` would erase it.
+        """
+
     async def conversations(
-        self, tenant: str, limit: int, after: tuple[str, Head] | None = None
+        self, tenant: str, limit: int, after: tuple[str, Head] | None = None, user: str = ""
     ) -> list[tuple[str, Head]]:
-        """Ids and heads, latest `updated` first, in a total order. `after` is an entry to continue from."""
+        """Ids and heads, latest `updated` first, in a total order. With a `user`, only that one's.
+
+        `after` is an entry to continue from. Only its id and `updated` count, and it need not exist.
+        """
+
+    async def users(self, tenant: str, limit: int, after: str = "") -> list[str]:
+        """Those who own a conversation, in the order of their UTF-8 bytes, starting above `after`."""
 
     async def tenants(self) -> list[str]:
         """Every tenant that has a conversation."""

@@ -6,14 +6,16 @@ from contextlib import suppress
 from starlette.types import Receive, Send
 
 from .errors import ApiError
-from .history import CACHE_BYTES, Conversation, check_tenant, decode
+from .history import CACHE_BYTES, Actor, Conversation, check_tenant, note_key
+from .history.catalog import Catalog
 from .history.logs import Logs
+from .history.notes import Notes
 from .messages.tokens import encoding
 from .prompt import MemoryPrompt
 from .recall import Recaller
 from .stores import Head, Key, Store
 from .summaries import FindModel, Summarizer
-from .support import Tasks
+from .support import Tasks, all_of
 from .turn import RouteMemory, TurnReport, TurnRequest, Upstream
 from .turn.client import Client
 from .turn.exchange import Exchange
@@ -25,6 +27,7 @@ from .wire import CHAT_IN
 __all__ = ["QUEUE_SECONDS", "Memory"]
 
 _CLOSE_SECONDS = 10
+_ERASED_AT_ONCE = 16
 
 
 class Memory:
@@ -33,7 +36,10 @@ class Memory:
     def __init__(self, store: Store, ttl: float | None = None, cache_bytes: int = CACHE_BYTES) -> None:
         self.store = store
         logs = Logs(store, ttl, cache_bytes)
-        self._services = Services(logs, Gates(), Recaller(logs, cache_bytes), Summarizer(logs), Tasks())
+        self.notes = Notes(logs)
+        self.catalog = Catalog(logs)
+        recaller = Recaller(logs, cache_bytes)
+        self._services = Services(logs, self.notes, Gates(), recaller, Summarizer(logs), Tasks())
 
     async def open(self) -> None:
         """Get ready to answer requests."""
@@ -62,18 +68,27 @@ class Memory:
         client = Client(request.api, receive, send)
         return await Pipeline(self._services, request, upstream, summary_model, client).run()
 
-    async def conversation(self, key: Key) -> Conversation:
-        """A conversation as it is now. One that does not exist has no `head`, and can be added to."""
+    async def conversation(self, key: Key, actor: Actor | None = None) -> Conversation:
+        """A conversation as it is now. One that does not exist has no `head`, and can be added to.
+
+        Raises ApiError if it is not open to the actor, whose writes make it theirs.
+        """
         check_tenant(key.tenant)
         logs = self._services.logs
-        return Conversation(logs, await logs.load(key))
+        log = await logs.load(key)
+        return Conversation(logs, log, await logs.admit(log, actor) if actor else None)
 
-    async def preview(self, conversation: Conversation, route: RouteMemory, question: str) -> MemoryPrompt:
+    async def preview(
+        self, conversation: Conversation, route: RouteMemory, question: str, user: str = ""
+    ) -> MemoryPrompt:
         """The prompt that a question would get."""
-        body = {"messages": [{"role": "user", "content": question}]}
-        request = TurnRequest(api=CHAT_IN, body=body, route=route, headers=MemoryHeaders(mode="append"))
         log, services = conversation.log, self._services
+        body = {"messages": [{"role": "user", "content": question}]}
+        headers = MemoryHeaders(user=user, mode="append")
+        request = TurnRequest(api=CHAT_IN, body=body, route=route, tenant=log.key.tenant, headers=headers)
         exchange = await Exchange.begin(request, log, services.logs, services.recaller, log.length)
+        if user:
+            exchange.add_user(await self.notes.for_turn(log, user), author=None)
         return await exchange.prompt()
 
     async def rewind(self, conversation: Conversation, turns: int) -> None:
@@ -83,16 +98,20 @@ class Memory:
             await self._services.recaller.meanings.prune(conversation.log)
 
     async def restore(
-        self, key: Key, head: Head | None, rows: list[bytes], created: int, updated: int
+        self, key: Key, head: Head | None, rows: list[bytes], created: int, updated: int, user: str = ""
     ) -> Head | None:
         """Append exported records after `head`. Returns the new head, or None if the log has moved on."""
         check_tenant(key.tenant)
-        turns = decode(rows[-1]).turn
-        return await self._services.logs.append_rows(key, head, rows, turns, created, updated)
+        return await self._services.logs.append_rows(key, head, rows, created, updated, user)
 
-    async def erase(self, key: Key) -> bool:
-        """Delete a conversation, and all that this process holds of it. False if there was none."""
+    async def erase(self, key: Key, actor: Actor | None = None) -> bool:
+        """Delete a conversation, and all that this process holds of it. False if the actor has none such."""
         services = self._services
+        if actor and actor.user:
+            head, _ = await self.store.tail(key, 0, 0)
+            is_theirs = actor.may_open(head) if head else services.gates.is_only_used_by(key, actor.user)
+            if not is_theirs:
+                return False
         await services.recaller.erase(key)  # First, so that a crash leaves no vectors without their text.
         existed = await self.store.delete(key)
         services.summarizer.cancel(key)
@@ -100,3 +119,20 @@ class Memory:
         had_requests = services.gates.mark_deleted(key)
         await services.recaller.erase(key)  # Another request may have made more meanwhile.
         return existed or had_requests
+
+    async def erase_user(self, tenant: str, user: str) -> bool:
+        """Delete a user's conversations and note. False if there were none.
+
+        Deleting the note leaves a mark, which stops any first turn that is under way. That comes before each
+        look for conversations, so a conversation is either found or never stored.
+        """
+        existed = False
+        while True:
+            existed |= await self.erase(note_key(check_tenant(tenant), user))
+            page = await self.store.conversations(tenant, _ERASED_AT_ONCE, None, user)
+            if not page:
+                break
+            existed = True
+            await all_of([self.erase(Key(tenant, log_id)) for log_id, _ in page])
+        self._services.recaller.forget_user(tenant, user)
+        return existed

@@ -1,7 +1,6 @@
-"""The Conversations API, as an ASGI app: OpenAI's calls and our own, on the same conversations."""
+"""The Conversations API, as an ASGI app: OpenAI's calls and our own, on conversations and users."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
@@ -10,13 +9,14 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ..errors import ApiError
-from ..history import check_id
+from ..history import check_id, check_user
 from ..memory import Memory
 from ..support import Json, dumps
-from ..turn import RouteMemory
 from ..wire import error_response
-from . import context, conversations, transcript
-from .request import Request
+from . import context, conversations, listing, transcript, users
+from .request import Host, Request
+
+__all__ = ["ConversationsApi", "Host", "unknown_path"]
 
 
 class _Call(NamedTuple):
@@ -25,34 +25,37 @@ class _Call(NamedTuple):
 
 
 _CALLS: dict[tuple[str, str], _Call] = {
-    ("GET", ""): _Call(conversations.index, conversations.IndexQuery),
-    ("POST", ""): _Call(conversations.create),
-    ("GET", "*"): _Call(conversations.retrieve),
-    ("POST", "*"): _Call(conversations.update),
-    ("DELETE", "*"): _Call(conversations.delete),
-    ("POST", "*/rewind"): _Call(conversations.rewind, conversations.Rewind),
-    ("GET", "*/context"): _Call(context.show, context.ContextQuery),
-    ("GET", "*/messages"): _Call(transcript.messages, transcript.MessagesQuery),
-    ("GET", "*/items"): _Call(transcript.items, transcript.ItemsQuery),
-    ("POST", "*/items"): _Call(transcript.add_items),
-    ("GET", "*/items/*"): _Call(transcript.item),
+    ("GET", "conversations"): _Call(listing.index, listing.ListQuery),
+    ("POST", "conversations"): _Call(conversations.create),
+    ("GET", "conversations/*"): _Call(conversations.retrieve),
+    ("POST", "conversations/*"): _Call(conversations.update),
+    ("DELETE", "conversations/*"): _Call(conversations.delete),
+    ("POST", "conversations/*/rewind"): _Call(conversations.rewind, conversations.Rewind),
+    ("GET", "conversations/*/context"): _Call(context.show, context.ContextQuery),
+    ("GET", "conversations/*/messages"): _Call(transcript.messages, transcript.MessagesQuery),
+    ("GET", "conversations/*/items"): _Call(transcript.items, transcript.ItemsQuery),
+    ("POST", "conversations/*/items"): _Call(transcript.add_items),
+    ("GET", "conversations/*/items/*"): _Call(transcript.item),
+    ("GET", "users"): _Call(users.index, users.UsersQuery),
+    ("GET", "users/*"): _Call(users.retrieve),
+    ("DELETE", "users/*"): _Call(users.delete),
+    ("GET", "users/*/note"): _Call(users.note),
+    ("PUT", "users/*/note"): _Call(users.put_note),
+    ("POST", "users/*/tokens"): _Call(users.mint_token),
 }
 
 
 class ConversationsApi:
-    """Serves paths that end in /conversations and below, wherever it is mounted."""
+    """Serves /conversations, /users and all below them, under its host's root."""
 
-    def __init__(
-        self,
-        memory: Memory,
-        tenant: Callable[[Scope], str],
-        route: Callable[[Scope, str | None], RouteMemory],
-        max_body: int,
-    ) -> None:
+    def __init__(self, memory: Memory, host: Host) -> None:
         self._memory = memory
-        self._tenant = tenant
-        self._route = route
-        self._max_body = max_body
+        self._host = host
+
+    @staticmethod
+    def serves(path: str) -> bool:
+        """Whether a path, from the root on, is one of ours."""
+        return (path + "/").startswith(("/conversations/", "/users/"))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -64,13 +67,13 @@ class ConversationsApi:
     async def _answer(self, scope: Scope, receive: Receive) -> Json:
         # An id may hold a slash, so the path is split before it is decoded.
         raw: bytes = scope.get("raw_path") or quote(scope["path"]).encode()
-        parts = raw.rstrip(b"/").partition(b"/conversations/")[2].split(b"/")
-        ids = [check_id(unquote_to_bytes(part)) for part in parts[::2] if part]
+        parts = raw.rstrip(b"/").partition(quote(self._host.root + "/").encode())[2].split(b"/")
         pattern = _pattern_of(parts)
         if not (call := _CALLS.get((scope["method"], pattern))):
             raise unknown_path(scope, wrong_method=any(pattern == known for _, known in _CALLS))
-        route = partial(self._route, scope)
-        request = Request(self._memory, self._tenant(scope), ids, route, scope, receive, self._max_body)
+        check = check_user if parts[0] == b"users" else check_id
+        ids = [check(unquote_to_bytes(part)) for part in parts[1::2]]
+        request = Request(self._memory, self._host, self._host.actor(scope), ids, scope, receive)
         request.check_parameters(call.query)
         return await call.answer(request)
 
@@ -83,7 +86,7 @@ def unknown_path(scope: Scope, wrong_method: bool = False) -> ApiError:
 
 
 def _pattern_of(parts: list[bytes]) -> str:
-    """A path with `*` for each id. Ids and names alternate."""
+    """A path with `*` for each id. Names and ids alternate."""
     words = [part.decode("latin-1") for part in parts]
-    words[::2] = ["*" if part else "" for part in parts[::2]]
+    words[1::2] = ["*" if part else "" for part in parts[1::2]]
     return "/".join(words)

@@ -2,6 +2,7 @@
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..history.log import Log
 from ..history.records import Turn
@@ -28,20 +29,28 @@ async def show(request: Request) -> Json:
     query = request.query(ContextQuery)
     conversation = await request.conversation()
     log, route = conversation.log, request.route(query.route)
-    prompt = await request.memory.preview(conversation, route, query.q)
+    assert log.head
+    user = log.head.user or request.actor.user
+    prompt = await request.memory.preview(conversation, route, query.q, user)
+    policy = route.policy
     if route.policy.policy == "none":
         prompt.system = [{"role": "system", "content": route.system}] if route.system else []
         prompt.history, prompt.tokens, prompt.pin.first = [], 0, log.last.turn + 1
+        prompt.note = []
+    if request.actor.is_confined:  # The operator wrote these.
+        prompt.system, prompt.note, policy = [], [], replace(policy, prompt=None)
+    note = await request.memory.notes.for_turn(log, user) if prompt.note else None
     return {
         "object": "conversation.context",
         "route": route.name,
-        "memory": msgspec.to_builtins(route.policy),
+        "memory": msgspec.to_builtins(policy),
         "context_window": route.context_window,
         "total_turns": log.last.turn,
         "total_tokens": log.last.total,
         "messages": _messages(prompt, route),
         "tokens": prompt.tokens,
         "system_tokens": sum(map(count_message, prompt.system)),
+        "note": note.text if note else None,
         "first_turn": prompt.pin.first,
         "turns": _sizes(prompt.history),
         "earlier_turns": _sizes(await _before(log.copy(), prompt.pin.first)),
@@ -58,7 +67,7 @@ async def show(request: Request) -> Json:
 def _messages(prompt: MemoryPrompt, route: RouteMemory) -> list[Message]:
     """All that would come before the question, which includes any of the open turn that is stored."""
     messages = list(prompt.system)
-    for turn in (*prompt.digest, *prompt.history, *prompt.recalled):
+    for turn in (*prompt.note, *prompt.digest, *prompt.history, *prompt.recalled):
         messages += repair(turn.messages, Form(route.rules))
     messages += repair(prompt.open.messages, Form(route.rules, is_open=True))[:-1]
     return [public(message) for message in messages]

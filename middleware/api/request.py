@@ -1,15 +1,15 @@
 """What every call of the Conversations API starts from."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from starlette.datastructures import QueryParams
 from starlette.types import Receive, Scope
 
 from ..errors import ApiError
-from ..history import Conversation
+from ..history import Actor, Conversation, no_conversation
 from ..memory import Memory
 from ..stores import Key
 from ..support import Json
@@ -22,28 +22,37 @@ T = TypeVar("T")
 _WITHOUT_EFFECT = ("include", "include[]", "api-version")
 
 
+class Host(NamedTuple):
+    """What the API needs from the gateway, or from the embedded middleware."""
+
+    root: str  # The first part of a path that is like this is followed by /conversations or /users.
+    max_body: int
+    actor: Callable[[Scope], Actor]
+    route: Callable[[Scope, str | None], RouteMemory]  # By its name, to show what it would be given.
+    mint_token: Callable[[Scope, str, Json], Awaitable[Json]]  # For a user, on the terms in a body.
+
+
 @dataclass
 class Request:
     memory: Memory
-    tenant: str
-    ids: list[str]  # From the path: the conversation's, then an item's.
-    route: Callable[[str | None], RouteMemory]
+    host: Host
+    actor: Actor
+    ids: list[str]  # From the path: a conversation's or a user's, then an item's.
     scope: Scope
     receive: Receive
-    max_body: int
 
     @property
     def key(self) -> Key:
-        return Key(self.tenant, self.ids[0])
+        return self.actor.key(self.ids[0])
+
+    def route(self, name: str | None) -> RouteMemory:
+        return self.host.route(self.scope, name)
 
     async def conversation(self) -> Conversation:
-        conversation = await self.memory.conversation(self.key)
+        conversation = await self.memory.conversation(self.key, self.actor)
         if not conversation.head:
-            raise self.not_found()
+            raise no_conversation(self.ids[0])
         return conversation
-
-    def not_found(self) -> ApiError:
-        return ApiError(404, f"There is no conversation with id {self.ids[0]!r}.", "not_found")
 
     def check_parameters(self, shape: type[msgspec.Struct]) -> None:
         """A filter that was ignored would look like one that everything matched."""
@@ -69,7 +78,7 @@ class Request:
             raise ApiError(400, f"Invalid query: {error}", "invalid_value") from error
 
     async def body(self, shape: Any) -> Json:
-        data = await read_body(self.scope, self.receive, self.max_body)
+        data = await read_body(self.scope, self.receive, self.host.max_body)
         return await parse_body(data or b"{}", lambda body: conform(body, shape))
 
 

@@ -10,11 +10,13 @@ from functools import lru_cache, partial
 from typing import Any
 
 import yaml
+from msgspec.structs import replace
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.types import Message as Event
 
-from ..api import ConversationsApi
+from ..api import ConversationsApi, Host
 from ..errors import ApiError, ConfigError, StoreError
+from ..history import Actor
 from ..memory import Memory
 from ..prompt import Policy, Positive, PromptRules
 from ..stores import create_store
@@ -32,6 +34,7 @@ from ..turn import (
 from ..wire import CHAT_IN, EMBEDDINGS_IN, INBOUND, MAX_BODY, Inbound, parse_body, read_body
 from .app import AppUpstream, own_call, replay
 from .tenants import Tenant, tenant_from
+from .users import User, user_from
 
 logger = logging.getLogger("backscroll")
 
@@ -57,6 +60,7 @@ class MemoryMiddleware:
         ttl: str | float | None = None,
         volatile: bool | None = None,
         tenant: Tenant | str | None = None,
+        user: User | str | None = None,
         api: str | None = None,
         max_body: int = MAX_BODY,
     ) -> None:
@@ -73,6 +77,7 @@ class MemoryMiddleware:
             )
         self._lifespan_state: Mapping[str, Any] = {}
         self._tenant = tenant_from(tenant, lambda: self._lifespan_state)
+        self._user = user_from(_setting(user, "USER"))
 
         ttl = _setting(ttl, "TTL")
         seconds = None if ttl is None else parse_duration(ttl, "ttl")
@@ -81,8 +86,9 @@ class MemoryMiddleware:
         self.memory = Memory(create_store(url, ttl=seconds, volatile=is_volatile), seconds)
         self._opening: asyncio.Task[None] | None = None
 
-        self._api_path = None if api is None else api.rstrip("/") + "/conversations/"
-        self.api = ConversationsApi(self.memory, self._tenant, self._route_to_show, max_body)
+        self._api_root = None if api is None else api.rstrip("/")
+        host = Host(self._api_root or "", max_body, self._actor, self._route_to_show, _refuse_to_mint)
+        self.api = ConversationsApi(self.memory, host)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -91,7 +97,8 @@ class MemoryMiddleware:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         path = scope["path"].rstrip("/")
-        is_for_api = self._api_path is not None and (path + "/").startswith(self._api_path)
+        root = self._api_root
+        is_for_api = root is not None and path.startswith(root) and self.api.serves(path.removeprefix(root))
         api = next((api for api in _APIS if api.is_at(path)), None)
         try:
             if is_for_api:
@@ -113,18 +120,22 @@ class MemoryMiddleware:
         if headers.conversation is None and not api.may_name_conversation(data):
             return await self.app(scope, replay(data, receive), send)
 
-        tenant = self._tenant(scope)
+        actor = self._actor(scope)
+        headers = replace(headers, user=actor.user)
         body = await parse_body(data, api.check)
         root = scope["path"].rstrip("/").removesuffix(api.path)
         route = self._with_embedder(self._route(body.get("model", "")), scope, root)
         request = TurnRequest.parse(
-            api, body, len(data), route, tenant, headers, arrived=arrived, is_authenticated=False
+            api, body, len(data), route, actor.tenant, headers, arrived=arrived, is_authenticated=False
         )
         await self._open()
         summary_model = partial(self._summary_model, scope, request.api, route)
         report = await self.memory.answer(request, AppUpstream(self.app, scope), summary_model, receive, send)
         if report.crash:
             raise report.crash
+
+    def _actor(self, scope: Scope) -> Actor:
+        return Actor(self._tenant(scope), self._user(scope))
 
     async def _summary_model(self, scope: Scope, api: Inbound, route: RouteMemory) -> SummaryModel:
         if self._policy.summarizer:
@@ -176,6 +187,11 @@ class MemoryMiddleware:
             self._opening = None
             await self.memory.close()
         await send(event)
+
+
+async def _refuse_to_mint(scope: Scope, user: str, terms: Json) -> Json:
+    message = "Embedded, your app signs its users in. Give MemoryMiddleware a `user` function."
+    raise ApiError(400, message, "tokens_unavailable")
 
 
 def _setting(given: Any, name: str) -> Any:

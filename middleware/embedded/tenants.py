@@ -30,7 +30,7 @@ _is_harmless = re.compile(
     | x-envoy-(attempt-count|expected-rq-timeout-ms|internal|external-address|decorator-operation)
     | cf-(ray|visitor|ipcountry|connecting-ip) | x-stainless-.* | openai-beta | anthropic-(version|beta)
     | anthropic-dangerous-direct-browser-access
-    | http-referer | x-title | x-conversation-(id|mode) | (x-)?idempotency-key""",
+    | http-referer | x-title | x-conversation-(id|mode) | x-user-id | (x-)?idempotency-key""",
     re.VERBOSE,
 ).fullmatch
 _HARMLESS_PARAMETERS = ("api-version", "beta")

@@ -1,27 +1,51 @@
 """A conversation as an append-only log: its format, and how it is read and written."""
 
-from .conversation import Conversation, describe
-from .keys import DEFAULT_TENANT, NO_TENANT, check_id, check_tenant
+from .access import Actor, beyond_token, no_conversation
+from .conversation import Conversation, describe, describe_usage
+from .directory import Listed, walk
+from .keys import (
+    DEFAULT_TENANT,
+    NO_TENANT,
+    check_id,
+    check_tenant,
+    check_user,
+    is_note,
+    is_unfilled,
+    note_key,
+    user_in,
+)
 from .log import Deleted, Log
 from .logs import CACHE_BYTES
-from .records import Amendment, Entry, Failure, Pin, Record, Summary, System, decode
+from .records import Amendment, Entry, Failure, Pin, Record, Spent, Summary, System, decode
 
 __all__ = [
     "CACHE_BYTES",
     "DEFAULT_TENANT",
     "NO_TENANT",
+    "Actor",
     "Amendment",
     "Conversation",
     "Deleted",
     "Entry",
     "Failure",
+    "Listed",
     "Log",
     "Pin",
     "Record",
+    "Spent",
     "Summary",
     "System",
+    "beyond_token",
     "check_id",
     "check_tenant",
+    "check_user",
     "decode",
     "describe",
+    "describe_usage",
+    "is_note",
+    "is_unfilled",
+    "no_conversation",
+    "note_key",
+    "user_in",
+    "walk",
 ]

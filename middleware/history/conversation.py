@@ -6,19 +6,21 @@ from ..messages import INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public, storab
 from ..messages.tokens import count_message
 from ..stores import Head, Key
 from ..support import Json, offload
+from .access import Author
 from .draft import Draft
 from .log import Log
-from .logs import Logs
+from .logs import Build, Logs
 from .lookup import message_id
-from .records import Entry, Summary, System
+from .records import Entry, Spent, Summary, System
 
 
 class Conversation:
     """A conversation as it was when loaded, or last written to from here. It need not exist yet."""
 
-    def __init__(self, logs: Logs, log: Log) -> None:
+    def __init__(self, logs: Logs, log: Log, author: Author | None = None) -> None:
         self.log = log
         self._logs = logs
+        self._author = author
 
     @property
     def key(self) -> Key:
@@ -30,7 +32,7 @@ class Conversation:
 
     def describe(self) -> Json:
         assert self.head
-        return describe(self.key.id, self.head)
+        return describe(self.key.id, self.head) | describe_usage(self.log.state.spent)
 
     async def metadata(self) -> dict[str, str]:
         seq = self.log.state.metadata
@@ -49,6 +51,9 @@ class Conversation:
             for row in listed_messages(entry, is_live):
                 if superseded or row["status"] != "superseded":
                     yield row
+
+    async def write(self, build: Build) -> None:
+        self.log = await self._logs.write(self.log, build, by=self._author)
 
     async def add(
         self, messages: list[Message], metadata: dict[str, str] | None = None, *, unless_changed: bool = False
@@ -76,7 +81,7 @@ class Conversation:
             draft = await Draft.begin(log)
             return await offload(bool(messages), lambda: fill(draft))
 
-        self.log = await self._logs.write(self.log, build)
+        await self.write(build)
         return added
 
     async def rewind(self, turns: int) -> None:
@@ -90,7 +95,7 @@ class Conversation:
             oldest = log.turns[-turns:][0]
             return (await Draft.begin(log, oldest.entries[0])).note()
 
-        self.log = await self._logs.write(self.log, build)
+        await self.write(build)
 
 
 def describe(conversation_id: str, head: Head) -> Json:
@@ -100,7 +105,13 @@ def describe(conversation_id: str, head: Head) -> Json:
         "created_at": head.created // 10**6,
         "updated_at": head.updated // 10**6,
         "turns": head.turns,
+        "user": head.user or None,
     }
+
+
+def describe_usage(spent: Spent) -> Json:
+    usage = {"input_tokens": spent.input, "cached_tokens": spent.cached, "output_tokens": spent.output}
+    return {"usage": usage, "replies_without_usage": spent.unreported}
 
 
 def listed_messages(entry: Entry, is_live: bool) -> list[Json]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ..messages import Message, opens_turn, storable
 from ..messages.tokens import count_message
 from .log import Log
-from .records import Amendment, Entry, Record, truncate
+from .records import Amendment, Entry, Record, Spent, truncate
 
 # Our own generator, since an app that embeds us may seed the global one. It spares a system call for each id.
 _random = random.Random()
@@ -22,8 +22,10 @@ if hasattr(os, "register_at_fork"):
 class Draft:
     """Records that follow the log's end or, with a `cut`, supersede everything from that entry on."""
 
-    def __init__(self, log: Log, cut: Entry | None = None) -> None:
+    def __init__(self, log: Log, cut: Entry | None = None, is_activity: bool = True) -> None:
         self.entries: list[Entry] = []
+        self.replacements: dict[int, Record] = {}
+        self.is_activity = is_activity  # If not, the conversation keeps its place in lists, and its expiry.
         self.id = f"{_random.getrandbits(40):010x}"
         self.state = log.state
         self._log = log
@@ -59,6 +61,15 @@ class Draft:
             self.set(**{name: self._next_seq()})
         self._add_record().note = note
         return self
+
+    def replace(self, seq: int, record: Record) -> None:
+        """Overwrite an earlier record, in the same write. Only a note of "erased" makes readers notice."""
+        self.replacements[seq] = record
+
+    def spend(self, spent: Spent) -> None:
+        """Add to the conversation's usage, in the last record so far."""
+        last = self.entries[-1].record
+        self.state = last.state = replace(last.state, spent=last.state.spent + spent)
 
     def amend(self, amendment: Amendment) -> None:
         self.note("amended", amendment)

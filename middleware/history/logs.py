@@ -11,7 +11,9 @@ from cachetools import LRUCache, TTLCache
 from ..errors import StoreError
 from ..stores import Head, Key, Store
 from ..support import dumps, offload
+from .access import Actor, Author
 from .draft import Draft
+from .keys import note_key
 from .log import PAGE, ConversationCache, Deleted, Log
 from .records import decode, entries_of, size_in_memory
 
@@ -43,19 +45,34 @@ class Logs:
                 return known
             is_same_log = head is not None and head.generation == known.head.generation
             if head and is_same_log and rows and head.length == known.length + len(rows):
-                return self._keep(known.plus(entries_of(rows, known.length + 1), head))
+                newer = known.plus(entries_of(rows, known.length + 1), head)
+                if newer.state.erased == known.state.erased:
+                    return self._keep(newer)
             self.forget(key)
-        head, rows = await self.store.tail(key, 0, PAGE)
-        log = Log(self.store, key, cache=ConversationCache(self.reweigh))
-        if head:
-            return self._keep(log.plus(entries_of(rows, head.length - len(rows) + 1), head))
+        log = await self._read(key, PAGE, ConversationCache(self.reweigh))
+        if log.head:
+            return self._keep(log)
         log.last_deletion = await self.store.last_deletion(key)
         return log
 
-    async def write(self, log: Log, build: Build, keep: int = 0) -> Log:
+    async def peek(self, key: Key, records: int = PAGE) -> Log:
+        """A snapshot that stays out of the cache, for those who read many conversations once."""
+        return await self._read(key, records, ConversationCache())
+
+    async def admit(self, log: Log, actor: Actor) -> Author | None:
+        """What `write` needs to know of a user. Raises ApiError if the conversation is not open to them."""
+        if not actor.user:
+            return None
+        actor.check(log.key, log.head)
+        if log.head and log.head.user:
+            return Author(actor, None)
+        return Author(actor, await self.store.last_deletion(note_key(actor.tenant, actor.user)))
+
+    async def write(self, log: Log, build: Build, keep: int = 0, by: Author | None = None) -> Log:
         """Append what `build` drafts, exactly once. If the end has moved, it is asked again.
 
-        `keep` is how many turns the next request is likely to want. Raises `Deleted` or `StoreError`.
+        `keep` is how many turns the next request is likely to want. Raises `Deleted` or `StoreError`,
+        and ApiError if another user has taken the conversation first.
         """
         deadline = time.monotonic() + _RETRY_SECONDS
         unsure: dict[str, int] = {}  # Where each of our attempts would be, had it landed.
@@ -66,11 +83,16 @@ class Logs:
                     if await self._landed(log, unsure):
                         self.unconfirmed.pop(log.key, None)
                         return log
+                if by:
+                    by.actor.check(log.key, log.head)
                 draft = await build(log)
                 if not draft or not draft.entries:
                     return log
                 unsure[draft.id] = log.length + 1
-                if written := await self._append(log, draft):
+                if written := await self._append(log, draft, by):
+                    if draft.replacements:  # The snapshot has what was replaced.
+                        self.forget(log.key)
+                        return await self._reload(written)
                     if len(written.turns) > 2 * (keep + MIN_TURNS):
                         written.keep_only(keep + MIN_TURNS)
                     return self._keep(written)
@@ -84,14 +106,10 @@ class Logs:
         raise StoreError("too many writers on this conversation")
 
     async def append_rows(
-        self, key: Key, head: Head | None, rows: Sequence[bytes], turns: int, created: int, updated: int
+        self, key: Key, head: Head | None, rows: Sequence[bytes], created: int, updated: int, user: str
     ) -> Head | None:
         """Add encoded records after `head`. Returns the new head, or None if the log no longer ends there."""
-        if head:
-            following = Head(head.generation, head.length + len(rows), turns, head.created, updated)
-        else:
-            # Always a new generation: a process may have cached a deleted conversation under an old one.
-            following = Head(secrets.randbits(52), len(rows), turns, created, updated)
+        following = _following(head, len(rows), decode(rows[-1]).turn, created, updated, user)
         return following if await self.store.append(key, following, rows) else None
 
     async def renew(self, log: Log) -> Log:
@@ -121,7 +139,12 @@ class Logs:
                 log.turn_bytes += growth
             self._keep(log)
 
-    async def _append(self, log: Log, draft: Draft) -> Log | None:
+    async def _read(self, key: Key, records: int, cache: ConversationCache) -> Log:
+        head, rows = await self.store.tail(key, 0, records)
+        log = Log(self.store, key, cache=cache)
+        return log.plus(entries_of(rows, head.length - len(rows) + 1), head) if head else log
+
+    async def _append(self, log: Log, draft: Draft, by: Author | None) -> Log | None:
         entries = draft.entries
 
         def encode() -> list[bytes]:
@@ -132,20 +155,32 @@ class Logs:
 
         is_heavy = len(entries) > 500 or entries[-1].record.tokens > 50_000
         rows = await offload(is_heavy, encode)
-        # A conversation that does not exist yet has no generation that a delete could end.
-        if not log.head and await self._deleted_since(log):
+        # A delete cannot end a conversation that does not exist yet, nor find one that has no owner yet.
+        is_unprotected = not log.head or (by is not None and not log.head.user)
+        if is_unprotected and await self._deleted_since(log, by):
             raise Deleted
-        now = time.time_ns() // 1000
-        head = await self.append_rows(log.key, log.head, rows, entries[-1].record.turn, now, now)
-        if not head:
+        now = log.head.updated if log.head and not draft.is_activity else time.time_ns() // 1000
+        head = _following(log.head, len(rows), entries[-1].record.turn, now, now, by.actor.user if by else "")
+        if draft.replacements:
+            replacements = {seq: dumps(record) for seq, record in draft.replacements.items()}
+            has_landed = await self.store.rewrite(log.key, head, rows, replacements)
+        else:
+            has_landed = await self.store.append(log.key, head, rows)
+        if not has_landed:
             return None
-        if not log.head and await self._deleted_since(log):
+        if is_unprotected and await self._deleted_since(log, by):
             await self.store.delete(log.key)
             raise Deleted
         return log.plus(entries, head)
 
-    async def _deleted_since(self, absent: Log) -> bool:
-        return await self.store.last_deletion(absent.key) not in (0, absent.last_deletion)
+    async def _deleted_since(self, log: Log, by: Author | None = None) -> bool:
+        """Whether the conversation has been deleted since it was found absent, or its author erased."""
+        if not log.head and await self.store.last_deletion(log.key) not in (0, log.last_deletion):
+            return True
+        if by is None or by.last_erasure is None:
+            return False
+        erasure = await self.store.last_deletion(note_key(by.actor.tenant, by.actor.user))
+        return erasure not in (0, by.last_erasure)
 
     async def _reload(self, log: Log) -> Log:
         fresh = await self.load(log.key)
@@ -179,6 +214,13 @@ class Logs:
         except ValueError:  # Larger than the whole cache.
             self.forget(log.key)
         return log
+
+
+def _following(head: Head | None, added: int, turns: int, created: int, updated: int, user: str) -> Head:
+    if head:
+        return Head(head.generation, head.length + added, turns, head.created, updated, head.user or user)
+    # Always a new generation: a process may have cached a deleted conversation under an old one.
+    return Head(secrets.randbits(52), added, turns, created, updated, user)
 
 
 def _weight(log: Log) -> int:

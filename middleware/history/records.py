@@ -2,7 +2,7 @@
 
 A conversation is a log of records. The live transcript is the chain that runs back from the last
 record through `parent`; whatever that chain skips is superseded, for good. So a rewind, a
-regenerate and an edit are all one more record, and nothing is ever rewritten.
+regenerate and an edit are all one more record. Only an erasure rewrites any.
 
 A record holds either messages or a note. Its messages belong to one turn and stop at the first reply,
 so the transcript can be cut after any reply. Every record carries the running totals and the `State`,
@@ -14,14 +14,15 @@ Version 2 adds only optional fields, so a record of version 1 is one of version 
 import time
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from operator import add, attrgetter, sub
 from typing import Any, Literal
 
 from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from ..messages import Message
 from ..support import count_values, loader
+from ..wire import Usage
 
 StaleKind = Literal["items", "links", "media"]
 
@@ -63,6 +64,25 @@ class Stale(Struct, frozen=True):
     kinds: frozenset[StaleKind]
 
 
+class Spent(Struct, array_like=True, frozen=True, gc=False):
+    """The tokens that providers have reported, and how many replies came with no report."""
+
+    input: int = 0
+    cached: int = 0
+    output: int = 0
+    unreported: int = 0
+
+    @classmethod
+    def on_reply(cls, usage: Usage) -> "Spent":
+        return cls(*usage) if any(usage) else cls(unreported=1)
+
+    def __add__(self, other: "Spent") -> "Spent":
+        return Spent(*map(add, astuple(self), astuple(other)))
+
+    def __sub__(self, other: "Spent") -> "Spent":
+        return Spent(*map(sub, astuple(self), astuple(other)))
+
+
 class State(Struct, frozen=True, omit_defaults=True):
     """What holds for the conversation as a whole. Notes are named by their record's number, 0 for none."""
 
@@ -77,8 +97,8 @@ class State(Struct, frozen=True, omit_defaults=True):
     passing: tuple[int, ...] = ()  # Fingerprints of the notes that the client has been seen to move.
     failure: int = 0  # Why the last attempt at a summary failed, if it did.
     erased: int = 0  # The latest erasure. Whatever was read before it may hold text that has since gone.
-    renoted: int = 0  # Where the owner's note last changed.
-    usage: tuple[int, int, int] = (0, 0, 0)  # Tokens that providers have reported: input, cached and output.
+    renoted: int = 0  # Where the owner's note last changed. In the note's own log, that record holds it.
+    spent: Spent = Spent()
 
 
 class Record(Struct, omit_defaults=True):

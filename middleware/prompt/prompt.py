@@ -37,6 +37,7 @@ class MemoryPrompt(Struct, kw_only=True):
     """The prompt of a request with memory. Its parts are listed in the order that they are sent."""
 
     system: list[Message] = []
+    note: list[Turn] = []  # The user's, quoted.
     preamble: list[Turn]
     digest: list[Turn]  # The summary, quoted.
     history: list[Turn]
@@ -103,7 +104,7 @@ class MemoryPrompt(Struct, kw_only=True):
         )
         fields, system = format.place_system(body, rewritten(self.system, form))
         *history, open = rejoin([*self.history, self.open])
-        turns = [*self.preamble, *self.digest, *history]
+        turns = [*self.note, *self.preamble, *self.digest, *history]
 
         intact = count_sent(turns) if self.starts_as_sent else 0
         lasting = encode_history(turns[intact:], format, form, self.stale)

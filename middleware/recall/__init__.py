@@ -75,6 +75,9 @@ class Recaller:
             for said in index.utterances[index.place_of(number) : index.place_of(number + 1)]
         ]
 
+    def forget_user(self, tenant: str, user: str) -> None:
+        """Drop what this process holds of a user's conversations as a whole."""
+
     async def erase(self, key: Key) -> None:
         """Erase a conversation's index and vectors."""
         try:

@@ -16,7 +16,7 @@ from ..errors import ApiError, StoreError
 from ..history.draft import Draft
 from ..history.log import Log
 from ..history.logs import Build, Logs
-from ..history.records import Failure, Summary, Turn
+from ..history.records import Failure, Spent, Summary, Turn
 from ..messages.tokens import count
 from ..prompt import Policy
 from ..prompt.cut import Cut, older_half, summary_due
@@ -37,6 +37,8 @@ class Job:
         self._log = log
         self._policy = policy
         self._claimed = False
+        self._writer: Writer | None = None
+        self._stored_spent = Spent()
         self._last_read = 0
         self._live_through = 0  # No record up to this one has been superseded since we read the turns.
 
@@ -51,6 +53,7 @@ class Job:
         return self._claimed
 
     async def run(self, writer: Writer) -> None:
+        self._writer = writer
         while self._claimed:
             log = self._log.copy()  # The backlog may be long, and should not stay in the cache.
             self._last_read = self._live_through = log.length
@@ -116,7 +119,16 @@ class Job:
         return draft.note("summary", summary) if is_valid else draft.note()
 
     async def _write(self, build: Build) -> None:
-        self._log = await self._logs.write(self._log, build, len(self._log.turns))
+        """Each write adds the usage of the calls since the last one."""
+        spent = self._writer.spent if self._writer else Spent()
+
+        async def with_usage(log: Log) -> Draft | None:
+            if draft := await build(log):
+                draft.spend(spent - self._stored_spent)
+            return draft
+
+        self._log = await self._logs.write(self._log, with_usage, len(self._log.turns))
+        self._stored_spent = spent
 
 
 async def _with_new_lease(log: Log) -> Draft:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from ..errors import ApiError
 from ..messages import Message
 from ..support import Json
-from ..wire import is_too_long, text_of_error
+from ..wire import Usage, is_too_long, text_of_error
 
 # Each name for the limit, and the one to try if it is refused. Last, no limit is sent.
 _NEXT_NAME = {"max_completion_tokens": "max_tokens", "max_tokens": None}
@@ -30,6 +30,7 @@ class Answer(NamedTuple):
     text: str
     is_cut_off: bool = False
     follows_untagged_thought: bool = False  # Thought with no <think> before it, as some templates have it.
+    usage: Usage = Usage()
 
 
 class SummaryModel(NamedTuple):

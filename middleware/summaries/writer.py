@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from ..errors import ApiError
 from ..history.log import ConversationCache
+from ..history.records import Spent
 from ..messages import Message
 from ..messages.tokens import clip, count, count_message
 from ..prompt import Policy
@@ -46,6 +47,7 @@ class Writer:
     """Writes for one job. What a refusal teaches about the window lasts as long."""
 
     def __init__(self, model: SummaryModel, habits: Habits, policy: Policy, cache: ConversationCache) -> None:
+        self.spent = Spent()  # On all its calls so far.
         self._model = model
         self._habits = habits
         self._policy = policy
@@ -111,6 +113,7 @@ class Writer:
         """The text that the model wrote to replace a summary. Raises ApiError if it is of no use."""
         thought = self._habits.thought
         answer = await ask_within(self._model, self._habits, messages, self._allowance())
+        self.spent += Spent.on_reply(answer.usage)
         text = without_tags(_WRAPPING.sub("", answer.text).strip())
         if self._habits.is_only_thought(answer):
             text = ""

@@ -3,7 +3,7 @@
 from .deadline import Deadline
 from .json import Json, count_values, dumps, loader, loads
 from .settings import convert, parse_duration
-from .work import HEAVY_BYTES, HEAVY_TEXT, Tasks, offload
+from .work import HEAVY_BYTES, HEAVY_TEXT, Tasks, all_of, offload
 
 __all__ = [
     "HEAVY_BYTES",
@@ -11,6 +11,7 @@ __all__ = [
     "Deadline",
     "Json",
     "Tasks",
+    "all_of",
     "convert",
     "count_values",
     "dumps",

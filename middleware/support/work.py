@@ -1,7 +1,7 @@
 """Keeps heavy work off the event loop, and unfinished work from being lost."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -13,6 +13,16 @@ HEAVY_TEXT = 64 << 10  # Of text to count or index.
 async def offload(heavy: bool, work: Callable[[], T]) -> T:
     """A thread costs more than most of our work does, so only heavy work gets one."""
     return await asyncio.to_thread(work) if heavy else work()
+
+
+async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
+    """The results of work done side by side. An error is raised only once none of it is under way."""
+    results = []
+    for result in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results
 
 
 class Tasks:

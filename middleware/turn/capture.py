@@ -11,13 +11,14 @@ Those go out unread, and are decoded later in batches.
 from collections.abc import Awaitable, Callable
 
 from ..errors import ApiError
+from ..history.records import Spent
 from ..messages import INTERRUPTED, MODEL, Message, text_of
 from ..wire import MAX_REPLY, Reply, reply_too_large, sse
 from .client import Client
 from .report import TurnReport
 
-Commit = Callable[[Message], Awaitable[None]]
-"""Stores the exchange with this reply. A second call replaces the reply of the first."""
+Commit = Callable[[Message | None, Spent], Awaitable[None]]
+"""Stores the exchange with this reply, and adds to the usage. A later reply replaces the earlier."""
 
 _BATCH_BYTES = 64 << 10
 
@@ -33,9 +34,10 @@ class Capture:
         self._report = report
         self._decoder = reply.format.decoder()
         self._api = report.request.api
-        self._echoed = self._api.echoed_fields(report.request.body) if report.request.has_memory else {}
+        self._echoed = report.request.echoed_fields()
         self._unread = bytearray()
         self._stored_size: int | None = None  # The decoder's size when its reply was last stored.
+        self._stored_spent = Spent()
 
     async def run(self) -> None:
         if self._reply.read:
@@ -54,7 +56,9 @@ class Capture:
                 await self._store()
             elif self._commit and text_of(partial := self._decoder.reply()).strip():
                 self._report.outcome = "interrupted"
-                await self._commit(partial | {MODEL: self._reply.model, INTERRUPTED: True})
+                await self._commit(
+                    partial | {MODEL: self._reply.model, INTERRUPTED: True}, self._newly_spent()
+                )
 
     def last_events(self, error: ApiError) -> bytes:
         """What ends a stream that has failed."""
@@ -116,12 +120,22 @@ class Capture:
 
     async def _store(self) -> None:
         decoder = self._decoder
-        self._report.usage = decoder.usage
+        spent = self._newly_spent()
         if decoder.size != self._stored_size:
             self._stored_size = decoder.size
             self._report.outcome = "complete"
             if self._commit:
-                await self._commit(self._whole_reply() | {MODEL: self._reply.model})
+                await self._commit(self._whole_reply() | {MODEL: self._reply.model}, spent)
+        elif self._commit and spent != Spent():  # A chat stream's usage follows its finish reason.
+            await self._commit(None, spent)
+
+    def _newly_spent(self) -> Spent:
+        usage = self._decoder.usage
+        if self._reply.unsent_usage and not any(usage):
+            usage = self._reply.unsent_usage()
+        self._report.usage = usage
+        earlier, self._stored_spent = self._stored_spent, Spent.on_reply(usage)
+        return self._stored_spent - earlier
 
     def _whole_reply(self) -> Message:
         """A translation may lack reasoning or signatures, which the provider will want back."""

@@ -1,20 +1,24 @@
 """What one request adds to its conversation. Its prompt is built first, and it is stored with its reply."""
 
+from contextlib import suppress
 from math import inf
 
 from msgspec.structs import replace
 
 from ..errors import ApiError
+from ..history.access import Author
 from ..history.draft import Draft
 from ..history.log import Deleted, Log
 from ..history.logs import Logs
 from ..history.lookup import find_items
-from ..history.records import Pin, Stale, tokens_in
+from ..history.notes import Note
+from ..history.records import Pin, Spent, Stale, Turn, tokens_in
 from ..messages import SENT, SYSTEM_ROLES, Message, calls_of, storable, text_of
 from ..messages.tokens import TokenCounter
 from ..prompt import MemoryPrompt
 from ..prompt.context_window import Space, fit_policy, space_in
 from ..prompt.cut import Cut, cut_for
+from ..prompt.quoting import quoted_note
 from ..prompt.selection import Selector
 from ..prompt.shorten import shorten_preamble
 from ..recall import Recaller
@@ -48,6 +52,8 @@ class Exchange:
         self._recaller = recaller
         self._count = TokenCounter()
         self._write_id: str | None = None
+        self._author: Author | None = None
+        self._note: list[Turn] = []
 
     @classmethod
     async def begin(
@@ -57,10 +63,15 @@ class Exchange:
         await exchange._read_request(length_at_arrival)
         return exchange
 
+    def add_user(self, note: Note, author: Author | None) -> None:
+        """Put a user's note into the prompt, and store the exchange as theirs."""
+        self._author = author
+        self._note = [quoted_note(note)] if note.text else []
+
     @property
     def fixed_tokens(self) -> int:
         """Tokens that every prompt has beside its history and its open turn."""
-        return self._system.tokens + self._aside_tokens + tokens_in(self._outline.preamble)
+        return self._system.tokens + self._aside_tokens + tokens_in(self._note + self._outline.preamble)
 
     async def prompt(self, window: Window | None = None, at_most: Space | None = None) -> MemoryPrompt:
         """The prompt for what is known of the context window, or for less after a refusal."""
@@ -74,6 +85,7 @@ class Exchange:
         )
         prompt = await selector.select(self._pin, space)
         prompt.system = self._system.messages
+        prompt.note = self._note
         prompt.stale = _still_stale(self.log.state.stale, self._planned.plan.first_superseded)
         prompt.repairs_sent = needs_sent_repaired(self.log, self._request.route)
         prompt.is_heavy = self._request.is_heavy
@@ -81,7 +93,7 @@ class Exchange:
             prompt.pin.asides = self._asides_to_keep()
         return prompt
 
-    async def commit(self, prompt: MemoryPrompt, reply: Message, is_late: bool) -> None:
+    async def commit(self, prompt: MemoryPrompt, reply: Message, spent: Spent, is_late: bool) -> None:
         """Store the exchange. A second call replaces the reply that the first one stored."""
         planned_on, earlier_write = self.log, self._write_id
 
@@ -101,14 +113,29 @@ class Exchange:
                 draft = await draft_exchange(log, planned, reply, remarks, self._count, self._is_heavy)
             if draft:
                 self._write_id = draft.id
+                draft.spend(spent)
             return draft
 
         keep = max(len(prompt.history), self._planner.turns_wanted)
         try:
-            self.log = await self._logs.write(planned_on, build, keep)
+            self.log = await self._logs.write(planned_on, build, keep, self._author)
         except Deleted:
             if self._logs.has_expired(planned_on):  # Nobody asked for this turn to go with the rest.
-                self.log = await self._logs.write(await self._logs.load(planned_on.key), build, keep)
+                self.log = await self._logs.write(
+                    await self._logs.load(planned_on.key), build, keep, self._author
+                )
+
+    async def add_usage(self, spent: Spent) -> None:
+        """Store usage that the provider reported only after the reply had been stored."""
+
+        async def build(log: Log) -> Draft:
+            draft = Draft(log).note()
+            draft.spend(spent)
+            return draft
+
+        if self._write_id and self.log.head:
+            with suppress(ApiError):  # The turn is safe, and must not seem to have failed.
+                self.log = await self._logs.write(self.log, build, len(self.log.turns), self._author)
 
     def mark_unconfirmed(self) -> None:
         """Note that the client may not have had the reply that was stored."""

@@ -19,8 +19,13 @@ class Gates:
     def __len__(self) -> int:
         return len(self._gates)
 
-    def ticket(self, key: Key) -> "Ticket":
-        return Ticket(self._gates, key, self.queue_seconds)
+    def ticket(self, key: Key, user: str = "") -> "Ticket":
+        return Ticket(self._gates, key, user, self.queue_seconds)
+
+    def is_only_used_by(self, key: Key, user: str) -> bool:
+        """Whether a conversation has requests under way, and all of them are this user's."""
+        gate = self._gates.get(key)
+        return gate is not None and all(ticket.user == user for ticket in gate.tickets)
 
     def mark_deleted(self, key: Key) -> bool:
         """Tell the requests under way that their conversation is deleted. False if there are none."""
@@ -44,9 +49,10 @@ class Ticket:
     is_deleted = False  # The conversation was deleted after this request arrived.
     _is_inside = False
 
-    def __init__(self, gates: dict[Key, _Gate], key: Key, queue_seconds: float) -> None:
+    def __init__(self, gates: dict[Key, _Gate], key: Key, user: str, queue_seconds: float) -> None:
         if key not in gates:
             gates[key] = _Gate()
+        self.user = user
         self._gates = gates
         self._key = key
         self._queue_seconds = queue_seconds

@@ -1,7 +1,7 @@
 """The steps of one request, in order.
 
 1. Wait for the conversation's gate, so that the request sees the turn before it.
-2. Load the log, and build the prompt (`Exchange`).
+2. Load the log, check that it is not another user's, and build the prompt (`Exchange`).
 3. Open the upstream. If it refuses, `Retries` may offer another prompt.
 4. Pass the reply on (`Capture`), which commits the exchange just before the reply's end. If another
    replica has written meanwhile, `Logs.write` has the exchange planned again, and it goes at the new end.
@@ -18,8 +18,11 @@ from functools import partial
 from typing import NamedTuple
 
 from ..errors import ApiError
+from ..history.access import Author
 from ..history.log import Log
 from ..history.logs import Logs
+from ..history.notes import Notes
+from ..history.records import Spent
 from ..messages import Message
 from ..prompt import MemoryPrompt, PassThrough, Prompt
 from ..recall import Recaller
@@ -44,6 +47,7 @@ class Services(NamedTuple):
     """What all the requests of a process share."""
 
     logs: Logs
+    notes: Notes
     gates: Gates
     recaller: Recaller
     summarizer: Summarizer
@@ -68,6 +72,7 @@ class Pipeline:
         self._summary_model = summary_model
         self._client = client
         self._report = TurnReport(request)
+        self._author: Author | None = None
         self._capture: Capture | None = None
         self._committing: asyncio.Task[None] | None = None
 
@@ -102,7 +107,7 @@ class Pipeline:
         elif request.headers.mode == "read-only":
             await self._answer_from_memory(ticket=None)
         else:
-            ticket = self._services.gates.ticket(self._key)
+            ticket = self._services.gates.ticket(self._key, request.user)
             try:
                 await self._answer_from_memory(ticket)
             finally:
@@ -131,10 +136,10 @@ class Pipeline:
     async def _prepare(self, ticket: Ticket | None) -> tuple[Exchange, MemoryPrompt]:
         logs, summarizer, key = self._services.logs, self._services.summarizer, self._key
         may_write_early = ticket is not None and self._request.is_authenticated
-        on_arrival = await logs.load(key) if ticket and ticket.is_queued else None
+        on_arrival = await self._load() if ticket and ticket.is_queued else None
         if ticket:
             await ticket.enter()
-        log = await logs.load(key)
+        log = await self._load()
         length_at_arrival = (on_arrival or log).length
         if ticket:  # Better to refuse now than to pay for a reply that cannot be stored.
             await logs.store.ensure_writable()
@@ -146,14 +151,23 @@ class Pipeline:
             if may_write_early:
                 await summarizer.start_if_due(log, exchange.policy, prompt, self._summary_model)
             if await summarizer.wait(key, SUMMARY_WAIT_SECONDS):
-                return await self._begin(await logs.load(key), length_at_arrival)
+                return await self._begin(await self._load(), length_at_arrival)
         return exchange, prompt
 
+    async def _load(self) -> Log:
+        logs, request = self._services.logs, self._request
+        log = await logs.load(self._key)
+        if self._author:
+            self._author.actor.check(log.key, log.head)
+        elif request.headers.user:
+            self._author = await logs.admit(log, request.actor)
+        return log
+
     async def _begin(self, log: Log, length_at_arrival: int) -> tuple[Exchange, MemoryPrompt]:
-        services = self._services
-        exchange = await Exchange.begin(
-            self._request, log, services.logs, services.recaller, length_at_arrival
-        )
+        services, request = self._services, self._request
+        exchange = await Exchange.begin(request, log, services.logs, services.recaller, length_at_arrival)
+        if self._author:
+            exchange.add_user(await services.notes.for_turn(log, request.user), self._author)
         return exchange, await exchange.prompt()
 
     def _forward(self, prompt: Prompt, commit: Commit | None) -> Awaitable[None]:
@@ -177,9 +191,9 @@ class Pipeline:
                 await self._capture.keep_partial()
 
     def _start_commit(
-        self, ticket: Ticket, exchange: Exchange, prompt: MemoryPrompt, reply: Message
+        self, ticket: Ticket, exchange: Exchange, prompt: MemoryPrompt, reply: Message | None, spent: Spent
     ) -> Awaitable[None]:
-        work = self._commit(ticket, exchange, prompt, reply, after=self._committing)
+        work = self._commit(ticket, exchange, prompt, reply, spent, after=self._committing)
         self._committing = self._services.commits.start(work)
         return asyncio.shield(self._committing)
 
@@ -188,7 +202,8 @@ class Pipeline:
         ticket: Ticket,
         exchange: Exchange,
         prompt: MemoryPrompt,
-        reply: Message,
+        reply: Message | None,
+        spent: Spent,
         after: asyncio.Task[None] | None,
     ) -> None:
         began = time.perf_counter()
@@ -196,8 +211,10 @@ class Pipeline:
             if after:
                 await asyncio.wait([after])
             if ticket.is_deleted:
-                return
-            await exchange.commit(prompt, reply, self._is_late())
+                return None
+            if reply is None:
+                return await exchange.add_usage(spent)
+            await exchange.commit(prompt, reply, spent, self._is_late())
             if self._may_have_missed_reply():
                 exchange.mark_unconfirmed()
             if exchange.policy.policy == "summary":

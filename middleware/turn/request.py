@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from starlette.types import Scope
 
 from ..errors import ApiError
-from ..history import check_id
+from ..history import Actor, check_id, user_in
 from ..prompt import Policy, PromptRules
 from ..recall import Embedder
 from ..stores import Key
@@ -32,6 +32,7 @@ class MemoryHeaders(Struct, frozen=True):
     """What a request's headers say to the memory."""
 
     conversation: str | None = None
+    user: str = ""
     mode: str = "auto"
     idempotency_key: bytes = b""
     is_sdk_retry: bool = False  # The SDK says that an earlier attempt at this call failed.
@@ -56,6 +57,7 @@ class MemoryHeaders(Struct, frozen=True):
         timeout = headers.get(b"x-stainless-read-timeout") or headers.get(b"x-stainless-timeout")
         return cls(
             conversation,
+            user_in(scope) if b"x-user-id" in headers else "",
             mode,
             idempotency_key=headers.get(b"idempotency-key", b""),
             is_sdk_retry=headers.get(b"x-stainless-retry-count", b"0") != b"0",
@@ -76,6 +78,7 @@ class TurnRequest(Struct, frozen=True, kw_only=True):
     is_heavy: bool = False  # So large that work on it belongs in a thread.
     is_authenticated: bool = True  # If not, nothing is written until the upstream has accepted it.
     shares_account: bool = False  # Other tenants use the same account at the provider.
+    is_confined: bool = False  # As in `Actor`.
     arrived: float = field(default_factory=time.perf_counter)
 
     @classmethod
@@ -91,6 +94,7 @@ class TurnRequest(Struct, frozen=True, kw_only=True):
         arrived: float,
         is_authenticated: bool = True,
         shares_account: bool = False,
+        is_confined: bool = False,
     ) -> "TurnRequest":
         """`body` has passed the API's `check`, and was `size` bytes."""
         conversation = headers.conversation
@@ -109,12 +113,26 @@ class TurnRequest(Struct, frozen=True, kw_only=True):
             is_heavy=size > HEAVY_BYTES,
             is_authenticated=is_authenticated,
             shares_account=shares_account,
+            is_confined=is_confined,
             arrived=arrived,
         )
 
     @property
     def has_memory(self) -> bool:
         return self.conversation is not None and self.route.policy.policy != "none"
+
+    def echoed_fields(self) -> Json:
+        """The fields of a reply that come from this request, whatever the provider says."""
+        fields = self.api.echoed_fields(self.body) if self.has_memory else {}
+        return fields | self.api.own_system_fields(self.body) if self.is_confined else fields
+
+    @property
+    def user(self) -> str:
+        return self.headers.user
+
+    @property
+    def actor(self) -> Actor:
+        return Actor(self.tenant, self.headers.user, self.is_confined)
 
     @property
     def key(self) -> Key:

@@ -32,7 +32,9 @@ async def ask_model(upstream: Upstream, route: RouteMemory, body: Json, api: Inb
         raise ApiError(502, "The provider's content filter stopped the answer.", "refused")
     # Some chat templates open the <think> block themselves, so that the reply has only its end.
     _, end_of_thought, text = spoken_text(message).rpartition("</think>")
-    return Answer(text.strip(), decoder.cut_short, follows_untagged_thought=bool(end_of_thought))
+    return Answer(
+        text.strip(), decoder.cut_short, follows_untagged_thought=bool(end_of_thought), usage=decoder.usage
+    )
 
 
 async def ask_for_embeddings(upstream: Upstream, route: RouteMemory, body: Json) -> bytes:

@@ -15,6 +15,7 @@ from .chat.schema import ChatMessage
 from .embeddings import EMBEDDINGS_IN, EMBEDDINGS_OUT
 from .errors import VerbatimError, error_from_body, error_response, reported_error
 from .formats import (
+    read_usage,
     MAX_REPLY,
     Decoder,
     Inbound,
@@ -98,6 +99,7 @@ __all__ = [
     "may_be_too_long",
     "parse_body",
     "read_body",
+    "read_usage",
     "reply_too_large",
     "reported_error",
     "restore_items",

@@ -28,7 +28,8 @@ class Usage(NamedTuple):
     """Tokens, as the provider reports them."""
 
     prompt: int = 0
-    cached: int = 0
+    cached: int = 0  # Part of the prompt.
+    output: int = 0
 
 
 class Decoder(ABC):
@@ -153,6 +154,10 @@ class Translator(ABC):
         """The events, if any, for the end of the provider's stream."""
         return b""
 
+    def unsent_usage(self) -> Usage:
+        """What the provider has reported so far, where the translated stream may leave that out."""
+        return Usage()
+
     def error_events(self, error: ApiError) -> bytes:
         """How the stream ends after any failure, if the API's `error_event` is not enough."""
         return b""
@@ -243,6 +248,10 @@ class Inbound(ABC):
         """What a reply should repeat of a request with memory, and the provider never saw."""
         return {}
 
+    def own_system_fields(self, body: Json) -> Json:
+        """The fields in which a reply would show the prompt's system prompt, as the request had them."""
+        return {}
+
     def echo_in_body(self, fields: Json, reply: bytes) -> bytes:
         return reply
 
@@ -278,13 +287,15 @@ def reply_too_large(limit: int = MAX_REPLY) -> ApiError:
     return ApiError(502, message, "reply_too_large", headers={"x-should-retry": "false"})
 
 
-def read_usage(usage: Any, prompt_field: str) -> Usage:
-    """OpenAI's usage object, whose fields each API names after `prompt_field`."""
+def read_usage(usage: Any, prompt_field: str, output_field: str) -> Usage:
+    """OpenAI's usage object, whose fields each API names in its own way."""
     if not isinstance(usage, dict):
         return Usage()
     details = usage.get(f"{prompt_field}_details")
     cached = details.get("cached_tokens") if isinstance(details, dict) else None
-    return Usage(token_count(usage.get(prompt_field)), token_count(cached))
+    return Usage(
+        token_count(usage.get(prompt_field)), token_count(cached), token_count(usage.get(output_field))
+    )
 
 
 def token_count(value: Any) -> int:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ..errors import ApiError
 from . import sse
-from .formats import MAX_REPLY, Decoder, Outbound, reply_too_large
+from .formats import MAX_REPLY, Decoder, Outbound, Usage, reply_too_large
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -27,8 +27,9 @@ class Reply(Struct):
     read: Callable[[], Awaitable[bytes]] | None = None
     status: int = 200
     original: Decoder | None = None  # For a translated reply: has it as the provider wrote it.
-    error_events: Callable[[ApiError], bytes] | None = (
-        None  # For a translated stream: ends it with a failure.
+    error_events: Callable[[ApiError], bytes] | None = None  # Ends a translated stream with a failure.
+    unsent_usage: Callable[[], Usage] | None = (
+        None  # What the provider reported, if the stream leaves it out.
     )
 
 

@@ -16,6 +16,7 @@ async def translated(reply: Reply, translator: Translator, on_life: KeepAlive) -
         reply.read = _Stream(reply.body, reply.read, translator, on_life).read
         reply.body = await reply.read()
         reply.error_events = translator.error_events
+        reply.unsent_usage = translator.unsent_usage
     reply.format = translator.format
     reply.original = translator.original or reply.original
     return reply

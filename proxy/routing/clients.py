@@ -5,7 +5,6 @@ The conversation is the first of: the one that the request names in our own way,
 of a chat that is not saved, it has no conversation.
 """
 
-import re
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from msgspec.structs import replace
 from starlette.types import Scope
 
 from middleware.errors import ApiError
-from middleware.history import check_id
+from middleware.history import check_id, is_unfilled
 from middleware.messages import SYSTEM_ROLES, Message, text_of
 from middleware.support import HEAVY_BYTES, Json, loads, offload
 from middleware.turn import MemoryHeaders
@@ -32,8 +31,6 @@ from ..config.programs import (
     ToollessPromptStarts,
 )
 
-# A header template that the client failed to fill in. As an id, it would join everyone's chats into one.
-_UNFILLED = re.compile(rb"\{\{\w+\}\}")
 _CONVERSATION_ERROR = "invalid_conversation_id"
 _USER_ERROR = "invalid_user_id"
 
@@ -41,7 +38,7 @@ _USER_ERROR = "invalid_user_id"
 class Identity(NamedTuple):
     """What a request turned out to be."""
 
-    headers: MemoryHeaders  # With the conversation and metadata that were found.
+    headers: MemoryHeaders  # With the conversation, user and metadata that were found.
     is_side_call: bool = False
 
 
@@ -87,7 +84,7 @@ class _Request:
                 raw = self.header(source.name)
             else:
                 raw = _spelled(_value_at(self._body, source.name), source, error_code)
-            if raw and not _UNFILLED.fullmatch(raw):
+            if raw and not is_unfilled(raw):
                 return _checked(raw, source, error_code)
         return None
 
@@ -104,7 +101,6 @@ class Clients:
         self._programs = [PROGRAMS[name] for name in config.clients]
         self._conversation_sources = [as_id_source(text) for text in config.identify.conversation]
         self._user_sources = [
-            IdSource("header", "X-User-Id"),
             *(IdSource("header", program.user) for program in self._programs if program.user),
             *(as_id_source(text) for text in config.identify.user),
         ]
@@ -140,10 +136,9 @@ class Clients:
         return Identity(self._with_user(request, replace(headers, conversation=conversation)))
 
     def _with_user(self, request: _Request, headers: MemoryHeaders) -> MemoryHeaders:
-        user = request.first_id(self._user_sources, _USER_ERROR)
-        if user is None:
+        if headers.user:
             return headers
-        return replace(headers, metadata=headers.metadata | {"user": user})
+        return replace(headers, user=request.first_id(self._user_sources, _USER_ERROR) or "")
 
 
 def _in_chat(request: _Request, program: Program, chat: str, headers: MemoryHeaders) -> MemoryHeaders:

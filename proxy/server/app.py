@@ -27,6 +27,7 @@ from .accepted_keys import AcceptedKeys
 from .capacity import Admission, Capacity
 from .gateway import Gateway
 from .pages import Pages
+from .rates import Rates
 from .reload import watch
 
 _EXPOSED_HEADERS = [
@@ -57,6 +58,7 @@ class App:
         self._accepted_keys = AcceptedKeys(self._memory)
         self._pages = Pages(store, self._metrics, lambda: self._gateway)
         self._capacity = Capacity()
+        self._rates = Rates()
         self._unreported: list[Served] = []
         self._lifespan = Router(lifespan=self._run).lifespan
 
@@ -98,6 +100,8 @@ class App:
             gateway = self._gateway
             caller = gateway.identify(scope)  # First, so that a request with no valid key holds nothing.
             scope["tenant"] = caller.tenant
+            if caller.grant:
+                self._rates.count(caller.grant)
             with Admission(self._capacity, caller, receive) as counted_receive:
                 served.report = await gateway.serve(caller, scope, counted_receive, send, served.arrived)
         except ApiError as error:

@@ -6,10 +6,11 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from middleware.errors import ApiError
-from middleware.history import DEFAULT_TENANT
+from middleware.history import DEFAULT_TENANT, Actor
 
 from ..config import Config, is_loopback
 from .accepted_keys import AcceptedKeys
+from .tokens import Grant, is_token, read_token, unauthorized
 
 Headers = dict[bytes, bytes]
 
@@ -20,6 +21,16 @@ class Caller(Struct, frozen=True):
     tenant: str
     forwarded_key: str | None = None
     is_verified: bool = True  # False for a forwarded key that this process has not seen a provider accept.
+    key: str = ""  # One of `auth.keys`, if it came with one.
+    grant: Grant | None = None  # If it came with a user's token.
+
+    def actor(self, named_user: str) -> Actor:
+        """On whose behalf it acts, given the user that its request names, if any."""
+        if not self.grant:
+            return Actor(self.tenant, named_user)
+        if named_user not in ("", self.grant.user):
+            raise ApiError(403, "X-User-Id names another user than the token does.", "beyond_token")
+        return Actor(self.tenant, self.grant.user, is_confined=True)
 
 
 class Authenticator:
@@ -41,10 +52,13 @@ class Authenticator:
             tenant = _hash(key)[:32]
             return Caller(tenant, key.decode(), is_verified=tenant in self._accepted_keys)
         if self._auth.keys:
-            owner = self._tenants.get(_quick_hash(_key_in(headers)))
-            if owner is None:
-                raise _unauthorized("The API key is not valid.")
-            return Caller(owner)
+            key = _key_in(headers)
+            if owner := self._tenants.get(_quick_hash(key)):
+                return Caller(owner, key=key.decode())
+            if not is_token(key):
+                raise unauthorized("The API key is not valid.")
+            grant = read_token(key, self._auth.keys)
+            return Caller(grant.tenant, grant=grant)
         self._refuse_web_pages(headers)
         return Caller(DEFAULT_TENANT)
 
@@ -73,7 +87,7 @@ def _key_in(headers: Headers) -> bytes:
     key = bearer or headers.get(b"x-api-key", b"").strip()
     if key and key.isascii():
         return key
-    raise _unauthorized("An API key is needed, as `Authorization: Bearer KEY` or `x-api-key: KEY`.")
+    raise unauthorized("An API key is needed, as `Authorization: Bearer KEY` or `x-api-key: KEY`.")
 
 
 def _hostname(host: str) -> str:
@@ -90,7 +104,3 @@ def _quick_hash(key: bytes) -> bytes:
 
 def _hash(key: bytes) -> str:
     return sha256(key).hexdigest()
-
-
-def _unauthorized(message: str) -> ApiError:
-    return ApiError(401, message, "invalid_api_key", headers={"www-authenticate": "Bearer"})

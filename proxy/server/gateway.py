@@ -2,11 +2,13 @@
 
 from functools import partial
 
+from msgspec.structs import replace
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from middleware.api import ConversationsApi, unknown_path
+from middleware.api import ConversationsApi, Host, unknown_path
 from middleware.errors import ApiError
+from middleware.history import Actor, beyond_token, user_in
 from middleware.memory import Memory
 from middleware.support import Json, dumps
 from middleware.turn import (
@@ -30,6 +32,7 @@ from ..telemetry.metrics import Metrics
 from ..upstreams import RouteUpstream, Transports
 from .accepted_keys import AcceptedKeys, not_yet_accepted
 from .auth import Authenticator, Caller
+from .tokens import mint_token
 
 
 class Gateway:
@@ -53,9 +56,8 @@ class Gateway:
         self._transports = transports
         self._metrics = metrics
         self._shares_account = len(config.auth.keys) > 1
-        self._conversations = ConversationsApi(
-            memory, lambda scope: scope["tenant"], self._memory_of, config.server.max_body
-        )
+        host = Host("/v1", config.server.max_body, _actor_of, self._memory_of, self._mint_token)
+        self._conversations = ConversationsApi(memory, host)
 
     def identify(self, scope: Scope) -> Caller:
         """Who sent a request. Raises ApiError if it has no valid key, or is one of our own."""
@@ -79,12 +81,14 @@ class Gateway:
             if scope["method"] != "POST":
                 raise unknown_path(scope, wrong_method=True)
             return await self._answer(api, caller, scope, receive, send, arrived)
-        if (path + "/").startswith("/conversations/"):
+        if self._conversations.serves(path):
             scope["caller"] = caller
             scope["may_see_routes"] = path.endswith("/context") and await self.auth.is_trusted(caller)
             await self._conversations(scope, receive, send)
         elif (path + "/").startswith("/models/") and scope["method"] == "GET":
-            await Response(dumps(self._models(path[8:])), media_type="application/json")(scope, receive, send)
+            await Response(dumps(self._models(path[8:], caller)), media_type="application/json")(
+                scope, receive, send
+            )
         else:
             raise unknown_path(scope)
         return None
@@ -93,6 +97,10 @@ class Gateway:
         self, api: Inbound, caller: Caller, scope: Scope, receive: Receive, send: Send, arrived: float
     ) -> TurnReport:
         headers = MemoryHeaders.of(scope, api) if api.has_messages else MemoryHeaders()
+        if caller.grant:
+            if not api.has_messages:
+                raise beyond_token()
+            headers = replace(headers, user=caller.actor(headers.user).user)
         data = await read_body(scope, receive, self.config.server.max_body)
         body, size = await parse_body(data, api.check), len(data)
         del data
@@ -101,6 +109,9 @@ class Gateway:
         if not (model or scope["route_name"]):
             raise ApiError(400, "The request needs a `model`.", "invalid_value")
         destination = self.routes.resolve(scope["route_name"] or self.routes.name_for(model), model[:256])
+        if caller.grant:
+            caller.grant.check_route(destination.memory.name)
+            destination = _without_echo_of_system(destination)
         headers, is_side_call = await self._clients.identify(api, scope, body, size, headers)
         route = destination.memory._replace(system=None) if is_side_call else destination.memory
         request = TurnRequest.parse(
@@ -111,7 +122,8 @@ class Gateway:
             caller.tenant,
             headers,
             arrived=arrived,
-            shares_account=self._shares_account,
+            shares_account=self._shares_account or bool(caller.grant),
+            is_confined=bool(caller.grant),
         )
         upstream = await self._upstream(destination, caller)
         summary_model = partial(self._summary_model, destination, model, caller)
@@ -149,7 +161,20 @@ class Gateway:
     def _memory_of(self, scope: Scope, route: str | None) -> RouteMemory:
         if not scope["may_see_routes"]:
             raise not_yet_accepted()
-        return self._with_embedder(self.routes.memory_of(route or scope["route_name"]), scope["caller"])
+        caller: Caller = scope["caller"]
+        memory = self.routes.memory_of(route or scope["route_name"] or self._routes_of(caller)[0])
+        if caller.grant:
+            caller.grant.check_route(memory.name)
+        return self._with_embedder(memory, caller)
+
+    def _routes_of(self, caller: Caller) -> list[str]:
+        if caller.grant and caller.grant.routes:
+            return caller.grant.routes
+        return list(self.config.routes)
+
+    async def _mint_token(self, scope: Scope, user: str, terms: Json) -> Json:
+        caller: Caller = scope["caller"]
+        return await mint_token(caller.key, caller.tenant, user, terms, self.config.routes)
 
     def _with_embedder(self, route: RouteMemory, caller: Caller) -> RouteMemory:
         if not (name := route.policy.embeddings):
@@ -162,12 +187,31 @@ class Gateway:
         upstream = RouteUpstream(self._transports, destination.endpoints[:1], caller.forwarded_key)
         return await ask_for_embeddings(upstream, destination.memory, body)
 
-    def _models(self, name: str) -> Json:
+    def _models(self, name: str, caller: Caller) -> Json:
         """In a form that both OpenAI's clients and Anthropic's can read."""
         if not name:
-            routes = list(self.config.routes)
+            routes = self._routes_of(caller)
             paging = {"has_more": False, "first_id": routes[0], "last_id": routes[-1]}
-            return {"object": "list", "data": list(map(self._models, routes)), **paging}
-        self.routes.name_for(name)
-        for_anthropic = {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
-        return {"id": name, "object": "model", "created": 0, "owned_by": "backscroll", **for_anthropic}
+            return {"object": "list", "data": list(map(_model, routes)), **paging}
+        route = self.routes.name_for(name)
+        if caller.grant:
+            caller.grant.check_route(route)
+        return _model(name)
+
+
+def _model(name: str) -> Json:
+    for_anthropic = {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+    return {"id": name, "object": "model", "created": 0, "owned_by": "backscroll", **for_anthropic}
+
+
+def _actor_of(scope: Scope) -> Actor:
+    caller: Caller = scope["caller"]
+    return caller.actor(user_in(scope))
+
+
+def _without_echo_of_system(destination: Destination) -> Destination:
+    """The echo model shows the route's system prompt. It may be a fallback too."""
+    memory, endpoints = destination
+    if endpoints[0].via == "echo":
+        return Destination(memory._replace(system=None), endpoints)
+    return Destination(memory, [endpoint for endpoint in endpoints if endpoint.via != "echo"])

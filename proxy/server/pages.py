@@ -12,6 +12,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
 from middleware.api import unknown_path
+from middleware.history import beyond_token
 from middleware.stores import Key, Store
 
 from ..telemetry.metrics import Metrics
@@ -61,6 +62,8 @@ class Pages:
         caller = gateway.identify(request.scope)
         if not gateway.config.server.metrics:
             raise unknown_path(request.scope)
+        if caller.grant:
+            raise beyond_token()
         if not await gateway.auth.is_trusted(caller):
             raise not_yet_accepted()
         self._metrics.publish()

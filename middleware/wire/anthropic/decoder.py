@@ -125,7 +125,8 @@ class MessagesDecoder(Decoder):
         if isinstance(usage, dict):
             self.reported_usage |= {name: value for name, value in usage.items() if value is not None}
         counts = [token_count(self.reported_usage.get(name)) for name in _PROMPT_TOKENS]
-        self.usage = Usage(prompt=sum(counts), cached=counts[-1])
+        output = token_count(self.reported_usage.get("output_tokens"))
+        self.usage = Usage(prompt=sum(counts), cached=counts[-1], output=output)
 
     def _finish(self, reason: str | None) -> None:
         self.begun = self.complete = True

@@ -71,7 +71,7 @@ class ChatDecoder(Decoder):
         if chunk.error or choice is None or choice.message is None:
             raise reported_error(chunk.error or "The provider's reply has no message.")
         self._finish(choice.finish_reason)
-        self.usage = read_usage(chunk.usage, "prompt_tokens")
+        self.usage = read_usage(chunk.usage, "prompt_tokens", "completion_tokens")
         self._fields = choice.message
 
     def reply(self) -> Message:
@@ -88,7 +88,7 @@ class ChatDecoder(Decoder):
         if chunk.error or chunk.object == "error":
             raise reported_error(loads(data))
         if chunk.usage:
-            self.usage = read_usage(chunk.usage, "prompt_tokens")
+            self.usage = read_usage(chunk.usage, "prompt_tokens", "completion_tokens")
         for choice in chunk.choices or ():
             if choice.index:
                 self.begun = True

@@ -65,7 +65,7 @@ class ResponsesDecoder(Decoder):
             raise reported_error(body.get("error"))
         self.complete = True
         self.cut_short = body.get("status") == "incomplete"
-        self.usage = read_usage(body.get("usage"), "input_tokens")
+        self.usage = read_usage(body.get("usage"), "input_tokens", "output_tokens")
         self._id = self._id or body.get("id")
         self._items = body.get("output") or self._items
 

@@ -119,6 +119,9 @@ class ResponsesIn(Inbound):
             fields["previous_response_id"] = previous
         return fields
 
+    def own_system_fields(self, body: Json) -> Json:
+        return {"instructions": body.get("instructions")}
+
     def echo_in_body(self, fields: Json, reply: bytes) -> bytes:
         return dumps(loads(reply) | fields)
 

@@ -3,7 +3,7 @@
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress, contextmanager
 from functools import cached_property
 from random import getrandbits
 from typing import Any
@@ -14,7 +14,7 @@ from litellm.litellm_core_utils.core_helpers import map_finish_reason
 
 from middleware.errors import ApiError
 from middleware.support import Json, dumps, loads
-from middleware.wire import CHAT_OUT, Translator, sse
+from middleware.wire import Usage, read_usage, CHAT_OUT, Translator, sse
 
 from ..litellm_stream import encode
 
@@ -78,6 +78,12 @@ class ChatReply(Translator):
             return sse.DONE
         usage = {"choices": [], "usage": self.final_usage(self.usage)}
         return sse.event(self._beside_usage | self.envelope | usage) + sse.DONE
+
+    def unsent_usage(self) -> Usage:
+        with suppress(ApiError), expecting_sense():  # Nonsense here must not fail the reply.
+            if self.usage:
+                return read_usage(self.final_usage(self.usage), "prompt_tokens", "completion_tokens")
+        return Usage()
 
     def take(self, chunk: Json) -> tuple[bytes, str | None]:
         """A chunk's event and its finish reason. There is no event if it has only that, or only usage."""

@@ -1,0 +1,109 @@
+"""Finds and describes many conversations at once: lists, searches, and users' totals.
+
+Text is searched by reading it, so no index holds a second copy that would have to be erased or encrypted.
+A page therefore ends when its time is up, and says where the next one starts.
+"""
+
+import time
+from contextlib import aclosing, suppress
+from typing import NamedTuple
+
+from ..stores import Key
+from ..support import Json, all_of
+from .conversation import Conversation, describe_usage
+from .directory import Listed, walk
+from .log import Deleted
+from .logs import Logs
+from .records import Spent
+from .search import Words, preview_of
+
+PAGE_SECONDS = 0.5
+
+_AT_ONCE = 8
+_LAST_RECORDS = 4  # Nearly always enough for a preview.
+
+
+class Filter(NamedTuple):
+    tenant: str
+    user: str = ""
+    prefix: str = ""  # Of the id.
+    words: str = ""
+
+
+class Page(NamedTuple):
+    rows: list[Json]
+    last: Listed | None  # Where the next page starts, or None if there is no more.
+
+
+class Catalog:
+    def __init__(self, logs: Logs) -> None:
+        self._logs = logs
+
+    async def page(self, wanted: Filter, limit: int, after: Listed | None = None) -> Page:
+        """Up to `limit` conversations, latest first. A short or empty page need not be the last."""
+        deadline = time.monotonic() + PAGE_SECONDS
+        words = Words(wanted.words)
+        rows: list[Json] = []
+        batch: list[Listed] = []
+        last = None
+
+        async def describe_batch() -> None:
+            rows.extend(
+                filter(None, await all_of([self._row(listed.key, wanted, words) for listed in batch]))
+            )
+            batch.clear()
+
+        async with aclosing(walk(self._logs.store, wanted.tenant, wanted.user, after)) as conversations:
+            async for listed in conversations:
+                is_wanted = listed.key.id.startswith(wanted.prefix)
+                is_full = is_wanted and len(rows) == limit
+                if is_full or (last and time.monotonic() > deadline):
+                    break
+                last = listed
+                if is_wanted:
+                    batch.append(listed)
+                if batch and len(batch) == min(_AT_ONCE, limit - len(rows)):
+                    await describe_batch()
+            else:
+                last = None
+        await describe_batch()
+        return Page(rows, last)
+
+    async def has_user(self, tenant: str, user: str) -> bool:
+        return bool(await self._logs.store.conversations(tenant, 1, None, user))
+
+    async def user(self, tenant: str, user: str) -> Json | None:
+        """A user's totals, or None if nothing of theirs is stored."""
+        if not await self.has_user(tenant, user):
+            return None
+        keys = list({listed.key async for listed in walk(self._logs.store, tenant, user)})
+        spent = Spent()
+        for start in range(0, len(keys), _AT_ONCE):
+            for log in await all_of([self._logs.peek(key, 1) for key in keys[start : start + _AT_ONCE]]):
+                spent += log.state.spent
+        return {"id": user, "conversations": len(keys)} | describe_usage(spent)
+
+    async def users(self, tenant: str, limit: int, after: str = "") -> tuple[list[Json], bool]:
+        """Users' totals in the order of their ids, and whether there are more."""
+        deadline = time.monotonic() + PAGE_SECONDS
+        names = await self._logs.store.users(tenant, limit + 1, after)
+        rows: list[Json] = []
+        for name in names:
+            if len(rows) == limit or (rows and time.monotonic() > deadline):
+                return rows, True
+            if row := await self.user(tenant, name):
+                rows.append(row)
+        return rows, len(names) > limit
+
+    async def _row(self, key: Key, wanted: Filter, words: Words) -> Json | None:
+        """None if the conversation lacks the words, or has gone since it was listed."""
+        log = await (self._logs.peek(key) if words else self._logs.peek(key, _LAST_RECORDS))
+        if not log.head or wanted.user not in ("", log.head.user):
+            return None
+        with suppress(Deleted):
+            found = await words.find_in(log) if words else {}
+            if found is not None:
+                conversation = Conversation(self._logs, log)
+                about = {"metadata": await conversation.metadata(), "preview": await preview_of(log)}
+                return conversation.describe() | about | found
+        return None

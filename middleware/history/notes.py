@@ -1,0 +1,103 @@
+"""A user's note: standing facts that go into each of their prompts.
+
+A turn should not pay for a second read of the store, so a conversation's cache keeps the note. That is safe
+because `write` adds a record to each of the user's recent conversations, which every replica sees at the next
+turn. A note that was read for any other conversation is not kept.
+"""
+
+import time
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..errors import ApiError
+from ..messages.tokens import count
+from .access import Actor
+from .directory import active_since
+from .draft import Draft
+from .keys import note_key
+from .log import Deleted, Log
+from .logs import Logs
+
+MAX_NOTE_TOKENS = 1000
+
+_MAX_CHARACTERS = 100_000  # Not worth counting.
+_TRUSTED = 600  # Seconds after a conversation's last write, for which a note that was read then is kept.
+_RECENT = _TRUSTED + 300  # With room for clocks that differ.
+_KEPT = object()  # Its key among a conversation's lessons.
+
+
+class Note(Struct, frozen=True):
+    text: str = ""
+    tokens: int = 0
+
+
+class _Kept(NamedTuple):
+    note: Note
+    renoted: int  # As in the conversation's `State`, when the note was read.
+    until: float
+
+
+class Notes:
+    def __init__(self, logs: Logs) -> None:
+        self._logs = logs
+
+    async def read(self, tenant: str, user: str) -> Note:
+        return await _note_in(await self._logs.load(note_key(tenant, user)))
+
+    async def for_turn(self, log: Log, user: str) -> Note:
+        """The note for a user's turn in this conversation. A note that is in use does not expire."""
+        kept: _Kept | None = log.cache.lessons.get(_KEPT)
+        if kept and kept.renoted == log.state.renoted and time.time() < kept.until:
+            return kept.note
+        own_log = await self._logs.load(note_key(log.key.tenant, user))
+        note = Note()
+        with suppress(Deleted):
+            note = await _note_in(await self._logs.renew(own_log))
+        if log.head and log.head.user == user:
+            seconds = min(_TRUSTED, self._logs.ttl / 4) if self._logs.ttl else _TRUSTED
+            log.cache.lessons[_KEPT] = _Kept(note, log.state.renoted, log.head.updated / 1e6 + seconds)
+        return note
+
+    async def write(self, tenant: str, user: str, text: str) -> Note:
+        """Replace a note, and erase the old one. Raises ApiError if it is too long."""
+        note = _counted(text)
+        log = await self._logs.load(note_key(tenant, user))
+        author = await self._logs.admit(log, Actor(tenant, user))
+        await self._logs.write(log, partial(_replacing, note), by=author)
+        await self._tell_conversations(tenant, user)
+        return note
+
+    async def _tell_conversations(self, tenant: str, user: str) -> None:
+        async def mark(log: Log) -> Draft:
+            return Draft(log, is_activity=False).note("renoted")
+
+        for key in await active_since(self._logs.store, tenant, user, time.time() - _RECENT):
+            log = await self._logs.load(key)
+            if log.head:
+                with suppress(Deleted):
+                    await self._logs.write(log, mark, len(log.turns))
+
+
+async def _note_in(log: Log) -> Note:
+    return await log.note(log.state.renoted, Note) if log.state.renoted else Note()
+
+
+async def _replacing(note: Note, log: Log) -> Draft:
+    draft = Draft(log)
+    if seq := log.state.renoted:
+        (old,) = await log.read(seq, seq)
+        draft.replace(seq, replace(old.record, note=None))
+        draft.note("erased")
+    return draft.note("renoted", note)
+
+
+def _counted(text: str) -> Note:
+    tokens = count(text[:_MAX_CHARACTERS])
+    if tokens > MAX_NOTE_TOKENS or len(text) > _MAX_CHARACTERS:
+        message = f"A note may have up to {MAX_NOTE_TOKENS:,} tokens, and this one has {tokens:,} or more."
+        raise ApiError(400, message, "note_too_long")
+    return Note(text, tokens)

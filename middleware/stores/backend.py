@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..errors import ConfigError
 from .base import FORMAT, Head, Key
@@ -46,9 +46,18 @@ class Backend(ABC):
     async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool: ...
 
     @abstractmethod
+    async def rewrite(
+        self, key: Key, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
+    ) -> bool:
+        """The guard has checked that there is a log to continue, and that it has these numbers."""
+
+    @abstractmethod
     async def conversations(
-        self, tenant: str, limit: int, after: tuple[str, Head] | None = None
+        self, tenant: str, limit: int, after: tuple[str, Head] | None, user: str
     ) -> list[tuple[str, Head]]: ...
+
+    @abstractmethod
+    async def users(self, tenant: str, limit: int, after: str) -> list[str]: ...
 
     @abstractmethod
     async def tenants(self) -> list[str]: ...

@@ -20,7 +20,7 @@ class Key(NamedTuple):
     id: str
 
 
-class Head(Struct, frozen=True):
+class Head(Struct, frozen=True, omit_defaults=True):
     """The end of a log. The writer chooses every field; times are microseconds since the epoch."""
 
     generation: int  # Random and below 2**53: tells a conversation from a deleted one with the same id.
@@ -47,8 +47,8 @@ class Store(Protocol):
     async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
         """Atomically and durably add one or more records, making `head` the new head.
 
-        False, with nothing written, unless the log has `head`'s generation and exactly
-        `head.length - len(records)` records. If that is 0, the conversation must not exist.
+        False, with nothing written, unless the log has `head`'s generation, no owner but `head`'s, and
+        exactly `head.length - len(records)` records. If that is 0, the conversation must not exist.
         """
 
     async def rewrite(
@@ -56,7 +56,8 @@ class Store(Protocol):
     ) -> bool:
         """Like `append` to a log that exists, and in the same atomic step replace records by their numbers.
 
-        `records` may be empty. What is replaced is erased as thoroughly as `delete` would erase it.
+        What is replaced is erased as thoroughly as `delete` would erase it. `records` may be empty, but
+        then no other writer can tell, so the replacements must mean what the old records did.
         """
 
     async def conversations(

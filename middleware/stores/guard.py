@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar, TypeVarTuple
 
 from ..errors import ConfigError, StoreError
@@ -18,9 +18,10 @@ Args = TypeVarTuple("Args")
 
 logger = logging.getLogger("backscroll.store")
 
-# A large write has longer to finish: the slowest rates that still count as working.
+# A large call has longer to finish: the slowest rates that still count as working.
 _BYTES_A_SECOND = 2_000_000
 _RECORDS_A_SECOND = 2_000
+_USERS_A_SECOND = 100
 _SWEEP_INTERVAL = 300.0
 
 _WRITE_TRUSTED_FOR = 5.0  # Seconds for which one good write vouches for the next.
@@ -52,21 +53,26 @@ class GuardedStore:
         return await self._call(TIMEOUT, self._backend.read, key, generation, max(first, 1), last)
 
     async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
-        size = sum(map(len, records))
-        timeout = TIMEOUT + size / _BYTES_A_SECOND + len(records) / _RECORDS_A_SECOND
-        try:
-            appended = await self._call(timeout, self._backend.append, key, head, records)
-        except StoreError:
-            self._note_failed_write(size)
-            raise
-        if appended:
-            self._note_good_write()
-        return appended
+        return await self._write(records, self._backend.append, key, head, records)
+
+    async def rewrite(
+        self, key: Key, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
+    ) -> bool:
+        stored = head.length - len(records)
+        if not all(1 <= seq <= stored for seq in replacements):
+            raise ValueError("only a record that is already stored can be replaced")
+        if stored < 1:
+            return False
+        written = [*records, *replacements.values()]
+        return await self._write(written, self._backend.rewrite, key, head, records, replacements)
 
     async def conversations(
-        self, tenant: str, limit: int, after: tuple[str, Head] | None = None
+        self, tenant: str, limit: int, after: tuple[str, Head] | None = None, user: str = ""
     ) -> list[tuple[str, Head]]:
-        return await self._call(TIMEOUT, self._backend.conversations, tenant, limit, after)
+        return await self._call(TIMEOUT, self._backend.conversations, tenant, limit, after, user)
+
+    async def users(self, tenant: str, limit: int, after: str = "") -> list[str]:
+        return await self._call(TIMEOUT + limit / _USERS_A_SECOND, self._backend.users, tenant, limit, after)
 
     async def tenants(self) -> list[str]:
         return await self._call(TIMEOUT, self._backend.tenants)
@@ -118,6 +124,21 @@ class GuardedStore:
             raise StoreError(_describe(error)) from None
         finally:
             self._calls_under_way -= 1
+
+    async def _write(
+        self, records: Sequence[bytes], method: Callable[[*Args], Awaitable[bool]], *args: *Args
+    ) -> bool:
+        """Make a call that writes `records`, and learn from it whether the store is writable."""
+        size = sum(map(len, records))
+        timeout = TIMEOUT + size / _BYTES_A_SECOND + len(records) / _RECORDS_A_SECOND
+        try:
+            written = await self._call(timeout, method, *args)
+        except StoreError:
+            self._note_failed_write(size)
+            raise
+        if written:
+            self._note_good_write()
+        return written
 
     async def _connect(self) -> None:
         """Open the back end. Callers share one attempt, and the next caller repeats one that failed."""

@@ -2,8 +2,7 @@
 
 import threading
 from abc import abstractmethod
-from bisect import bisect_left, insort
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import TypeVar
@@ -11,6 +10,7 @@ from typing import TypeVar
 from .backend import SWEEP_SIZE, Backend
 from .base import Head, Key
 from .deletions import Mark, fingerprint, mark_cutoff
+from .listing import Listing
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ class LocalStore(Backend):
     def __init__(self, ttl: float | None) -> None:
         super().__init__(ttl)
         self._heads: dict[Key, Head] = {}
-        self._recent: dict[str, list[tuple[int, str]]] = {}  # Each tenant's (updated, id), ascending.
+        self._listing = Listing()
         self._lock = threading.Lock()  # Keeps the two in step. Never held over I/O.
         self._marks: dict[bytes, Mark] = {}  # By the key's fingerprint.
 
@@ -34,6 +34,11 @@ class LocalStore(Backend):
 
     @abstractmethod
     def _save(self, key: Key, head: Head, records: Sequence[bytes]) -> None: ...
+
+    @abstractmethod
+    def _replace(
+        self, key: Key, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
+    ) -> None: ...
 
     @abstractmethod
     def _erase(self, key: Key) -> None: ...
@@ -80,34 +85,32 @@ class LocalStore(Backend):
         return await self._run(key, work)
 
     async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
-        def work() -> bool:
-            self._verify(key)
-            self._remove_if_expired(key)
-            if not _continues(self._heads.get(key), head, len(records)):
-                return False
-            self._save(key, head, records)
-            self._index(key, head)
-            return True
+        return await self._advance(key, head, len(records), lambda: self._save(key, head, records))
 
-        return await self._run(key, work)
+    async def rewrite(
+        self, key: Key, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
+    ) -> bool:
+        write = partial(self._replace, key, head, records, replacements)
+        return await self._advance(key, head, len(records), write)
 
     async def conversations(
-        self, tenant: str, limit: int, after: tuple[str, Head] | None = None
+        self, tenant: str, limit: int, after: tuple[str, Head] | None, user: str
     ) -> list[tuple[str, Head]]:
+        below = None
+        if after:
+            after_id, after_head = after
+            below = (after_head.updated, after_id)
         with self._lock:
-            recent = self._recent.get(tenant, [])
-            end = len(recent)
-            if after:
-                after_id, after_head = after
-                end = bisect_left(recent, (after_head.updated, after_id))
-            first_live = bisect_left(recent, (self.expiry_cutoff(), ""))
-            page = recent[max(end - limit, first_live) : end]
-            return [(id, self._heads[Key(tenant, id)]) for _, id in reversed(page)]
+            ids = self._listing.newest(tenant, user, limit, below, self.expiry_cutoff())
+            return [(id, self._heads[Key(tenant, id)]) for id in ids]
+
+    async def users(self, tenant: str, limit: int, after: str) -> list[str]:
+        with self._lock:
+            return self._listing.users(tenant, limit, after, self.expiry_cutoff())
 
     async def tenants(self) -> list[str]:
-        first_live = (self.expiry_cutoff(), "")
         with self._lock:
-            return [tenant for tenant, recent in self._recent.items() if recent[-1] >= first_live]
+            return self._listing.tenants(self.expiry_cutoff())
 
     async def delete(self, key: Key, mark: Mark) -> bool:
         def work() -> bool:
@@ -124,19 +127,27 @@ class LocalStore(Backend):
         return mark.token
 
     async def sweep(self) -> bool:
-        first_live = (self.expiry_cutoff(), "")
         oldest_mark = mark_cutoff()
         with self._lock:
             self._marks = {name: mark for name, mark in self._marks.items() if mark.made >= oldest_mark}
-            expired = (
-                Key(tenant, id)
-                for tenant, recent in self._recent.items()
-                for _, id in islice(recent, bisect_left(recent, first_live))
-            )
-            keys = list(islice(expired, SWEEP_SIZE))
+            keys = list(islice(self._listing.expired(self.expiry_cutoff()), SWEEP_SIZE))
         for key in keys:
             await self._run(key, partial(self._remove_if_expired, key))
         return len(keys) == SWEEP_SIZE
+
+    async def _advance(self, key: Key, head: Head, added: int, write: Callable[[], None]) -> bool:
+        """Call `write` and make `head` the head, if it follows the present one by `added` records."""
+
+        def work() -> bool:
+            self._verify(key)
+            self._remove_if_expired(key)
+            if not _continues(self._heads.get(key), head, added):
+                return False
+            write()
+            self._index(key, head)
+            return True
+
+        return await self._run(key, work)
 
     def _live_head(self, key: Key) -> Head | None:
         head = self._heads.get(key)
@@ -154,20 +165,17 @@ class LocalStore(Backend):
 
     def _index(self, key: Key, head: Head | None) -> None:
         with self._lock:
-            recent = self._recent.setdefault(key.tenant, [])
-            if old := self._heads.get(key):
-                del recent[bisect_left(recent, (old.updated, key.id))]
+            self._listing.move(key, self._heads.get(key), head)
             if head:
                 self._heads[key] = head
-                insort(recent, (head.updated, key.id))
             else:
                 self._heads.pop(key, None)
-            if not recent:
-                del self._recent[key.tenant]
 
 
 def _continues(old: Head | None, new: Head, added: int) -> bool:
     """Whether `new` is `old` with that many more records."""
     if old is None:
         return new.length == added
+    if old.user not in ("", new.user):
+        return False
     return new.generation == old.generation and new.length == old.length + added

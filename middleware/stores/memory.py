@@ -1,6 +1,6 @@
 """`memory://`: conversations that last as long as the process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from .base import Head, Key
 from .local import LocalStore, T
@@ -28,6 +28,14 @@ class MemoryStore(LocalStore):
 
     def _save(self, key: Key, head: Head, records: Sequence[bytes]) -> None:
         self._logs.setdefault(key, []).extend(records)
+
+    def _replace(
+        self, key: Key, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
+    ) -> None:
+        log = self._logs[key]
+        for seq, record in replacements.items():
+            log[seq - 1] = record
+        log.extend(records)
 
     def _erase(self, key: Key) -> None:
         self._logs.pop(key, None)

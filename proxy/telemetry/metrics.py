@@ -148,10 +148,10 @@ class _TimedStore:
         observe = self._histogram(name).append
 
         @wraps(method)
-        async def timed(*arguments: Any) -> Any:
+        async def timed(*arguments: Any, **options: Any) -> Any:
             began = time.perf_counter()
             try:
-                return await method(*arguments)
+                return await method(*arguments, **options)
             finally:
                 observe(time.perf_counter() - began)
 

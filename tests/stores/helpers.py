@@ -20,16 +20,18 @@ def record(text):
     return b'{"text":"%b"}' % str(text).encode()
 
 
-def following(head, count=1, updated=None):
+def following(head, count=1, updated=None, user=""):
     """The head after `count` more records. None starts a conversation."""
     updated = updated or now()
     head = head or Head(secrets.randbits(53), 0, 0, updated, updated)
-    return Head(head.generation, head.length + count, head.turns + 1, head.created, updated)
+    return Head(
+        head.generation, head.length + count, head.turns + 1, head.created, updated, user or head.user
+    )
 
 
-async def write(store, key, *records, updated=None):
+async def write(store, key, *records, updated=None, user=""):
     head, _ = await store.tail(key, 0, 0)
-    head = following(head, len(records), updated)
+    head = following(head, len(records), updated, user)
     assert await store.append(key, head, records)
     return head
 

@@ -11,7 +11,7 @@ import json
 import mmap
 import os
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -74,10 +74,7 @@ def sound_writes(path: Path) -> Iterator[Write]:
 
 def append(path: Path, end: int, key: Key, head: Head, records: Sequence[bytes]) -> int:
     """Write durably to a file that must end at `end`. Returns the new end."""
-    numbered = enumerate(records, head.length - len(records) + 1)
-    lines = b"".join([_RECORD_PREFIX % seq + record + _RECORD_SUFFIX for seq, record in numbered])
-    commit = _Commit(head, key, _checksum(zlib.crc32(lines), key, head))
-    data = lines + msgspec.json.encode(commit) + b"\n"
+    data = _encode_write(key, head, records)
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     try:
         if os.lseek(descriptor, 0, os.SEEK_END) != end:
@@ -92,6 +89,34 @@ def append(path: Path, end: int, key: Key, head: Head, records: Sequence[bytes])
     if end == 0:
         sync_directory(path.parent)
     return end + len(data)
+
+
+def revised(
+    path: Path, end: int, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
+) -> Iterator[bytes]:
+    """What a file that must end at `end` holds after a rewrite, one write at a time.
+
+    The writes stay apart, so that later damage costs no more than it would have.
+    """
+    with _mapped(path) as data:
+        if len(data) != end:
+            raise Damaged
+        length = 0
+        while (start := data.tell()) < end:
+            write = _read_write(data, length)
+            numbers = range(length + 1, write.head.length + 1)
+            length = write.head.length
+            takes_head = write.end == end and not records
+            if not takes_head and replacements.keys().isdisjoint(numbers):
+                yield data[start : write.end]
+                continue
+            data.seek(start)
+            old = {seq: _decode_record(data.readline(), seq) for seq in numbers}
+            data.seek(write.end)
+            new = [replacements.get(seq, record) for seq, record in old.items()]
+            yield _encode_write(write.key, head if takes_head else write.head, new)
+    if records:
+        yield _encode_write(write.key, head, records)
 
 
 def read(path: Path, first: int, last: int) -> list[bytes]:
@@ -128,6 +153,13 @@ def _undo_append(path: Path, end: int) -> None:
         path.unlink()
     else:
         os.truncate(path, end)
+
+
+def _encode_write(key: Key, head: Head, records: Sequence[bytes]) -> bytes:
+    numbered = enumerate(records, head.length - len(records) + 1)
+    lines = b"".join([_RECORD_PREFIX % seq + record + _RECORD_SUFFIX for seq, record in numbered])
+    commit = _Commit(head, key, _checksum(zlib.crc32(lines), key, head))
+    return lines + msgspec.json.encode(commit) + b"\n"
 
 
 def _read_write(data: mmap.mmap, length: int) -> Write:

@@ -11,7 +11,7 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -23,6 +23,7 @@ from ..deletions import Mark, fingerprint
 from ..local import LocalStore, T
 from . import logfile
 from .damaged import DamagedFiles
+from .drafts import draft_of, erase_drafts
 from .marks import MarkFiles
 
 logger = logging.getLogger("backscroll.store")
@@ -71,6 +72,7 @@ class FileStore(LocalStore):
             self._lock_folder(format_file)
             self._upgrade_format(format_file)
             self._folder.mkdir(0o700, exist_ok=True)
+            erase_drafts(self._folder)
             self._marks = self._mark_files.load()
             logfile.sync_directory(self._root)
             stack.callback(self._forget_index)
@@ -152,7 +154,7 @@ class FileStore(LocalStore):
             self._damaged.set_aside(path, last_sound.end)
 
     def _forget_index(self) -> None:
-        for index in (self._ends, self._unverified, self._heads, self._recent):
+        for index in (self._ends, self._unverified, self._heads, self._listing):
             index.clear()
 
     async def _run(self, key: Key, work: Callable[[], T]) -> T:
@@ -171,6 +173,21 @@ class FileStore(LocalStore):
 
     def _save(self, key: Key, head: Head, records: Sequence[bytes]) -> None:
         self._ends[key] = logfile.append(self._path(key), self._ends.get(key, 0), key, head, records)
+
+    def _replace(
+        self, key: Key, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
+    ) -> None:
+        path = self._path(key)
+        with draft_of(path, logfile.revised(path, self._ends[key], head, records, replacements)) as draft:
+            end = logfile.size_of(draft)
+            self._damaged.erase_copies_of(path)  # First: after a crash, nobody repeats a rewrite that landed.
+            draft.replace(path)
+        self._ends[key] = end
+        try:
+            logfile.sync_directory(self._folder)
+        except OSError:
+            self._unverified.add(key)  # The file has the new head, and the index does not.
+            raise
 
     def _erase(self, key: Key) -> None:
         self._path(key).unlink(missing_ok=True)

@@ -1,17 +1,19 @@
 """The newest records of each active conversation, in Redis, in front of a SQL store.
 
 The head always comes from SQL, and a cached tail is used only if it ends at exactly that head. So the
-cache cannot be stale, and losing it, or any write to it, costs only a miss.
+cache cannot be stale, and losing it, or any write to it, costs only a miss. The exception is a rewrite
+that adds no record: the head does not show it, so it is refused unless the cached tail is erased first.
 """
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
+from ...errors import StoreError
 from ..backend import Backend
 from ..base import Head, Key
 from ..deletions import Mark
@@ -77,23 +79,31 @@ class CachedStore(Backend):
             await self._put(key, head, records[-_MOST_RECORDS:])
         return landed
 
+    async def rewrite(
+        self, key: Key, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
+    ) -> bool:
+        erased = await self._erase_now_or_later(key)
+        if not erased and not records:
+            raise StoreError("its cache is unavailable, and may hold the records that are to be replaced")
+        try:
+            return await self._store.rewrite(key, head, records, replacements)
+        finally:
+            await self._erase_now_or_later(key)  # A long rewrite outlasts the first one's marker.
+
     async def conversations(
-        self, tenant: str, limit: int, after: tuple[str, Head] | None = None
+        self, tenant: str, limit: int, after: tuple[str, Head] | None, user: str
     ) -> list[tuple[str, Head]]:
-        return await self._store.conversations(tenant, limit, after)
+        return await self._store.conversations(tenant, limit, after, user)
+
+    async def users(self, tenant: str, limit: int, after: str) -> list[str]:
+        return await self._store.users(tenant, limit, after)
 
     async def tenants(self) -> list[str]:
         return await self._store.tenants()
 
     async def delete(self, key: Key, mark: Mark) -> bool:
-        self._owed[key] = time.monotonic() + self._expiry
-        try:
-            await self._erase(key)  # First, so that nothing can be cached again between the two.
-            return await self._store.delete(key, mark)
-        finally:
-            is_retrying = self._erasing is not None and not self._erasing.done()
-            if self._owed and not is_retrying:
-                self._erasing = asyncio.create_task(self._erase_later())
+        await self._erase_now_or_later(key)  # First, so that nothing can be cached again between the two.
+        return await self._store.delete(key, mark)
 
     async def last_deletion(self, key: Key) -> int:
         return await self._store.last_deletion(key)
@@ -114,11 +124,22 @@ class CachedStore(Backend):
         previous = f"{head.generation} {head.length - len(records)} "
         await self._call("put", key, pack_head(head), previous, _MOST_RECORDS, expiry, *records)
 
-    async def _erase(self, key: Key) -> None:
+    async def _erase_now_or_later(self, key: Key) -> bool:
+        """Erase a cached tail. False if Redis is failing, in which case it is tried until it works."""
+        self._owed[key] = time.monotonic() + self._expiry
+        try:
+            return await self._erase(key)
+        finally:
+            is_retrying = self._erasing is not None and not self._erasing.done()
+            if self._owed and not is_retrying:
+                self._erasing = asyncio.create_task(self._erase_later())
+
+    async def _erase(self, key: Key) -> bool:
         erased = await self._call("erase", key)
         has_expired = time.monotonic() > self._owed.get(key, 0)
         if erased or has_expired:
             self._owed.pop(key, None)
+        return bool(erased)
 
     async def _erase_later(self) -> None:
         while self._owed:

@@ -1,17 +1,19 @@
 -- A log is a list: the head, then the records. So a record's number is its index, and an eviction
--- takes a conversation whole. A shard's index is a sorted set of "tenant updated id", ordered as text.
+-- takes a conversation whole. A shard has two sorted sets of "scope updated id", ordered as text. In its
+-- index, a scope is a tenant. In its owners, it is "tenant:user", and only owned conversations are there.
 -- Numbers are passed on as the text that they came in, because Lua would print long ones rounded.
 -- A shard's deletion marks are a hash of tokens and a sorted set of times. They have no expiry in
 -- Redis, which would let a `volatile-*` policy evict them.
 
 local index, log = KEYS[1], KEYS[2]
+local owners = index .. ':owners'
 local mark_tokens, mark_times = index .. ':deletion-tokens', index .. ':deletion-times'
 local expiry_cutoff = tonumber(ARGV[2])
 local api = {}
 
 local function parse(head)
-  local generation, length, updated = string.match(head, '^(%d+) (%d+) %d+ %d+ (%d+)$')
-  return {text = head, generation = generation, length = tonumber(length), updated = updated}
+  local generation, length, updated, user = string.match(head, '^(%d+) (%d+) %d+ %d+ (%d+) ?(%x*)$')
+  return {text = head, generation = generation, length = tonumber(length), updated = updated, user = user}
 end
 
 local function stored(key)
@@ -23,39 +25,86 @@ local function live(head)
   return head and tonumber(head.updated) >= expiry_cutoff
 end
 
-local function entry(head)
-  local tenant, id = string.match(log, ':(%x*):(%x*)$')
-  return tenant .. ' ' .. head.updated .. ' ' .. id
+local function set_of(scope)
+  return string.find(scope, ':', 1, true) and owners or index
 end
 
-local function erase(head)
-  redis.call('UNLINK', log)
-  redis.call('ZREM', index, entry(head))
+-- A log's entry in the index, and its entry in the owners if it has one.
+local function entries(key, head)
+  local tenant, id = string.match(key, ':(%x*):(%x*)$')
+  local place = ' ' .. head.updated .. ' ' .. id
+  return tenant .. place, head.user ~= '' and tenant .. ':' .. head.user .. place
+end
+
+local function list(key, head)
+  local entry, owned = entries(key, head)
+  redis.call('ZADD', index, 0, entry)
+  if owned then redis.call('ZADD', owners, 0, owned) end
+end
+
+local function unlist(key, head)
+  local entry, owned = entries(key, head)
+  redis.call('ZREM', index, entry)
+  if owned then redis.call('ZREM', owners, owned) end
+end
+
+local function erase(key, head)
+  redis.call('UNLINK', key)
+  unlist(key, head)
 end
 
 -- The key and head that an entry names. An entry that has outlived an evicted log is removed.
 local function follow(member)
-  local tenant, updated, id = string.match(member, '^(%x*) (%d+) (%x*)$')
+  local tenant, id = string.match(member, '^(%x*)%S* %d+ (%x*)$')
   local key = index .. ':' .. tenant .. ':' .. id
   local head = stored(key)
-  if head and head.updated == updated then return key, head end
-  redis.call('ZREM', index, member)
+  if head then
+    local entry, owned = entries(key, head)
+    if member == entry or member == owned then return key, head end
+  end
+  redis.call('ZREM', set_of(member), member)
 end
 
--- Iterates over the shard's tenants. '!' sorts just above the space that ends one.
-local function tenants()
-  local from = '-'
+-- Iterates over the scopes in a range of a set. '!' sorts just above the space that ends one.
+local function scopes(set, from, to)
   return function()
-    local member = redis.call('ZRANGEBYLEX', index, from, '+', 'LIMIT', 0, 1)[1]
+    local member = redis.call('ZRANGEBYLEX', set, from, to, 'LIMIT', 0, 1)[1]
     if not member then return end
-    local tenant = string.match(member, '^%x*')
-    from = '(' .. tenant .. '!'
-    return tenant
+    local scope = string.match(member, '^%S*')
+    from = '(' .. scope .. '!'
+    return scope
   end
 end
 
-local function newest(tenant, below, limit)
-  return redis.call('ZREVRANGEBYLEX', index, '(' .. below, '[' .. tenant .. ' ' .. ARGV[2], 'LIMIT', 0, limit)
+local function newest(scope, below, limit)
+  local oldest = '[' .. scope .. ' ' .. ARGV[2]
+  return redis.call('ZREVRANGEBYLEX', set_of(scope), '(' .. below, oldest, 'LIMIT', 0, limit)
+end
+
+local function is_in_use(scope)
+  return #api.conversations(scope, scope .. '!', 1) > 0
+end
+
+-- Adds ARGV[first] to ARGV[last] as records, if the new head is the stored one with that many more.
+local function advance(text, first, last)
+  local old, new = stored(log), parse(text)
+  if old and not live(old) then
+    erase(log, old)
+    old = nil
+  end
+  if new.length - (last - first + 1) ~= (old and old.length or 0) then return false end
+  if old and old.generation ~= new.generation then return false end
+  if old and old.user ~= '' and old.user ~= new.user then return false end
+  -- A full server refuses a script's first write or none, and only a write that needs memory.
+  if old then
+    redis.call('LSET', log, 0, text)
+    unlist(log, old)
+  else
+    redis.call('RPUSH', log, text)
+  end
+  for i = first, last do redis.call('RPUSH', log, ARGV[i]) end
+  list(log, new)
+  return true
 end
 
 function api.tail(after, limit)
@@ -71,21 +120,15 @@ function api.read(generation, first, last)
   return redis.call('LRANGE', log, first, last)
 end
 
-function api.append(text)
-  local old, new = stored(log), parse(text)
-  if old and not live(old) then
-    erase(old)
-    old = nil
-  end
-  if new.length - (#ARGV - 3) ~= (old and old.length or 0) then return 0 end
-  if old and old.generation ~= new.generation then return 0 end
-  -- A full server refuses a script's first write or none, and only a write that needs memory.
-  for i = old and 4 or 3, #ARGV do redis.call('RPUSH', log, ARGV[i]) end
-  if old then
-    redis.call('LSET', log, 0, text)
-    redis.call('ZREM', index, entry(old))
-  end
-  redis.call('ZADD', index, 0, entry(new))
+function api.append(head)
+  return advance(head, 4, #ARGV) and 1 or 0
+end
+
+-- After `count` come that many new records, and then each replacement's number and text.
+function api.rewrite(head, count)
+  local last = 4 + tonumber(count)
+  if not advance(head, 5, last) then return 0 end
+  for i = last + 1, #ARGV, 2 do redis.call('LSET', log, ARGV[i], ARGV[i + 1]) end
   return 1
 end
 
@@ -95,7 +138,7 @@ function api.delete(fingerprint, token, now)
   redis.call('HSET', mark_tokens, fingerprint, token)
   redis.call('ZADD', mark_times, now, fingerprint)
   local head = stored(log)
-  if head then erase(head) end
+  if head then erase(log, head) end
   return live(head) and 1 or 0
 end
 
@@ -127,10 +170,10 @@ function api.sweep_marks(limit, mark_cutoff)
   return redis.call('ZREM', mark_times, unpack(old))
 end
 
-function api.conversations(tenant, below, limit)
+function api.conversations(scope, below, limit)
   local found = {}
   repeat
-    local members = newest(tenant, below, tonumber(limit) - #found)
+    local members = newest(scope, below, tonumber(limit) - #found)
     for _, member in ipairs(members) do
       local _, head = follow(member)
       if head then table.insert(found, {member, head.text}) end
@@ -140,22 +183,30 @@ function api.conversations(tenant, below, limit)
   return found
 end
 
+function api.users(tenant, after, limit)
+  local found = {}
+  for scope in scopes(owners, '(' .. tenant .. ':' .. after .. '!', '(' .. tenant .. ';') do
+    if #found >= tonumber(limit) then break end
+    if is_in_use(scope) then table.insert(found, string.match(scope, '%x*$')) end
+  end
+  return found
+end
+
 function api.tenants()
   local found = {}
-  for tenant in tenants() do
-    if #api.conversations(tenant, tenant .. '!', 1) > 0 then table.insert(found, tenant) end
+  for tenant in scopes(index, '-', '+') do
+    if is_in_use(tenant) then table.insert(found, tenant) end
   end
   return found
 end
 
 function api.sweep(limit)
   local left = tonumber(limit)
-  for tenant in tenants() do
+  for tenant in scopes(index, '-', '+') do
     local from, to = '[' .. tenant .. ' ', '(' .. tenant .. ' ' .. ARGV[2]
     for _, member in ipairs(redis.call('ZRANGEBYLEX', index, from, to, 'LIMIT', 0, left)) do
-      local key = follow(member)
-      if key then redis.call('UNLINK', key) end
-      redis.call('ZREM', index, member)
+      local key, head = follow(member)
+      if key then erase(key, head) end
       left = left - 1
     end
     if left == 0 then return 1 end

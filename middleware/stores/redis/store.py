@@ -7,9 +7,9 @@ hash slot. So conversations are dealt to a fixed number of shards, each with a s
 import asyncio
 import heapq
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from redis.exceptions import AuthenticationError
@@ -61,20 +61,33 @@ class RedisStore(Backend):
     async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
         return bool(await self._call("append", _index_and_log(key), pack_head(head), *records))
 
+    async def rewrite(
+        self, key: Key, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
+    ) -> bool:
+        pairs = chain.from_iterable(replacements.items())
+        arguments = (pack_head(head), len(records), *records, *pairs)
+        return bool(await self._call("rewrite", _index_and_log(key), *arguments))
+
     async def conversations(
-        self, tenant: str, limit: int, after: tuple[str, Head] | None = None
+        self, tenant: str, limit: int, after: tuple[str, Head] | None, user: str
     ) -> list[tuple[str, Head]]:
-        owner = tenant.encode().hex()
-        below = f"{owner}!"  # Sorts just above all of the tenant's entries.
+        scope = tenant.encode().hex()
+        if user:
+            scope += f":{user.encode().hex()}"
+        below = f"{scope}!"  # Sorts just above all of the scope's entries.
         if after:
             after_id, after_head = after
-            below = f"{owner} {after_head.updated:019} {after_id.encode().hex()}"
-        pages = await self._call_shards("conversations", owner, below, limit)
+            below = f"{scope} {after_head.updated:019} {after_id.encode().hex()}"
+        pages = await self._call_shards("conversations", scope, below, limit)
         newest = islice(heapq.merge(*pages, reverse=True), limit)
         return [(from_hex(entry.rpartition(b" ")[2]), unpack_head(head)) for entry, head in newest]
 
+    async def users(self, tenant: str, limit: int, after: str) -> list[str]:
+        pages = await self._call_shards("users", tenant.encode().hex(), after.encode().hex(), limit)
+        return [from_hex(user) for user in sorted(set(chain.from_iterable(pages)))[:limit]]
+
     async def tenants(self) -> list[str]:
-        return sorted({from_hex(owner) for shard in await self._call_shards("tenants") for owner in shard})
+        return sorted({from_hex(name) for shard in await self._call_shards("tenants") for name in shard})
 
     async def delete(self, key: Key, mark: Mark) -> bool:
         name = fingerprint(key).hex()

@@ -6,7 +6,8 @@ There are two version numbers. `backscroll_migrations` lists the changes made to
 Keys are bytes, so that no collation can merge two. A record is stored in parts of a size that suits the
 dialect. `recency` is the tenant, `updated` and the id in one sortable value. Given an index of three
 columns instead, MySQL reaches a later page by scanning from the newest entry, and PostgreSQL with stale
-statistics uses it to look up a single key.
+statistics uses it to look up a single key. `owner_recency` is the same with the owner after the tenant.
+It is NULL for a conversation that has none, whose appends then leave its index alone.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -52,7 +53,14 @@ _MIGRATIONS = {
             made BIGINT NOT NULL
         ) {table}""",
     ],
+    3: [],  # Each dialect has its own steps: `ADD_OWNERS`, or the like.
 }
+ADD_OWNERS = [
+    "ALTER TABLE backscroll_conversations ADD COLUMN owner {key}",
+    "ALTER TABLE backscroll_conversations ADD COLUMN owner_recency {key}",
+    """CREATE INDEX backscroll_owners ON backscroll_conversations (owner_recency)
+        WHERE owner_recency IS NOT NULL""",
+]
 _LATEST_MIGRATION = max(_MIGRATIONS)
 
 

@@ -11,7 +11,7 @@ Row = Any  # Each driver has a tuple-like type of its own.
 Params = dict[str, Any]
 
 KEY = "tenant = :tenant AND id = :id"
-_HEAD = "generation, length, turns, created, updated"
+_HEAD = "generation, length, turns, created, updated, owner"
 _LIVE = "updated >= :cutoff"
 
 HEAD = f"SELECT {_HEAD} FROM backscroll_conversations WHERE {KEY} AND {_LIVE}"
@@ -30,16 +30,25 @@ READ = f"""
 LIST = f"""
     SELECT id, {_HEAD} FROM backscroll_conversations
     WHERE recency >= :oldest AND recency < :below ORDER BY recency DESC LIMIT :limit"""
+LIST_OWNED = LIST.replace("recency", "owner_recency")
+OWNERS = f"""
+    SELECT owner FROM backscroll_conversations
+    WHERE owner_recency > :above AND owner_recency < :below AND {_LIVE} ORDER BY owner_recency LIMIT :limit"""
 TENANTS = f"SELECT DISTINCT tenant FROM backscroll_conversations WHERE {_LIVE}"
 
 # An append is one of these two, and then its parts if that changed a row.
 CREATE = f"""
-    INSERT INTO backscroll_conversations (tenant, id, {_HEAD}, recency)
-    VALUES (:tenant, :id, :generation, :length, :turns, :created, :updated, :recency) {{unless_present}}"""
+    INSERT INTO backscroll_conversations (tenant, id, {_HEAD}, recency, owner_recency)
+    VALUES (:tenant, :id, :generation, :length, :turns, :created, :updated, :owner, :recency, :owner_recency)
+    {{unless_present}}"""
+AS_EXPECTED = f"""
+    {KEY} AND {_LIVE} AND generation = :generation AND length = :expected
+    AND (owner IS NULL OR owner = :owner)"""
 ADVANCE = f"""
     UPDATE backscroll_conversations
-    SET length = :length, turns = :turns, created = :created, updated = :updated, recency = :recency
-    WHERE {KEY} AND {_LIVE} AND generation = :generation AND length = :expected"""
+    SET length = :length, turns = :turns, created = :created, updated = :updated, recency = :recency,
+        owner = :owner, owner_recency = :owner_recency
+    WHERE {AS_EXPECTED}"""
 
 DELETE = f"DELETE FROM backscroll_conversations WHERE {KEY} AND {_LIVE}"
 EXPIRE = f"DELETE FROM backscroll_conversations WHERE {KEY} AND updated < :cutoff"

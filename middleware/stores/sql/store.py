@@ -3,7 +3,7 @@
 import logging
 import os
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import ClassVar
@@ -13,6 +13,7 @@ from ..backend import SWEEP_SIZE, Backend
 from ..base import Head, Key
 from ..deletions import Mark, fingerprint, mark_cutoff
 from . import statements
+from .ordering import end_of, recency, scope
 from .schema import Schema
 from .statements import Params, Row
 
@@ -20,7 +21,7 @@ logger = logging.getLogger("backscroll.store")
 
 Part = tuple[int, int, bytes]  # A record's number, a number that orders its parts, and the part's bytes.
 
-_END_OF_TIME = 2**63 - 1
+_OWNED_AT_ONCE = 16  # Rows to read in search of users, before skipping the rest of the last one.
 _SHORT_ROW = 1500
 
 
@@ -43,6 +44,10 @@ class SQLStore(Backend):
         """In one transaction, `CREATE` or `ADVANCE`, and add the parts if that changed a row."""
 
     @abstractmethod
+    async def _rewrite(self, params: Params, parts: list[Part]) -> bool:
+        """In one transaction, `ADVANCE`. If it finds the row, give each record that `parts` names just those."""
+
+    @abstractmethod
     def _is_out_of_space(self, error: Exception) -> bool: ...
 
     async def _look_up(self, sql: str, params: Params) -> Sequence[Row]:
@@ -58,8 +63,8 @@ class SQLStore(Backend):
             return None, []
         seq, _, _, *head = rows[0]
         if seq is None:
-            return Head(*head), []
-        return Head(*head), _join(rows)
+            return head_from(head), []
+        return head_from(head), _join(rows)
 
     async def read(self, key: Key, generation: int, first: int, last: int) -> list[bytes]:
         params = self._params(key, generation=generation, first=first, last=last)
@@ -69,7 +74,7 @@ class SQLStore(Backend):
         expected = head.length - len(records)
         params = self._append_params(key, head, expected)
         is_heavy = sum(map(len, records)) > HEAVY_BYTES
-        parts = await offload(is_heavy, lambda: self._split(records, expected + 1))
+        parts = await offload(is_heavy, lambda: self._split(enumerate(records, expected + 1)))
         if await self._append(params, parts):
             return True
         if expected > 0 or not self.ttl:
@@ -78,16 +83,39 @@ class SQLStore(Backend):
             await self._scrub()
         return await self._append(params, parts)
 
+    async def rewrite(
+        self, key: Key, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
+    ) -> bool:
+        expected = head.length - len(records)
+        numbered = [*replacements.items(), *enumerate(records, expected + 1)]
+        is_heavy = sum(len(record) for _, record in numbered) > HEAVY_BYTES
+        parts = await offload(is_heavy, lambda: self._split(numbered))
+        return await self._rewrite(self._append_params(key, head, expected), parts)
+
     async def conversations(
-        self, tenant: str, limit: int, after: tuple[str, Head] | None = None
+        self, tenant: str, limit: int, after: tuple[str, Head] | None, user: str
     ) -> list[tuple[str, Head]]:
-        oldest = _recency(tenant, self.expiry_cutoff())
-        below = _recency(tenant, _END_OF_TIME)
+        listed = scope(tenant, user)
+        below = end_of(listed)
         if after:
             after_id, after_head = after
-            below = _recency(tenant, after_head.updated, after_id)
-        rows = await self._fetch(statements.LIST, {"oldest": oldest, "below": below, "limit": limit})
-        return [(id.decode(), Head(*head)) for id, *head in rows]
+            below = recency(listed, after_head.updated, after_id)
+        params = {"oldest": recency(listed, self.expiry_cutoff()), "below": below, "limit": limit}
+        rows = await self._fetch(statements.LIST_OWNED if user else statements.LIST, params)
+        return [(id.decode(), head_from(head)) for id, *head in rows]
+
+    async def users(self, tenant: str, limit: int, after: str) -> list[str]:
+        # A seek for every few users, because SELECT DISTINCT would read all of their conversations.
+        params = {"below": end_of(scope(tenant)), "cutoff": self.expiry_cutoff(), "limit": _OWNED_AT_ONCE}
+        users: list[str] = []
+        while len(users) < limit:
+            above = end_of(scope(tenant, after)) if after else scope(tenant)
+            rows = await self._fetch(statements.OWNERS, params | {"above": above})
+            users += dict.fromkeys(owner.decode() for (owner,) in rows)
+            if len(rows) < _OWNED_AT_ONCE:
+                break
+            after = users[-1]
+        return users[:limit]
 
     async def tenants(self) -> list[str]:
         rows = await self._fetch(statements.TENANTS, {"cutoff": self.expiry_cutoff()})
@@ -152,14 +180,14 @@ class SQLStore(Backend):
         records = [os.urandom(_SHORT_ROW) for _ in range(size // _SHORT_ROW)]
         records.append(os.urandom(size))
         head = Head(generation=0, length=len(records), turns=0, created=0, updated=0)
-        return self._append_params(key, head, expected=0), self._split(records, 1)
+        return self._append_params(key, head, expected=0), self._split(enumerate(records, 1))
 
-    def _split(self, records: Sequence[bytes], first_seq: int) -> list[Part]:
+    def _split(self, numbered: Iterable[tuple[int, bytes]]) -> list[Part]:
         """The records in parts, each numbered by its offset in its record."""
         size = self.part_size
         return [
             (seq, offset, record[offset : offset + size])
-            for seq, record in enumerate(records, first_seq)
+            for seq, record in numbered
             for offset in range(0, len(record), size)
         ]
 
@@ -172,6 +200,10 @@ class SQLStore(Backend):
         }
 
     def _append_params(self, key: Key, head: Head, expected: int) -> Params:
+        owner = owner_recency = None
+        if head.user:
+            owner = head.user.encode()
+            owner_recency = recency(scope(key.tenant, head.user), head.updated, key.id)
         return self._params(key) | {
             "expected": expected,
             "generation": head.generation,
@@ -179,13 +211,15 @@ class SQLStore(Backend):
             "turns": head.turns,
             "created": head.created,
             "updated": head.updated,
-            "recency": _recency(key.tenant, head.updated, key.id),
+            "recency": recency(scope(key.tenant), head.updated, key.id),
+            "owner": owner,
+            "owner_recency": owner_recency,
         }
 
 
-def _recency(tenant: str, updated: int, id: str = "") -> bytes:
-    owner = tenant.encode()
-    return len(owner).to_bytes(2) + owner + updated.to_bytes(8) + id.encode()
+def head_from(columns: Row) -> Head:
+    generation, length, turns, created, updated, owner = columns
+    return Head(generation, length, turns, created, updated, owner.decode() if owner else "")
 
 
 def _join(rows: Sequence[Row]) -> list[bytes]:

@@ -29,6 +29,25 @@ _BEGIN = f"""
     SET @log = IF(ROW_COUNT(), (SELECT log FROM backscroll_conversations WHERE {statements.KEY}), 0);"""
 _CREATE = _BEGIN.format(statements.CREATE.format_map(_WORDS))
 _ADVANCE = _BEGIN.format(statements.ADVANCE)
+# An UPDATE that changes nothing counts no row, so a rewrite looks for its own.
+_LOCK_LOG = f"SELECT log FROM backscroll_conversations WHERE {statements.AS_EXPECTED} FOR UPDATE"
+_REMOVED_AT_ONCE = 1000
+
+# One statement, so that it is made whole or not at all. Oracle's MySQL has no ADD COLUMN IF NOT EXISTS.
+_ADD_OWNERS = [
+    """SET @step = IF(
+        EXISTS (
+            SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE()
+            AND table_name = 'backscroll_conversations' AND column_name = 'owner'
+        ),
+        'DO 0',
+        'ALTER TABLE backscroll_conversations ADD COLUMN owner VARBINARY(256),
+            ADD COLUMN owner_recency VARBINARY(779), ADD INDEX backscroll_owners (owner_recency)'
+    )""",
+    "PREPARE step FROM @step",
+    "EXECUTE step",
+    "DEALLOCATE PREPARE step",
+]
 _PACKET = 2**20  # Far below any usual max_allowed_packet, which one record may exceed.
 
 _BROKEN = (OSError, EOFError, InterfaceError, OperationalError)
@@ -36,7 +55,7 @@ _BROKEN = (OSError, EOFError, InterfaceError, OperationalError)
 
 class MySQLStore(SQLStore):
     errors = (*_BROKEN, MySQLError)
-    schema = Schema(_WORDS, "SHOW TABLES LIKE 'backscroll_migrations'")
+    schema = Schema(_WORDS, "SHOW TABLES LIKE 'backscroll_migrations'", own_steps={3: _ADD_OWNERS})
     part_size = _PACKET // 4
     tail_statement = statements.TAIL_BY_SUBQUERY
 
@@ -75,6 +94,20 @@ class MySQLStore(SQLStore):
     async def _append(self, params: Params, parts: list[Part]) -> bool:
         return await self._transact(params, parts, "COMMIT")
 
+    async def _rewrite(self, params: Params, parts: list[Part]) -> bool:
+        async def transact(connection: Connection) -> bool:
+            await connection.begin()
+            found = await _select(connection, _bind(_LOCK_LOG, params))
+            if found:
+                [(log,)] = found
+                await _execute(connection, f"SET @log = {log:d}; {_bind(statements.ADVANCE, params)}")
+                for packet in _replacing(parts):
+                    await _execute(connection, packet)
+            await connection.commit()
+            return bool(found)
+
+        return await self._pool.run(transact)
+
     async def probe(self, size: int) -> None:
         params, parts = self._trial_append(size)
         await self._transact(params, parts, "ROLLBACK")
@@ -108,6 +141,16 @@ def _packets(begin: str, parts: list[Part], ending: str) -> Iterator[str]:
     yield f"{begin} {insert} {','.join(rows)}; {ending}"
 
 
+def _replacing(parts: list[Part]) -> Iterator[str]:
+    """Statements that put these parts in place of all that their records have."""
+    seqs = [str(seq) for seq, offset, _ in parts if offset == 0]
+    for start in range(0, len(seqs), _REMOVED_AT_ONCE):
+        some = ",".join(seqs[start : start + _REMOVED_AT_ONCE])
+        yield f"DELETE FROM backscroll_records WHERE log = @log AND seq IN ({some})"
+    if parts:
+        yield from _packets("", parts, "DO 0")
+
+
 async def _select(connection: Connection, sql: str) -> Sequence[Row]:
     cursor = connection.cursor()
     await cursor.execute(sql)
@@ -131,8 +174,10 @@ def _bind(sql: str, params: Params) -> str:
     return _template(sql).format_map({name: _literal(value) for name, value in params.items()})
 
 
-def _literal(value: bytes | int) -> str:
+def _literal(value: bytes | int | None) -> str:
     """Digits or hexadecimal, which need no escaping in any SQL mode or character set."""
+    if value is None:
+        return "NULL"
     return f"x'{value.hex()}'" if isinstance(value, bytes) else f"{value:d}"
 
 

@@ -1,4 +1,4 @@
-"""The PostgreSQL store. Every call is one statement.
+"""The PostgreSQL store. Every call but a rewrite is one statement.
 
 On a direct connection the statement is prepared once, so a call is one round trip. A pooler such as
 PgBouncer may give each transaction another session, so there nothing is prepared ahead, and a call is two.
@@ -18,7 +18,7 @@ import asyncpg
 from ...backend import TIMEOUT
 from ...pool import Pool
 from .. import statements
-from ..schema import Schema
+from ..schema import ADD_OWNERS, Schema
 from ..statements import Params, Row
 from ..store import Part, SQLStore
 from .connecting import Connector
@@ -35,13 +35,17 @@ _WORDS = {
 }
 # `bodies` is all the parts end to end. The numbers go as oid[], which the driver knows without asking the
 # server. Behind a pooler, asking would take a second for each connection.
-_APPEND = """
-    WITH moved AS ({} RETURNING log) INSERT INTO backscroll_records
+_ADD_PARTS = """
+    WITH moved AS ({}) INSERT INTO backscroll_records
     SELECT log, seq::bigint, part::integer, substr(:bodies::bytea, start::integer + 1, size::integer)
     FROM moved, unnest(:seqs::oid[], :parts::oid[], :starts::oid[], :sizes::oid[])
         parts (seq, part, start, size)"""
-_CREATE = _APPEND.format(statements.CREATE.format_map(_WORDS))
-_ADVANCE = _APPEND.format(statements.ADVANCE)
+_MOVE_HEAD = f"{statements.ADVANCE} RETURNING log"
+_CREATE = _ADD_PARTS.format(f"{statements.CREATE.format_map(_WORDS)} RETURNING log")
+_ADVANCE = _ADD_PARTS.format(_MOVE_HEAD)
+_REMOVE_PARTS = """
+    DELETE FROM backscroll_records WHERE log = :log AND seq = ANY (:seqs::oid[]::bigint[])"""
+_REPLACE_PARTS = _ADD_PARTS.format("SELECT :log::bigint AS log")
 _LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'bkscroll')})"
 
 # Vacuuming needs a little space before it frees any, so a table of about 2 MB holds that back.
@@ -68,7 +72,7 @@ class PostgreSQLStore(SQLStore):
     schema = Schema(
         _WORDS,
         "SELECT 1 WHERE to_regclass('backscroll_migrations') IS NOT NULL",
-        own_steps={2: [_CREATE_RESERVE, _FILL_RESERVE]},
+        own_steps={2: [_CREATE_RESERVE, _FILL_RESERVE], 3: ADD_OWNERS},
     )
     part_size = 2**20
 
@@ -125,6 +129,20 @@ class PostgreSQLStore(SQLStore):
     async def _append(self, params: Params, parts: list[Part]) -> bool:
         sql = _ADVANCE if params["expected"] else _CREATE
         return await self._change(sql, params | _as_arrays(parts)) > 0
+
+    async def _rewrite(self, params: Params, parts: list[Part]) -> bool:
+        # Separate statements, so that the later ones see the parts of a rewrite that the first waited for.
+        async def transact(connection: asyncpg.Connection) -> bool:
+            await connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            log = await connection.fetchval(*_bind(_MOVE_HEAD, params))
+            if log is not None and parts:
+                arrays = _as_arrays(parts) | {"log": log}
+                await connection.execute(*_bind(_REMOVE_PARTS, arrays))
+                await connection.execute(*_bind(_REPLACE_PARTS, arrays))
+            await connection.execute("COMMIT")
+            return log is not None
+
+        return await self._run(transact)
 
     async def probe(self, size: int) -> None:
         params, parts = self._trial_append(size)

@@ -1,6 +1,7 @@
 """Conditional appends as rows of a temporary view, whose triggers do the work.
 
-A whole group of appends is then one statement, one thread hop and one sync.
+A whole group of appends is then one statement, one thread hop and one sync. A rewrite is a row of a second
+view with the same columns.
 """
 
 from collections.abc import Mapping
@@ -21,25 +22,40 @@ _PLACEHOLDERS = f"({', '.join('?' * len(_COLUMNS))})"
 _head_values = itemgetter(*_HEAD_COLUMNS)
 
 # `bodies` is all the parts end to end, and `cuts` has [seq, part, start, length] for each.
-_TRIGGER = f"""
+_LOG = f"(SELECT log FROM backscroll_conversations WHERE {statements.KEY})"
+_ADD_PARTS = f"""
+    INSERT INTO new_parts
+        SELECT log, json_extract(value, '$[0]'), json_extract(value, '$[1]'),
+            substr(:bodies, json_extract(value, '$[2]'), json_extract(value, '$[3]'))
+        FROM {_LOG}, json_each(:cuts)"""
+_APPENDING = f"""
     CREATE TEMP TRIGGER {{name}} INSTEAD OF INSERT ON appends WHEN {{condition}} BEGIN
         {{move_head}};
         SELECT refuse(:ticket) WHERE NOT changes();
-        INSERT INTO new_parts
-            SELECT log, json_extract(value, '$[0]'), json_extract(value, '$[1]'),
-                substr(:bodies, json_extract(value, '$[2]'), json_extract(value, '$[3]'))
-            FROM (SELECT log FROM backscroll_conversations WHERE {statements.KEY}), json_each(:cuts)
-            WHERE changes();
+        {_ADD_PARTS} WHERE changes();
+    END;"""
+_REPLACED = f"log = {_LOG} AND seq IN (SELECT json_extract(value, '$[0]') FROM json_each(:cuts))"
+_REWRITING = f"""
+    CREATE TEMP TRIGGER rewriting INSTEAD OF INSERT ON rewrites BEGIN
+        {statements.ADVANCE};
+        SELECT RAISE(ABORT, 'refused') WHERE NOT changes();
+        INSERT INTO backscroll_slots_to_erase SELECT slot FROM backscroll_parts WHERE {_REPLACED};
+        DELETE FROM backscroll_parts WHERE {_REPLACED};
+        {_ADD_PARTS};
     END;"""
 
 
 def setup(words: Mapping[str, str]) -> str:
-    """The script that creates the view. A refused append calls the SQL function `refuse` with its ticket."""
-    view = f"CREATE TEMP VIEW appends AS SELECT {', '.join(f'NULL AS {name}' for name in _COLUMNS)};"
+    """The script that creates the views.
+
+    A refused append calls the SQL function `refuse` with its ticket. A refused rewrite is an `IntegrityError`.
+    """
+    columns = ", ".join(f"NULL AS {name}" for name in _COLUMNS)
+    views = f"CREATE TEMP VIEW appends AS SELECT {columns}; CREATE TEMP VIEW rewrites AS SELECT {columns};"
     create = statements.CREATE.format_map(words)
-    creating = _TRIGGER.format(name="creating", condition=":expected = 0", move_head=create)
-    advancing = _TRIGGER.format(name="advancing", condition=":expected != 0", move_head=statements.ADVANCE)
-    return view + statements.rewrite(creating + advancing, "new.{}".format)
+    creating = _APPENDING.format(name="creating", condition=":expected = 0", move_head=create)
+    advancing = _APPENDING.format(name="advancing", condition=":expected != 0", move_head=statements.ADVANCE)
+    return views + statements.rewrite(creating + advancing + _REWRITING, "new.{}".format)
 
 
 def encode(params: Params, parts: list[Part]) -> Append:
@@ -56,10 +72,10 @@ def size(append: Append) -> int:
     return len(append[-1])
 
 
-def statement(appends: list[Append]) -> tuple[str, list[Any]]:
+def statement(view: str, appends: list[Append]) -> tuple[str, list[Any]]:
     """The SQL and values that make these appends. Each one's ticket is its index."""
     values: list[Any] = []
     for ticket, append in enumerate(appends):
         values.append(ticket)
         values += append
-    return f"INSERT INTO appends VALUES {','.join([_PLACEHOLDERS] * len(appends))}", values
+    return f"INSERT INTO {view} VALUES {','.join([_PLACEHOLDERS] * len(appends))}", values

@@ -7,7 +7,7 @@ So text lives in slots, which never move: a slot is added at the end of its tabl
 ever, and is never deleted. Erasing overwrites it with zeros where it is, and a later record reuses it.
 
     backscroll_parts            which slot holds each part of a record, and how much of the slot is used
-    backscroll_slots_to_erase   slots of deleted conversations that still hold their text
+    backscroll_slots_to_erase   slots of deleted or replaced records that still hold their text
     backscroll_free_slots       zeroed slots, by size
 
 A slot is named in exactly one of the three. Triggers keep that so within a single statement.

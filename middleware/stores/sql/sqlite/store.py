@@ -16,9 +16,9 @@ import aiosqlite
 from ...base import Head, Key
 from .. import statements
 from ..batch import Batcher
-from ..schema import Schema
+from ..schema import ADD_OWNERS, Schema
 from ..statements import Params, Row
-from ..store import Part, SQLStore
+from ..store import Part, SQLStore, head_from
 from . import appends, slots
 from .connection import connect, create_file, empty_wal, query, result_code, run_script
 from .reserve import Reserve
@@ -50,7 +50,7 @@ class SQLiteStore(SQLStore):
     schema = Schema(
         _WORDS,
         "SELECT 1 FROM sqlite_master WHERE name = 'backscroll_migrations'",
-        own_steps={2: slots.MIGRATION},
+        own_steps={2: slots.MIGRATION, 3: ADD_OWNERS},
     )
     part_size = slots.PART_SIZE
 
@@ -79,7 +79,7 @@ class SQLiteStore(SQLStore):
             await asyncio.to_thread(self._reserve.release)
             await self._open()
         await asyncio.to_thread(self._reserve.refill)
-        if await query(self._reader, slots.HAS_SLOTS_TO_ERASE):  # A crash interrupted a delete.
+        if await query(self._reader, slots.HAS_SLOTS_TO_ERASE):  # A crash interrupted an erasure.
             with suppress(*self.errors):
                 await self._scrub()
 
@@ -116,7 +116,7 @@ class SQLiteStore(SQLStore):
     async def tail(self, key: Key, after: int, limit: int) -> tuple[Head | None, list[bytes]]:
         if after:  # Most turns only ask whether anything has changed.
             for row in await self._look_up(statements.HEAD, self._params(key)):
-                head = Head(*row)
+                head = head_from(row)
                 if head.length <= after:
                     return head, []
         return await super().tail(key, after, limit)
@@ -182,9 +182,22 @@ class SQLiteStore(SQLStore):
         finally:
             await query(self._writer, "PRAGMA wal_autocheckpoint = 1000")
 
+    async def _rewrite(self, params: Params, parts: list[Part]) -> bool:
+        rewrite = appends.encode(params, parts)
+        await self._cover(appends.size(rewrite))
+        was_owed, self._scrub_is_owed = self._scrub_is_owed, True  # In case this call is cancelled.
+        try:
+            await query(self._writer, *appends.statement("rewrites", [rewrite]))
+        except sqlite3.IntegrityError:
+            if was_owed:  # This may be the repeat of a rewrite that stopped short of it.
+                await self._scrub()
+            return False
+        await self._scrub()
+        return True
+
     async def _commit(self, batch: list[appends.Append]) -> list[bool]:
         self._refused_tickets.clear()
-        await query(self._writer, *appends.statement(batch))
+        await query(self._writer, *appends.statement("appends", batch))
         return [ticket not in self._refused_tickets for ticket in range(len(batch))]
 
     async def probe(self, size: int) -> None:
@@ -212,7 +225,7 @@ class SQLiteStore(SQLStore):
         await self._scrubs.submit(None)
 
     async def _scrub_once(self, requests: list[None]) -> list[None]:
-        """Zero the slots of deleted conversations, and empty the WAL, which has their old images."""
+        """Zero the slots of deleted and replaced records, and empty the WAL, which has their old images."""
         self._scrub_is_owed = True
         await self._erase_slots()
         try:

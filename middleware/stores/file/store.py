@@ -180,7 +180,8 @@ class FileStore(LocalStore):
         path = self._path(key)
         with draft_of(path, logfile.revised(path, self._ends[key], head, records, replacements)) as draft:
             end = logfile.size_of(draft)
-            self._damaged.erase_copies_of(path)  # First: after a crash, nobody repeats a rewrite that landed.
+            if replacements:  # First, because nobody repeats a rewrite that landed before a crash.
+                self._damaged.erase_copies_of(path)
             draft.replace(path)
         self._ends[key] = end
         try:

@@ -68,7 +68,7 @@ class CachedStore(Backend):
             return head, records
         head, records = await self._store.tail(key, after, limit)
         if head and records:
-            await self._put(key, head, records)
+            await self._put(key, head, records, extends=False)  # One of them may have replaced older ones.
         return head, records
 
     async def read(self, key: Key, generation: int, first: int, last: int) -> list[bytes]:
@@ -76,7 +76,7 @@ class CachedStore(Backend):
 
     async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
         if landed := await self._store.append(key, head, records):
-            await self._put(key, head, records[-_MOST_RECORDS:])
+            await self._put(key, head, records[-_MOST_RECORDS:], extends=True)
         return landed
 
     async def rewrite(
@@ -114,14 +114,15 @@ class CachedStore(Backend):
     async def sweep(self) -> bool:
         return await self._store.sweep()
 
-    async def _put(self, key: Key, head: Head, records: Sequence[bytes]) -> None:
+    async def _put(self, key: Key, head: Head, records: Sequence[bytes], extends: bool) -> None:
+        """Cache the records that end at `head`. With `extends`, keep any cached ones that lead up to them."""
         if sum(map(len, records)) > _MOST_BYTES:
             return
         seconds_to_live = self._expiry
         if self.ttl:  # A tail that a late read caches must not outlive its conversation.
             seconds_to_live = min(seconds_to_live, (head.updated - self.expiry_cutoff()) / 1e6)
         expiry = math.ceil(seconds_to_live * 1000)
-        previous = f"{head.generation} {head.length - len(records)} "
+        previous = f"{head.generation} {head.length - len(records)} " if extends else "none"
         await self._call("put", key, pack_head(head), previous, _MOST_RECORDS, expiry, *records)
 
     async def _erase_now_or_later(self, key: Key) -> bool:

@@ -64,8 +64,9 @@ class RedisStore(Backend):
     async def rewrite(
         self, key: Key, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
     ) -> bool:
-        pairs = chain.from_iterable(replacements.items())
-        arguments = (pack_head(head), len(records), *records, *pairs)
+        arguments: list[Arg] = [pack_head(head), len(records), *records]
+        for seq, record in replacements.items():
+            arguments += (seq, record)
         return bool(await self._call("rewrite", _index_and_log(key), *arguments))
 
     async def conversations(

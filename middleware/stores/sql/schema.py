@@ -19,6 +19,8 @@ from .statements import Row
 
 Run = Callable[[str], Awaitable[Sequence[Row]]]
 
+MIGRATION_TIMEOUT = 600  # Seconds. It may have to index every conversation.
+
 _CREATE_MIGRATIONS = "CREATE TABLE IF NOT EXISTS backscroll_migrations (version INTEGER PRIMARY KEY) {table}"
 
 # MySQL cannot roll back a change to a table, so every step must be safe to repeat.

@@ -28,6 +28,7 @@ _SHORT_ROW = 1500
 class SQLStore(Backend):
     """What SQLite, PostgreSQL and MySQL have in common."""
 
+    open_timeout = None  # A migration takes as long as the tables are large. A dialect bounds the rest.
     schema: ClassVar[Schema]
     part_size: ClassVar[int]
     tail_statement = statements.TAIL
@@ -45,7 +46,7 @@ class SQLStore(Backend):
 
     @abstractmethod
     async def _rewrite(self, params: Params, parts: list[Part]) -> bool:
-        """In one transaction, `ADVANCE`. If it finds the row, give each record that `parts` names just those."""
+        """In one transaction, `ADVANCE`, and if it finds the row, put the parts in place of their records."""
 
     @abstractmethod
     def _is_out_of_space(self, error: Exception) -> bool: ...

@@ -1,5 +1,6 @@
 """The MySQL store. An append is a whole transaction, sent as one packet."""
 
+import asyncio
 import hashlib
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -8,9 +9,10 @@ from asyncmy.connection import Connection
 from asyncmy.constants import ER
 from asyncmy.errors import IntegrityError, InterfaceError, MySQLError, OperationalError
 
+from ...backend import TIMEOUT
 from ...pool import Pool
 from .. import statements
-from ..schema import Schema
+from ..schema import MIGRATION_TIMEOUT, Schema
 from ..statements import Params, Row
 from ..store import Part, SQLStore
 from .connecting import Connector
@@ -68,16 +70,20 @@ class MySQLStore(SQLStore):
         self._lock_name = f"backscroll {digest}"
 
     async def open(self) -> None:
+        async def is_current(connection: Connection) -> bool:
+            return await self.schema.is_current(partial(_select, connection))
+
         async def migrate(connection: Connection) -> None:
-            run = partial(_select, connection)
-            if await self.schema.is_current(run):
-                return
             # The driver would log a note for each table that already exists.
             await _execute(connection, f"SET sql_notes = 0; DO GET_LOCK('{self._lock_name}', 3600)")
-            await self.schema.migrate(run)
+            await self.schema.migrate(partial(_select, connection))
             await _execute(connection, f"DO RELEASE_LOCK('{self._lock_name}')")
 
-        await self._pool.run(migrate)
+        async with asyncio.timeout(TIMEOUT):
+            if await self._pool.run(is_current):
+                return
+        async with asyncio.timeout(MIGRATION_TIMEOUT):
+            await self._pool.run(migrate)
 
     async def close(self) -> None:
         await self._pool.clear()

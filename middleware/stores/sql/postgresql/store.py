@@ -18,7 +18,7 @@ import asyncpg
 from ...backend import TIMEOUT
 from ...pool import Pool
 from .. import statements
-from ..schema import ADD_OWNERS, Schema
+from ..schema import ADD_OWNERS, MIGRATION_TIMEOUT, Schema
 from ..statements import Params, Row
 from ..store import Part, SQLStore
 from .connecting import Connector
@@ -83,13 +83,15 @@ class PostgreSQLStore(SQLStore):
 
     async def open(self) -> None:
         async def migrate(connection: asyncpg.Connection) -> None:
-            if await self.schema.is_current(connection.fetch):
-                return
             await connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_LOCK}")
             await self.schema.migrate(connection.fetch)
             await connection.execute("COMMIT")
 
-        await self._run(migrate)
+        async with asyncio.timeout(TIMEOUT):
+            is_current = await self._run(lambda connection: self.schema.is_current(connection.fetch))
+        if not is_current:
+            async with asyncio.timeout(MIGRATION_TIMEOUT):
+                await self._run(migrate)
 
     async def close(self) -> None:
         await self._pool.clear()

@@ -48,7 +48,7 @@ _REWRITING = f"""
 def setup(words: Mapping[str, str]) -> str:
     """The script that creates the views.
 
-    A refused append calls the SQL function `refuse` with its ticket. A refused rewrite is an `IntegrityError`.
+    A refused append calls the SQL function `refuse` with its ticket. A refused rewrite raises.
     """
     columns = ", ".join(f"NULL AS {name}" for name in _COLUMNS)
     views = f"CREATE TEMP VIEW appends AS SELECT {columns}; CREATE TEMP VIEW rewrites AS SELECT {columns};"

@@ -46,7 +46,6 @@ _SLOTS_AT_ONCE = 4096
 
 class SQLiteStore(SQLStore):
     errors = (OSError, sqlite3.Error)
-    open_timeout = None  # An upgrade takes as long as the file is large. Each wait for a lock is bounded.
     schema = Schema(
         _WORDS,
         "SELECT 1 FROM sqlite_master WHERE name = 'backscroll_migrations'",

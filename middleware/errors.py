@@ -41,6 +41,13 @@ class StoreError(ApiError):
         super().__init__(503, message, "store_unavailable", headers={"retry-after": "1"})
 
 
+class UnreadableRecord(StoreError):
+    """The store has a record that cannot be decrypted. Asking again will not help."""
+
+    def __init__(self, log_id: str, seq: int, fault: str) -> None:
+        ApiError.__init__(self, 503, f"Record {seq} of `{log_id}` {fault}.", "unreadable_record")
+
+
 def without_keys(error: ApiError, keys: Iterable[str]) -> ApiError:
     """An error with these keys blanked out. Some providers quote the key that they refuse."""
     shown = str(error.error)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import shutil
 import subprocess
 import sys
@@ -52,7 +53,7 @@ def test_every_config_is_valid(monkeypatch):
     assert configs
     for code in configs:
         for name in re.findall(r"\$\{(\w+)\}", code):
-            monkeypatch.setenv(name, f"value-of-{name}")
+            monkeypatch.setenv(name, secrets.token_hex(32))  # It may be an encryption key.
         Source("example").parse(code.encode())
 
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
@@ -59,6 +59,7 @@ class MemoryMiddleware:
         context_window: int | None = None,
         ttl: str | float | None = None,
         volatile: bool | None = None,
+        encryption_keys: Sequence[str] | str | None = None,
         tenant: Tenant | str | None = None,
         user: User | str | None = None,
         api: str | None = None,
@@ -83,7 +84,10 @@ class MemoryMiddleware:
         seconds = None if ttl is None else parse_duration(ttl, "ttl")
         url = _setting(store, "STORE") or "sqlite:///backscroll.db"
         is_volatile = convert(_setting(volatile, "VOLATILE") or False, bool, "volatile")
-        self.memory = Memory(create_store(url, ttl=seconds, volatile=is_volatile), seconds)
+        keys = convert(encryption_keys, list[str], "encryption_keys")
+        self.memory = Memory(
+            create_store(url, ttl=seconds, volatile=is_volatile, encryption_keys=keys), seconds
+        )
         self._opening: asyncio.Task[None] | None = None
 
         self._api_root = None if api is None else api.rstrip("/")

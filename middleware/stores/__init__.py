@@ -1,6 +1,6 @@
 """Conversation stores, chosen by URL. A driver is imported only when its URL is used."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
@@ -8,9 +8,23 @@ from urllib.parse import unquote
 from ..errors import ConfigError
 from .backend import Backend, malformed_url
 from .base import FORMAT, Head, Key, Store
+from .encryption.keyring import Keyring
+from .encryption.keys import UNENCRYPTED, read_keys
+from .encryption.renewal import Renewal
+from .encryption.store import EncryptedStore
 from .guard import GuardedStore
 
-__all__ = ["FORMAT", "Head", "Key", "Store", "create_store", "single_process"]
+__all__ = [
+    "FORMAT",
+    "UNENCRYPTED",
+    "EncryptedStore",
+    "Head",
+    "Key",
+    "Renewal",
+    "Store",
+    "create_store",
+    "single_process",
+]
 
 _ALIASES = {"postgres": "postgresql", "mariadb": "mysql", "rediss": "redis"}
 
@@ -22,10 +36,12 @@ def create_store(
     ttl: float | None = None,
     base: Path = Path(),
     volatile: bool = False,
-) -> Store:
+    encryption_keys: Sequence[str] | None = None,
+) -> EncryptedStore:
     """Build a store without touching it. `ttl` is in seconds; relative paths start at `base`.
 
-    `volatile` accepts a Redis that is set up to lose data.
+    `volatile` accepts a Redis that is set up to lose data. With no `encryption_keys`, those in
+    BACKSCROLL_ENCRYPTION_KEYS apply, if it is set.
     """
     if ttl is not None and not ttl > 0:
         raise ConfigError("store.ttl: must be above zero. Leave it out to keep conversations.")
@@ -40,7 +56,7 @@ def create_store(
             from .redis.cache import CachedStore
 
             backend = CachedStore(backend, cache)
-    return GuardedStore(backend)
+    return EncryptedStore(GuardedStore(backend), Keyring(read_keys(encryption_keys)))
 
 
 def single_process(url: str) -> bool:

@@ -1,7 +1,7 @@
 """What the memory layer asks of a store: an append-only log for each conversation.
 
-Records are opaque to a store: each is one line of UTF-8 JSON, numbered from 1. One changes only when
-text must go, or be encrypted anew. Writes are conditional on what was read, so processes share a store
+Records are opaque to a store: each is a JSON object on one line of UTF-8, numbered from 1. One changes only
+when text must go, or be encrypted anew. Writes are conditional on what was read, so processes share a store
 without locks.
 """
 

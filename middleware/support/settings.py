@@ -104,7 +104,7 @@ def _list(value: Any) -> list[Any]:
     """A single value stands for a list of one."""
     if value is None:
         return []
-    return value if isinstance(value, list) else [value]
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _whole_number(value: Any, kind: inspect.IntType, place: str) -> int:

@@ -47,6 +47,12 @@ def _add_server_commands(command: AddCommand) -> None:
 
     command("init", "setup:init", "Write a commented config file.", "An existing file is never replaced.")
     command("check", "setup:check", "Check the config, list its routes and try its store.")
+    command(
+        "encrypt",
+        "encrypt:encrypt",
+        "Bring all that is stored under the first of store.encryption_keys.",
+        "Servers may go on running. If it is stopped, run it again.",
+    )
 
 
 def _add_chat_command(command: AddCommand) -> None:

@@ -7,8 +7,9 @@ from pathlib import Path
 from msgspec import to_builtins
 
 from middleware.errors import ConfigError
+from middleware.history import DEFAULT_TENANT
 from middleware.prompt import Policy
-from middleware.stores import Store
+from middleware.stores import UNENCRYPTED, Key, Store
 
 from ..config import Config, Source, check_serving, is_glob
 from ..providers.packages import missing_package
@@ -51,9 +52,12 @@ def check(arguments: Namespace) -> None:
     else:
         say(f"{source.path} is valid.\n")
     _print_table([("ROUTE", "MODEL", "WAY", "POLICY"), *rows])
-    asyncio.run(_try_store(store))
+    asyncio.run(_try_store(store, list(config.auth.keys) or [DEFAULT_TENANT]))
     scheme = config.store.url.partition(":")[0]
     say(f"\nThe {scheme} store answers.")
+    if names := store.keyring.names:
+        writing = "New records are not encrypted" if names[0] == UNENCRYPTED else f"Key {names[0]} encrypts"
+        say(f"{writing}. These decrypt: {', '.join(name for name in names if name != UNENCRYPTED)}.")
 
 
 def _shipped_config() -> Path:
@@ -97,9 +101,12 @@ def _print_table(rows: list[Row]) -> None:
         say("  ".join(cells).rstrip())
 
 
-async def _try_store(store: Store) -> None:
+async def _try_store(store: Store, tenants: list[str]) -> None:
+    """Read each tenant's latest record, which shows a wrong or missing encryption key too."""
     try:
         await store.open()
-        await store.conversations("", 1)
+        for tenant in tenants:
+            for id, _ in await store.conversations(tenant, 1):
+                await store.tail(Key(tenant, id), 0, 1)
     finally:
         await store.close()

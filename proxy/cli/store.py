@@ -12,6 +12,7 @@ from middleware.memory import Memory
 from middleware.stores import Key, Store
 
 from ..config import Config, Source
+from ..config.settings import StoreSettings
 from ..transfer.bulk import each
 from .terminal import CommandError
 
@@ -23,8 +24,7 @@ def with_memory(
 
     async def run(arguments: Namespace) -> None:
         _, config, store = Source(arguments.config).loaded
-        if config.store.url.startswith("memory:"):
-            raise CommandError("store.url: memory:// exists only inside the server. Use its API instead.")
+        check_reachable(config.store)
         try:
             await store.open()
             await command(arguments, config, Memory(store, config.store.seconds))
@@ -40,6 +40,11 @@ def with_memory(
             signal.signal(signal.SIGINT, handler)
 
     return start
+
+
+def check_reachable(settings: StoreSettings) -> None:
+    if settings.url.startswith("memory:"):
+        raise CommandError("store.url: memory:// exists only inside the server. Use its API instead.")
 
 
 def conversation_id(text: str) -> str:

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 from middleware.history import CACHE_BYTES, DEFAULT_TENANT, check_tenant
 from middleware.memory import QUEUE_SECONDS
 from middleware.prompt import Policy, Positive
-from middleware.stores import Store, create_store
+from middleware.stores import EncryptedStore, create_store
 from middleware.support import parse_duration
 from middleware.wire import MAX_BODY
 
@@ -47,15 +47,23 @@ class StoreSettings(Struct):
     cache: str | None = None
     ttl: Duration | None = None
     volatile: bool = False
+    encryption_keys: list[str] = []
 
     @property
     def seconds(self) -> float | None:
         """`ttl` as a number."""
         return None if self.ttl is None else parse_duration(self.ttl, "store.ttl")
 
-    def create(self, folder: Path) -> Store:
+    def create(self, folder: Path) -> EncryptedStore:
         """The store, not yet connected. Relative paths start at `folder`."""
-        return create_store(self.url, cache=self.cache, ttl=self.seconds, base=folder, volatile=self.volatile)
+        return create_store(
+            self.url,
+            cache=self.cache,
+            ttl=self.seconds,
+            base=folder,
+            volatile=self.volatile,
+            encryption_keys=self.encryption_keys,
+        )
 
 
 class Auth(Struct):

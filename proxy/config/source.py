@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from middleware.errors import ConfigError
-from middleware.stores import Store
+from middleware.stores import EncryptedStore
 from middleware.support import convert, parse_duration
 
 from .checks import check_routes
@@ -20,7 +20,7 @@ class Loaded(NamedTuple):
 
     text: bytes | None  # None if there is no file.
     config: Config
-    store: Store  # Not yet connected.
+    store: EncryptedStore  # Not yet connected.
 
 
 class Source:

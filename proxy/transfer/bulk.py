@@ -26,10 +26,12 @@ async def listing(
         after = page[-1]
 
 
-async def each(work: Callable[[T], Awaitable[R]], items: Iterable[T]) -> AsyncIterator[R]:
+async def each(
+    work: Callable[[T], Awaitable[R]], items: Iterable[T], at_once: int = _AT_ONCE
+) -> AsyncIterator[R]:
     """The results in order. An error is raised only once no work is under way."""
     rest = iter(items)
-    while batch := list(islice(rest, _AT_ONCE)):
+    while batch := list(islice(rest, at_once)):
         for result in await asyncio.gather(*map(work, batch), return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 
 from middleware.stores import FORMAT, Head, Key, Store
 from middleware.support import dumps
@@ -38,13 +39,21 @@ async def export(store: Store, keys: Iterable[Key], write: Callable[[list[bytes]
 
 
 async def export_tenants(store: Store, tenants: list[str], write: Callable[[list[bytes]], object]) -> None:
+    async with every_key(store, tenants) as (keys, _):
+        await export(store, keys, write)
+
+
+@asynccontextmanager
+async def every_key(store: Store, tenants: list[str]) -> AsyncIterator[tuple[Iterable[Key], int]]:
+    """The key of each of these tenants' logs, once and in order, and how many there are."""
     with scratch(
         "CREATE TABLE found (tenant TEXT, id TEXT, PRIMARY KEY (tenant, id)) WITHOUT ROWID"
     ) as found:
         for tenant in tenants:
             async for id in _every_id(store, tenant):
                 found.execute("INSERT OR IGNORE INTO found VALUES (?, ?)", (tenant, id))
-        await export(store, map(Key._make, found.execute("SELECT * FROM found ORDER BY tenant, id")), write)
+        [(count,)] = found.execute("SELECT count(*) FROM found")
+        yield map(Key._make, found.execute("SELECT * FROM found ORDER BY tenant, id")), count
 
 
 async def _every_id(store: Store, tenant: str) -> AsyncIterator[str]:

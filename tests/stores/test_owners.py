@@ -89,7 +89,7 @@ async def test_the_sweep_forgets_owners(connect):
     await write(store, KEY, record(1), updated=1, user="ann")
 
     async def swept():
-        backend = getattr(store._backend, "_store", store._backend)
+        backend = getattr(store.inner._backend, "_store", store.inner._backend)
         backend.ttl = None  # Shows whatever is physically there.
         users = await store.users("acme", 9)
         backend.ttl = 0.1

@@ -132,7 +132,7 @@ async def test_a_deletion_token_lasts_a_day_and_is_then_swept(store, monkeypatch
     async def token_after(hours, sweep=False):
         monkeypatch.setattr(deletions, "time", SimpleNamespace(time=lambda: deleted_at + hours * 3600))
         if sweep:
-            await store._backend.sweep()
+            await store.inner._backend.sweep()
         return await store.last_deletion(KEY)
 
     assert await token_after(23.9, sweep=True) != 0
@@ -234,7 +234,7 @@ async def test_expired_conversations_are_removed_in_the_background(connect):
     await asyncio.gather(*[write(store, Key(f"t{n % 2}", str(n)), record(n), updated=1) for n in range(120)])
 
     async def swept():
-        backend = getattr(store._backend, "_store", store._backend)
+        backend = getattr(store.inner._backend, "_store", store.inner._backend)
         backend.ttl = None  # Shows whatever is physically there.
         tenants = await store.tenants()
         backend.ttl = 0.1

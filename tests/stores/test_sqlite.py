@@ -122,7 +122,7 @@ async def test_sweeping_writes_in_proportion_to_what_it_removes(make, url, path)
     size, before = path.stat().st_size, bytes_written()
     store = make(url, ttl=3600)
     await store.open()
-    while await store._backend.sweep():
+    while await store.inner._backend.sweep():
         pass
     assert bytes_written() - before < 6 * size
     assert b"private" not in on_disk(path.parent)

@@ -112,7 +112,7 @@ async def test_postgresql_holds_space_back_again_after_a_shortage(store, store_t
     sql, database = store_target.server.sql, store_target.database
     sql("TRUNCATE backscroll_reserve", database)
     for _ in range(2):
-        await store._backend.sweep()
+        await store.inner._backend.sweep()
         assert 2**20 < int(sql("SELECT pg_relation_size('backscroll_reserve')", database)) < 3 * 2**20
 
 

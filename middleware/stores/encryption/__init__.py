@@ -1,0 +1,1 @@
+"""Encryption at rest, as a wrapper round any store."""

@@ -1,7 +1,10 @@
+import io
 import os
+import sys
 
 import pytest
 
+from proxy.cli import main
 from proxy.config import Source
 from proxy.server.app import App
 from tests.claude import Claude
@@ -84,3 +87,23 @@ def spawn(running):
 @pytest.fixture
 def client(serve):
     return serve()
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs a command beside the config. Returns its output, or with `fails` its last message."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, stdin="", fails=False):
+        monkeypatch.setattr(
+            sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode(errors="surrogateescape")))
+        )
+        capsys.readouterr()
+        if not fails:
+            main(arguments)
+            return capsys.readouterr().out
+        with pytest.raises(SystemExit, match=r"^1$"):
+            main(arguments)
+        return capsys.readouterr().err.rpartition("backscroll: ")[2]
+
+    return run

@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import pty
@@ -17,26 +16,6 @@ from tests.provider import DONE, DROP, HANG, Fail, Raw, assistant, brief, calls,
 KEYS = {"keys": {"acme": ["acme-key"], "zen": ["zen-key"]}}
 NASTY = "a\x1b]0;title\x07\x9b2J\rb\ud83d"
 SPELT_OUT = r"a\u001b]0;title\u0007\u009b2J\u000db\ud83d"
-
-
-@pytest.fixture
-def cli(capsys, monkeypatch, tmp_path):
-    """Runs a command beside the config. Returns its output, or with `fails` its last message."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, stdin="", fails=False):
-        monkeypatch.setattr(
-            sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode(errors="surrogateescape")))
-        )
-        capsys.readouterr()
-        if not fails:
-            main(arguments)
-            return capsys.readouterr().out
-        with pytest.raises(SystemExit, match=r"^1$"):
-            main(arguments)
-        return capsys.readouterr().err.rpartition("backscroll: ")[2]
-
-    return run
 
 
 def start(*arguments, **options):

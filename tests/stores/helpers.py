@@ -1,8 +1,11 @@
 import asyncio
+import base64
 import secrets
 import subprocess
 import time
 from pathlib import Path
+
+import redis
 
 from middleware.errors import StoreError
 from middleware.stores import Head, Key
@@ -61,3 +64,22 @@ def on_disk(folder):
     """Read by another process: closing a SQLite file here would drop this process's locks on it."""
     files = [path for path in folder.rglob("*") if path.is_file()]
     return subprocess.run(["cat", *files], capture_output=True, check=True).stdout
+
+
+def everything_kept(target, folder):
+    """All the bytes of a store's files, rows or keys, its cache's included."""
+    kept = on_disk(folder) if target.name in ("sqlite", "file") else b""
+    if target.url.startswith("postgresql"):
+        query = "SELECT encode(body, 'escape') FROM backscroll_records"
+        kept += target.server.sql(query, target.database).encode()
+    if target.url.startswith("mysql"):
+        kept += target.server.sql("SELECT body FROM backscroll_records", target.database).encode()
+    if url := target.url if target.name == "redis" else target.cache:
+        with redis.Redis.from_url(url) as client:
+            for name in client.scan_iter(_type="list"):
+                kept += b"".join(client.lrange(name, 0, -1))
+    return kept
+
+
+def new_key():
+    return base64.b64encode(secrets.token_bytes(32)).decode()

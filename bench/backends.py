@@ -1,6 +1,7 @@
 """Turns through the proxy on each store, with real database servers."""
 
 import asyncio
+import secrets
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack
@@ -71,6 +72,7 @@ async def run(lab: Lab) -> AsyncIterator[Table]:
     if table.rows:
         yield table
 
+    yield await encryption(lab, routes)
     yield await size_on_disk(lab, routes)
 
 
@@ -88,6 +90,20 @@ async def round_trips(lab: Lab, routes: Json, store: Json, turns: int = 50) -> d
         trips = {key: Figure(wire.requests / turns) for key, wire in wires.items()}
         server.stop()
     return trips
+
+
+async def encryption(lab: Lab, routes: Json) -> Table:
+    table = Table("CPU per turn with encryption, on SQLite", ["Turn", "Encrypted", "Not", "Ratio"])
+    stores = ({"encryption_keys": [secrets.token_hex(32)]}, {})
+    # With no room in the cache of histories, every turn reads and decrypts the end of its log.
+    for name, settings in {"Ordinary": {}, "History not in memory": {"history_cache": 1}}.items():
+        servers = [await lab.backscroll(routes, store=store, server=settings) for store in stores]
+        cpu = await cpu_per_turn(lab, {server: await crowd(server) for server in servers}, seconds=6)
+        encrypted, plain = cpu.values()
+        table.add(name, *against(encrypted, plain, 1.1))
+        for server in servers:
+            server.stop()
+    return table
 
 
 async def size_on_disk(lab: Lab, routes: Json) -> Table:

@@ -23,12 +23,13 @@ from tests.servers import BACKENDS, MissingServer, Redis, Servers
 
 RECORD = json.dumps({"text": random.Random(0).randbytes(310).hex()}).encode()
 CONCURRENCY = 32
+USERS = 40  # However many conversations there are, so each has 100 times as many in the large store.
 VARIANTS = ("rediss", "oracle-mysql-tls", "cached")  # Measured only when they are named.
 
 
-def head(length: int) -> Head:
+def head(length: int, user: str = "") -> Head:
     now = time.time_ns() // 1000
-    return Head(1, length, length, now, now)
+    return Head(1, length, length, now, now, user)
 
 
 class Chat:
@@ -79,9 +80,15 @@ async def populate(store: Store, count: int) -> None:
 
     async def work() -> None:
         for id in ids:
-            await store.append(Key("listed", str(id)), head(1), [b"{}"])
+            await store.append(Key("listed", str(id)), head(1, f"user {id % USERS}"), [b"{}"])
 
     await asyncio.gather(*[work() for _ in range(CONCURRENCY)])
+
+
+async def add_and_delete(store: Store) -> None:
+    key = Key("listed", "brief")
+    await store.append(key, head(1, "user 7"), [RECORD])
+    await store.delete(key)
 
 
 async def measure(small: Store, large: Store) -> list[str]:
@@ -97,7 +104,11 @@ async def measure(small: Store, large: Store) -> list[str]:
         middle = Key("listed", str(count // 2))
         found, _ = await store.tail(middle, 1, 0)
         pages.append(partial(store.conversations, "listed", 20, found and (middle.id, found)))
-    pairs = (turns, loads, await medians(*pages))
+    stores = (small, large)
+    owned = [partial(store.conversations, "listed", 20, None, "user 7") for store in stores]
+    users = [partial(store.users, "listed", 20) for store in stores]
+    deletes = [partial(add_and_delete, store) for store in stores]
+    pairs = [turns, loads, *[await medians(*calls) for calls in (pages, owned, users, deletes)]]
     return [f"{cpu:.3f}", *(f"{first:.2f} ({second / first:.2f}x)" for first, second in pairs)]
 
 
@@ -133,6 +144,9 @@ async def main(names: list[str]) -> None:
             "Turn 100, ms (turn 20,000)",
             "Load 64 records of 100, ms (of 20,000)",
             "List 20 of 1,000, ms (of 100,000)",
+            "20 of one user's, likewise",
+            "20 users, likewise",
+            "Add and delete one, likewise",
         )
         for name in names:
             with Servers() as other:  # A cluster has only one database.

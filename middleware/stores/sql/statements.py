@@ -31,9 +31,10 @@ LIST = f"""
     SELECT id, {_HEAD} FROM backscroll_conversations
     WHERE recency >= :oldest AND recency < :below ORDER BY recency DESC LIMIT :limit"""
 LIST_OWNED = LIST.replace("recency", "owner_recency")
-OWNERS = f"""
-    SELECT owner FROM backscroll_conversations
-    WHERE owner_recency > :above AND owner_recency < :below AND {_LIVE} ORDER BY owner_recency LIMIT :limit"""
+# It leaves expiry to the caller. Given that filter too, PostgreSQL with stale statistics sorts the range.
+OWNERS = """
+    SELECT owner, updated FROM backscroll_conversations
+    WHERE owner_recency >= :start AND owner_recency < :below ORDER BY owner_recency LIMIT :limit"""
 TENANTS = f"SELECT DISTINCT tenant FROM backscroll_conversations WHERE {_LIVE}"
 
 # An append is one of these two, and then its parts if that changed a row.

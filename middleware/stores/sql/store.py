@@ -107,15 +107,18 @@ class SQLStore(Backend):
 
     async def users(self, tenant: str, limit: int, after: str) -> list[str]:
         # A seek for every few users, because SELECT DISTINCT would read all of their conversations.
-        params = {"below": end_of(scope(tenant)), "cutoff": self.expiry_cutoff(), "limit": _OWNED_AT_ONCE}
+        cutoff = self.expiry_cutoff()
+        start = end_of(scope(tenant, after)) if after else scope(tenant)
         users: list[str] = []
         while len(users) < limit:
-            above = end_of(scope(tenant, after)) if after else scope(tenant)
-            rows = await self._fetch(statements.OWNERS, params | {"above": above})
-            users += dict.fromkeys(owner.decode() for (owner,) in rows)
+            params = {"start": start, "below": end_of(scope(tenant)), "limit": _OWNED_AT_ONCE}
+            rows = await self._fetch(statements.OWNERS, params)
+            users += dict.fromkeys(owner.decode() for owner, updated in rows if updated >= cutoff)
             if len(rows) < _OWNED_AT_ONCE:
                 break
-            after = users[-1]
+            owner, updated = rows[-1]
+            last = scope(tenant, owner.decode())
+            start = end_of(last) if updated >= cutoff else recency(last, cutoff)
         return users[:limit]
 
     async def tenants(self) -> list[str]:

@@ -56,14 +56,15 @@ def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
 
 
 def _struct(given: dict[str, Any], kind: inspect.StructType, place: str) -> Any:
-    fields = {field.name: field for field in kind.fields}
+    fields = {field.encode_name: field for field in kind.fields}
     values: dict[str, Any] = {}
     for key, value in given.items():
         name = _choose(key, list(fields), place or "top level", "key")
         inner = f"{place}.{name}".lstrip(".")
-        if name in values:
+        field = fields[name]
+        if field.name in values:
             raise ConfigError(f"{inner}: given twice. Keep one.")
-        values[name] = _convert(value, fields[name].type, inner)
+        values[field.name] = _convert(value, field.type, inner)
     for field in kind.fields:
         if field.required and field.name not in values:
             raise ConfigError(f"{place}: needs `{field.name}`.")

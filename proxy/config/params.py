@@ -14,7 +14,7 @@ _GATEWAY = "use a LiteLLM gateway, through a litellm_proxy/ route"
 # Each remedy, and the names that get it.
 _REFUSED = {
     "It is a setting of the route. Put it beside `params`": """model api_key api_base via chat_only system
-        memory context_window fallbacks""",
+        memory context_window fallbacks pass""",
     "Set the route's own `api_base`": "base_url",
     "Set the route's own `timeout`": "timeout *_timeout timeout_by_* *_timeout_by_* keepalive_seconds",
     "It comes from each request": "messages input stream conversation previous_response_id",
@@ -53,7 +53,7 @@ _TYPES: dict[str, tuple[type, str]] = {
 def read_params(params: dict[str, Any]) -> dict[str, Any]:
     """The params with their proper types. Raises ValueError, with the remedy, for a bad one."""
     for name, value in params.items():
-        if remedy := _remedy_for(name.strip().lower().replace("-", "_")):
+        if remedy := remedy_for(name.strip().lower().replace("-", "_")):
             raise ValueError(f"`params` cannot set `{name}`. {remedy}")
         if name in _MAPPINGS and not isinstance(value, dict):
             raise ValueError(f"`params.{name}` takes `key: value` pairs")
@@ -70,7 +70,8 @@ def _typed(name: str, value: Any) -> Any:
         raise ValueError(f"`params.{name}` must be {expected}") from None
 
 
-def _remedy_for(name: str) -> str | None:
+def remedy_for(name: str) -> str | None:
+    """What to do instead, if `params` cannot have this name."""
     for remedy, patterns in _REFUSED.items():
         if any(fnmatchcase(name, pattern) for pattern in patterns.split()):
             return remedy

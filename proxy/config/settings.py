@@ -14,6 +14,7 @@ from middleware.support import parse_duration
 from middleware.wire import MAX_BODY
 
 from .params import read_params
+from .passing import Passed
 from .programs import program_name
 from .values import as_id_source, as_origin, fits_header, is_base_url
 
@@ -121,6 +122,7 @@ class Route(Struct):
     context_window: Positive | None = None
     timeout: Duration = 600
     params: dict[str, Any] = {}
+    passed: Passed = field(default_factory=Passed, name="pass")
 
     def __post_init__(self) -> None:
         if self.model:
@@ -136,6 +138,13 @@ class Route(Struct):
         if self.api_key and not fits_header(self.api_key):
             raise ValueError("`api_key` has a character that cannot go in a header")
         self.params = read_params(self.params)
+        self._check_passed()
+
+    def _check_passed(self) -> None:
+        """A client's field would replace the route's, and with it perhaps a guardrail."""
+        for name in self.passed.fields:
+            if name in self.params or name in self.params.get("extra_body", ()):
+                raise ValueError(f"`{name}` is in both `params` and `pass.fields`. Keep one")
 
 
 class Config(Struct):

@@ -45,6 +45,10 @@ def fits_header(text: str) -> bool:
     return re.fullmatch(r"[ -~]+", text) is not None
 
 
+def is_header_name(text: str) -> bool:
+    return _SOURCE_NAMES["header"].fullmatch(text) is not None
+
+
 def is_base_url(text: str) -> bool:
     """Whether this is an http:// or https:// URL with no user or password."""
     try:

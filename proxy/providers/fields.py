@@ -21,7 +21,7 @@ def words(text: str) -> frozenset[str]:
 TUNING = words("thinking top_k cache_control")
 
 # A provider that lacks one of these goes without: it is only a hint, or has the value that changes nothing.
-_HINTS = words("""metadata prompt_cache_key prompt_cache_options prompt_cache_retention safety_identifier
+HINTS = words("""metadata prompt_cache_key prompt_cache_options prompt_cache_retention safety_identifier
     seed service_tier store user""")
 _NEUTRAL: Json = {"frequency_penalty": 0, "presence_penalty": 0, "logprobs": False, "top_logprobs": 0}
 _NEUTRAL |= {"logit_bias": {}, "n": 1, "parallel_tool_calls": True, "modalities": ["text"]}
@@ -84,7 +84,7 @@ def is_dispensable(name: str, value: object) -> bool:
     """Whether a provider that lacks this field can go without it."""
     if name in _NEUTRAL:
         return bool(value == _NEUTRAL[name])
-    return name in _HINTS
+    return name in HINTS
 
 
 def with_defaults(fields: Json, params: Json, format: Outbound) -> Json:
@@ -117,10 +117,10 @@ def _is_sure_to_arrive(name: str, provider: str, through_litellm: bool) -> bool:
 def _may_pass(name: str, value: object, provider: str) -> bool:
     if provider == "litellm_proxy":
         return name in TUNING or names_gateway_checks(name, value)
-    return not _could_steer(name)
+    return not could_steer(name)
 
 
-def _could_steer(name: str) -> bool:
+def could_steer(name: str) -> bool:
     if name == "client_metadata":  # OpenAI's own, though not in its documentation.
         return False
     return name in _STEERING or name.startswith(_STEERING_STARTS) or name.endswith(_STEERING_ENDS)

@@ -36,6 +36,7 @@ def endpoint_of(name: str, route: Route, model: str) -> Endpoint:
         bridged=_apis_bridged(provider, model, way, route),
         timeout=float(route.timeout),
         params=route.params,
+        passed=route.passed,
         rules=rules_for(provider, model, api_base),
     )
 

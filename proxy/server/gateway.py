@@ -20,7 +20,7 @@ from middleware.turn import (
     ask_for_embeddings,
     ask_model,
 )
-from middleware.wire import INBOUND, Inbound, parse_body, read_body
+from middleware.wire import INBOUND, Headers, Inbound, parse_body, read_body
 
 from ..config import Config
 from ..config.environment import via_header
@@ -107,20 +107,22 @@ class Gateway:
             api,
             body,
             size,
-            self._with_embedder(route, caller),
+            self._with_embedder(route, caller, scope["headers"]),
             caller.tenant,
             headers,
             arrived=arrived,
             shares_account=self._shares_account,
         )
-        upstream = await self._upstream(destination, caller)
-        summary_model = partial(self._summary_model, destination, model, caller)
+        upstream = await self._upstream(destination, caller, scope["headers"])
+        summary_model = partial(self._summary_model, destination, model, caller, scope["headers"])
         return await self._memory.answer(request, upstream, summary_model, receive, send)
 
-    async def _summary_model(self, conversation: Destination, model: str, caller: Caller) -> SummaryModel:
+    async def _summary_model(
+        self, conversation: Destination, model: str, caller: Caller, headers: Headers
+    ) -> SummaryModel:
         route = conversation.memory
         destination = self.routes.for_summaries(route.policy.summarizer or route.name, model[:256])
-        upstream = await self._upstream(destination, caller)
+        upstream = await self._upstream(destination, caller, headers)
 
         async def ask(body: Json) -> Answer:
             self._metrics.summaries(route.name).inc()
@@ -133,10 +135,10 @@ class Gateway:
 
         return SummaryModel(destination.memory.rules.model, destination.memory.context_window, ask)
 
-    async def _upstream(self, destination: Destination, caller: Caller) -> RouteUpstream:
+    async def _upstream(self, destination: Destination, caller: Caller, headers: Headers) -> RouteUpstream:
         endpoints = destination.endpoints
         if caller.is_verified:
-            return RouteUpstream(self._transports, endpoints, caller.forwarded_key)
+            return RouteUpstream(self._transports, endpoints, caller.forwarded_key, headers)
         # The echo model takes any key, and shows the route's system prompt. It may be a fallback too.
         providers = [endpoint for endpoint in endpoints if endpoint.via != "echo"]
         if providers != endpoints and not await self.auth.is_trusted(caller):
@@ -144,22 +146,24 @@ class Gateway:
                 raise not_yet_accepted()
             endpoints = providers
         on_accepted = partial(self._accepted_keys.add, caller.tenant)
-        return RouteUpstream(self._transports, endpoints, caller.forwarded_key, on_accepted)
+        return RouteUpstream(self._transports, endpoints, caller.forwarded_key, headers, on_accepted)
 
     def _memory_of(self, scope: Scope, route: str | None) -> RouteMemory:
         if not scope["may_see_routes"]:
             raise not_yet_accepted()
-        return self._with_embedder(self.routes.memory_of(route or scope["route_name"]), scope["caller"])
+        memory = self.routes.memory_of(route or scope["route_name"])
+        return self._with_embedder(memory, scope["caller"], scope["headers"])
 
-    def _with_embedder(self, route: RouteMemory, caller: Caller) -> RouteMemory:
+    def _with_embedder(self, route: RouteMemory, caller: Caller, headers: Headers) -> RouteMemory:
         if not (name := route.policy.embeddings):
             return route
-        return route._replace(embedder=Embedder(name, partial(self._ask_for_embeddings, name, caller)))
+        ask = partial(self._ask_for_embeddings, name, caller, headers)
+        return route._replace(embedder=Embedder(name, ask))
 
-    async def _ask_for_embeddings(self, name: str, caller: Caller, body: Json) -> bytes:
+    async def _ask_for_embeddings(self, name: str, caller: Caller, headers: Headers, body: Json) -> bytes:
         """A fallback's vectors would be of no use. A local model takes any key, so it vouches for none."""
         destination = self.routes.resolve(name, name)
-        upstream = RouteUpstream(self._transports, destination.endpoints[:1], caller.forwarded_key)
+        upstream = RouteUpstream(self._transports, destination.endpoints[:1], caller.forwarded_key, headers)
         return await ask_for_embeddings(upstream, destination.memory, body)
 
     def _models(self, name: str) -> Json:

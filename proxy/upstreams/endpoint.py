@@ -12,10 +12,24 @@ from middleware.support import Json
 from middleware.turn import TurnRequest
 from middleware.wire import Headers, KeepAlive, Outbound, Reply, sse
 
+from ..config.passing import Passed
+
 Read = Callable[[], Awaitable[bytes]]
 """Gives the next bytes of a stream, and b"" at its end."""
 
-_PASSED = ("retry-after", "x-ratelimit-", "anthropic-ratelimit-", "x-should-retry")
+REQUEST_ID = "x-provider-request-id"
+
+_PASSED = ("retry-after", "x-ratelimit-", "anthropic-ratelimit-", "ratelimit", "x-should-retry")
+# Providers' names for their id of a request. A LiteLLM gateway's comes first, since its log knows that one.
+_REQUEST_IDS = (
+    "x-litellm-call-id",
+    "x-request-id",
+    "request-id",
+    "x-amzn-requestid",
+    "apim-request-id",
+    "mistral-correlation-id",
+    "x-generation-id",
+)
 _JSON_HEADERS = [(b"content-type", b"application/json")]
 
 
@@ -32,8 +46,11 @@ class Endpoint(Struct, frozen=True):
     bridged: tuple[Outbound, ...]  # The APIs that reach it as chat, by our own translation.
     timeout: float
     params: Json
+    passed: Passed
     rules: PromptRules
     forwarded: bool = False  # `api_key` is the caller's own.
+    added_headers: dict[str, str] = {}  # These two are of one call: see `outgoing.py`.
+    added_fields: Json = {}
 
     def missing_key(self, variable: str) -> ApiError:
         message = f"There is no key for {self.model}. Set {variable}, or `api_key` on route {self.route!r}."
@@ -67,5 +84,15 @@ class Transport(Protocol):
 
 
 def passed_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """Those of a provider's headers that tell the client when to try again."""
-    return {name.lower(): value for name, value in headers.items() if name.lower().startswith(_PASSED)}
+    """Those of a provider's headers that the client gets: when to try again, and the request's id."""
+    passed = {}
+    ids = {}
+    for spelling, value in headers.items():
+        name = spelling.lower()
+        if name.startswith(_PASSED) and value.isascii():
+            passed[name] = value
+        elif name in _REQUEST_IDS and value.isascii():
+            ids[name] = value
+    if ids:
+        passed[REQUEST_ID] = ids[min(ids, key=_REQUEST_IDS.index)][:200]
+    return passed

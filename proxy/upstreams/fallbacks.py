@@ -10,9 +10,10 @@ from middleware.errors import ApiError, without_keys
 from middleware.prompt import Prompt
 from middleware.support import Deadline
 from middleware.turn import TurnRequest
-from middleware.wire import KeepAlive, Reply, begun, blames_request
+from middleware.wire import Headers, KeepAlive, Reply, begun, blames_request
 
 from .endpoint import Endpoint, Read
+from .outgoing import set_aside
 from .redaction import keys_of, without_quotes_of
 from .transports import Transports
 
@@ -28,10 +29,12 @@ class RouteUpstream:
         transports: Transports,
         endpoints: list[Endpoint],
         forwarded_key: str | None,
+        client_headers: Headers,
         on_accepted: Callable[[], None] | None = None,
     ) -> None:
         self._transports = transports
         self._endpoints = endpoints
+        self._client_headers = client_headers
         self._on_accepted = on_accepted
         if forwarded_key:
             self._endpoints = [replace(each, api_key=forwarded_key, forwarded=True) for each in endpoints]
@@ -43,9 +46,10 @@ class RouteUpstream:
             has_begun = False
             try:
                 transport = await self._transports.choose(endpoint, request.api.outbound)
+                endpoint, to_send = set_aside(endpoint, request, self._client_headers)
                 with Deadline(endpoint.timeout) as silence:
                     on_life = partial(_note_life, silence, request, keep_alive)
-                    async with await transport.prepare(endpoint, request, prompt, on_life) as reply:
+                    async with await transport.prepare(endpoint, to_send, prompt, on_life) as reply:
                         if reply.read:
                             reply.read = _renewing(silence, reply.read)
                         await begun(reply, keep_alive)

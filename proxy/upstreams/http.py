@@ -1,7 +1,6 @@
 """Makes a call to a provider over our own connections."""
 
 import ssl
-from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import lru_cache
 from io import BytesIO
@@ -15,6 +14,7 @@ from middleware.wire import Outbound, Reply, error_from_body, reply_too_large, s
 
 from ..providers.proxies import proxy_for
 from .endpoint import Endpoint, passed_headers
+from .outgoing import with_fields, with_headers
 from .sessions import new_session
 
 REDIRECTED = "upstream_redirect"  # The code of an error.
@@ -28,7 +28,7 @@ class Call(Struct, frozen=True):
     """A request, ready to leave."""
 
     url: str
-    headers: Mapping[str, str] | None
+    headers: dict[str, str]
     body: bytes
     format: Outbound  # That of its reply.
     tls: ssl.SSLContext | bool = True
@@ -58,14 +58,15 @@ class _Sending:
         self._response: aiohttp.ClientResponse | None = None
 
     async def __aenter__(self) -> Reply:
-        call = self._call
+        call, endpoint = self._call, self._endpoint
         url, proxy = _address(call.url)
-        data = _payload(call.body)
+        headers = with_headers(call.headers, endpoint.added_headers)
+        data = _payload(with_fields(call.body, endpoint.added_fields))
         try:
             self._response = await self._session.post(
-                url, data=data, headers=call.headers, proxy=proxy, ssl=call.tls, allow_redirects=False
+                url, data=data, headers=headers, proxy=proxy, ssl=call.tls, allow_redirects=False
             )
-            return await _reply_of(self._response, self._endpoint, call.format)
+            return await _reply_of(self._response, endpoint, call.format)
         except BaseException as error:
             await self.__aexit__(type(error), error, None)
             raise

@@ -20,11 +20,14 @@ from litellm.rust_bridge.configuration import rust_enabled
 from middleware.errors import ApiError
 from middleware.wire import KeepAlive, reply_too_large, sse
 
+from .endpoint import Endpoint, passed_headers
+from .outgoing import cannot_add_fields, with_fields, with_headers
 from .sessions import new_session
 
 MAX_EVENTS = 300_000  # litellm keeps every chunk of a stream, at nearly 4 kB each.
 
 _IDLE_SECONDS = 15
+_SIGNED = ("AWS4-", "Signature ")  # These credentials cover the body, which therefore cannot change.
 _STOP = sse.event(
     {
         "id": "",
@@ -44,8 +47,10 @@ _is_stopping: ContextVar[bool] = ContextVar("is_stopping", default=False)
 class Tap:
     """Watches the responses to one call of litellm. `on_life` is as `Transport.prepare` describes it."""
 
-    def __init__(self, max_reply: int, on_life: KeepAlive) -> None:
+    def __init__(self, endpoint: Endpoint, max_reply: int, on_life: KeepAlive) -> None:
         self.failure: ApiError | None = None  # litellm would disguise it as an error of its own.
+        self.passed: dict[str, str] | None = None  # Of the provider's headers, once it has answered.
+        self._endpoint = endpoint
         self._max_reply = max_reply
         self._on_life = on_life
         self._held_bytes = 0
@@ -58,6 +63,22 @@ class Tap:
             yield
         finally:
             _current_tap.reset(token)
+
+    async def with_additions(self, request: httpx.Request) -> httpx.Request:
+        """A request of litellm's, with the client's headers and fields that are to go with it."""
+        endpoint = self._endpoint
+        if not (endpoint.added_headers or endpoint.added_fields):
+            return request
+        headers = with_headers(dict(request.headers), endpoint.added_headers)
+        if endpoint.added_fields and headers.get("authorization", "").startswith(_SIGNED):
+            self.failure = cannot_add_fields(endpoint, "its provider's requests are signed")
+            raise self.failure
+        body = with_fields(await request.aread(), endpoint.added_fields)
+        headers.pop("content-length", None)
+        encoded = httpx.Headers(headers, encoding="utf-8")
+        return httpx.Request(
+            "POST", request.url, headers=encoded, content=body, extensions=request.extensions
+        )
 
     def note_event(self) -> None:
         """litellm has handed over an event, so what it has read so far is for the reader to count."""
@@ -137,10 +158,15 @@ class _Transport(LiteLLMAiohttpTransport):  # type: ignore[misc]
         if _is_stopping.get():
             await request.aread()
             raise Stopped(request, True if self._ssl_verify is None else self._ssl_verify)
-        response: httpx.Response = await super().handle_async_request(request)
         tap = _current_tap.get()
+        is_to_provider = request.method == "POST"  # litellm also fetches the pictures that a prompt links to.
+        if tap and is_to_provider:
+            request = await tap.with_additions(request)
+        response: httpx.Response = await super().handle_async_request(request)
         if tap is None:
             return response
+        if is_to_provider:
+            tap.passed = passed_headers(response.headers)
         return _TappedResponse(response, tap)
 
 

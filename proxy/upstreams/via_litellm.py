@@ -18,10 +18,13 @@ from .endpoint import Endpoint
 from .estimate import Estimate
 from .litellm_apis import LITELLM_APIS
 from .litellm_errors import translate
-from .litellm_http import Tap
+from .litellm_http import Tap, can_be_stopped
 from .litellm_request import arguments_for
 from .litellm_setup import set_up_litellm
 from .litellm_stream import encode
+from .outgoing import cannot_add_fields
+
+_UNSEEN = "litellm makes this call over connections of its own"
 
 
 class ViaLitellm:
@@ -36,6 +39,8 @@ class ViaLitellm:
         format = request.api.outbound
         if format.only_counts:
             return await Estimate().prepare(endpoint, request, prompt, on_life)
+        if endpoint.added_fields and not can_be_stopped():
+            raise cannot_add_fields(endpoint, _UNSEEN)
         arguments = await arguments_for(endpoint, request, prompt)
         LITELLM_APIS[format].adapt(arguments, endpoint)
         return self._call(endpoint, format, arguments, on_life)
@@ -45,14 +50,15 @@ class ViaLitellm:
         self, endpoint: Endpoint, format: Outbound, arguments: Json, on_life: KeepAlive
     ) -> AsyncIterator[Reply]:
         api = LITELLM_APIS[format]
-        tap = Tap(format.max_reply, on_life)
+        tap = Tap(endpoint, format.max_reply, on_life)
         try:
             with tap.attached():
                 reply = await api.call(**arguments)
         except Exception as error:  # Providers' code raises anything.
             raise tap.failure or translate(error, endpoint, answered=False) from error
         if not (arguments.get("stream") and api.events):
-            yield endpoint.reply(format, encode(reply, exclude_none=not api.keeps_nulls))
+            body = encode(reply, exclude_none=not api.keeps_nulls)
+            yield endpoint.reply(format, body, None, _headers_seen(tap, endpoint))
             return
         events = api.events(reply, arguments)
 
@@ -69,7 +75,14 @@ class ViaLitellm:
         async with aclosing(reply), aclosing(events):
             with tap.attached():  # For some providers, litellm sends the request only now.
                 first_event = await read()
-            yield endpoint.reply(format, first_event, read)
+            yield endpoint.reply(format, first_event, read, _headers_seen(tap, endpoint))
 
     async def close(self) -> None:
         await litellm.close_litellm_async_clients()
+
+
+def _headers_seen(tap: Tap, endpoint: Endpoint) -> dict[str, str] | None:
+    """The provider's headers. Raises ApiError if the call went round the tap, and so lacked some fields."""
+    if tap.passed is None and endpoint.added_fields:
+        raise cannot_add_fields(endpoint, _UNSEEN)
+    return tap.passed

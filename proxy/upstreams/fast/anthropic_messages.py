@@ -11,6 +11,7 @@ from ...providers.fields import split_fields
 from ...providers.protection import with_route_body
 from ..endpoint import Endpoint
 from ..http import Call, with_path
+from ..outgoing import with_headers
 from .template import template_for
 
 _ANTHROPIC = "https://api.anthropic.com/"
@@ -28,7 +29,8 @@ async def messages_way(endpoint: Endpoint, request: TurnRequest, prompt: Prompt)
         fields = with_route_body(template.fields | fields, endpoint.params.get("extra_body", {}))
     fields["model"] = template.fields["model"]
     body = await prompt.encode(fields, format, endpoint.rules)
-    return Call(url, _headers(dict(call.headers or {}), request), body, format, call.tls), None
+    headers = with_headers(call.headers, request.headers.for_provider)
+    return Call(url, headers, body, format, call.tls), None
 
 
 def _passed_fields(request: TurnRequest, endpoint: Endpoint, is_anthropic: bool) -> Json:
@@ -37,13 +39,3 @@ def _passed_fields(request: TurnRequest, endpoint: Endpoint, is_anthropic: bool)
         return dict(request.body)
     standard, others = split_fields(request.body, request.api.outbound, endpoint.provider)
     return standard | others
-
-
-def _headers(ours: dict[str, str], request: TurnRequest) -> dict[str, str]:
-    """The client's headers over the route's, except that the betas of both apply."""
-    theirs = request.headers.for_provider
-    headers = ours | theirs
-    if "anthropic-beta" in ours and "anthropic-beta" in theirs:
-        betas = f"{theirs['anthropic-beta']},{ours['anthropic-beta']}".split(",")
-        headers["anthropic-beta"] = ",".join(dict.fromkeys(beta.strip() for beta in betas))
-    return headers

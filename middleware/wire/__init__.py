@@ -36,13 +36,14 @@ from .refusals import (
 )
 from .reply import Headers, KeepAlive, Reply, begun
 from .responses import RESPONSES_IN, RESPONSES_OUT
+from .responses.counting import INPUT_TOKENS_IN, INPUT_TOKENS_OUT
 from .responses.ids import restore_items
 from .responses.items import Item, client_calls, listed_items, to_items, to_messages
 from .responses.outbound import ResponsesOut
 from .translation import translated
 
 INBOUND: dict[str, Inbound] = {
-    api.path: api for api in (CHAT_IN, RESPONSES_IN, MESSAGES_IN, COUNT_IN, EMBEDDINGS_IN)
+    api.path: api for api in (CHAT_IN, RESPONSES_IN, INPUT_TOKENS_IN, MESSAGES_IN, COUNT_IN, EMBEDDINGS_IN)
 }
 OPENAI_FIELDS = CHAT_OUT.fields | RESPONSES_OUT.fields | EMBEDDINGS_OUT.fields
 
@@ -62,6 +63,7 @@ __all__ = [
     "EMBEDDINGS_IN",
     "EMBEDDINGS_OUT",
     "INBOUND",
+    "INPUT_TOKENS_OUT",
     "MAX_BODY",
     "MAX_REPLY",
     "MESSAGES_OUT",

@@ -26,6 +26,7 @@ class Reply(Struct):
     body: bytes
     read: Callable[[], Awaitable[bytes]] | None = None
     status: int = 200
+    request_id: str | None = None  # The provider's.
     original: Decoder | None = None  # For a translated reply: has it as the provider wrote it.
     error_events: Callable[[ApiError], bytes] | None = (
         None  # For a translated stream: ends it with a failure.

@@ -10,7 +10,7 @@ import msgspec
 
 # For models that are newer than the table. OpenAI does not serve its open-weight models.
 _FAMILIES = {
-    "openai": re.compile(r"gpt-(?!oss)|chatgpt-|codex-|o\d+(-|$)|text-embedding-(3|ada)-"),
+    "openai": re.compile(r"gpt-(?!oss)|chatgpt-|codex-|o\d+(-|$)|text-embedding-(3|ada)-|dall-e-"),
     "gemini": re.compile(r"gemini-"),
 }
 

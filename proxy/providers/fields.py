@@ -44,9 +44,9 @@ _refuses_max_tokens = re.compile(r"(^|/)(gpt-[5-9]|o\d)").search
 
 
 def split_fields(
-    body: Json, format: Outbound, provider: str, through_litellm: bool = False
+    body: Json, defined: frozenset[str], provider: str, through_litellm: bool = False
 ) -> tuple[Json, Json]:
-    """OpenAI's own fields, and the others that are safe to hand to a server that may know them.
+    """The fields that an API has `defined`, and others that are safe to hand to a server.
 
     The rest are dropped. Raises ApiError if one of those asks for protection.
     """
@@ -54,7 +54,7 @@ def split_fields(
     others: Json = {}
     dropped: Json = {}
     for name, value in body.items():
-        if name in format.fields and name != "moderation":
+        if name in defined and name != "moderation":
             standard[name] = value
         elif is_protective(name) and not _is_sure_to_arrive(name, provider, through_litellm):
             dropped[name] = value

@@ -12,6 +12,7 @@ from middleware.turn import RouteMemory
 
 from ..config import Config, is_glob
 from ..providers.catalog import look_up, providers
+from ..providers.other_calls import PROVIDERS
 from ..providers.packages import missing_package
 from ..providers.shaping import without_shaping
 from ..upstreams import Endpoint
@@ -47,6 +48,33 @@ class Routes:
         message = f"No route matches the model {model[:100]!r}. The routes are: {', '.join(routes)}."
         raise ApiError(404, message, "model_not_found")
 
+    def find(self, name: str, model: str) -> Destination:
+        """A request's destination. `name` is the route in its path, or ""."""
+        if not (model or name):
+            raise ApiError(400, "The request needs a `model`.", "invalid_value")
+        return self.resolve(name or self.name_for(model), model[:256])
+
+    def account(self, name: str, has_own_key: bool) -> Endpoint:
+        """For a call with no model: the route in its path, or else the only account that could serve it."""
+        if name:
+            return self._account_of(name)
+        endpoints = [each for each in map(self._account_of, self._config.routes) if each.via != "echo"]
+        able = [each for each in endpoints if each.provider in PROVIDERS]
+        if has_own_key:  # It could be for any of the providers, and must go to no other.
+            is_clear = able == endpoints and not any(map(self._takes_any_provider, self._config.routes))
+        else:
+            is_clear = True
+            able = [each for each in able if each.api_base or each.api_key]
+        if not able:
+            message = "This call needs a route that speaks OpenAI's protocol and has a key or an `api_base`."
+            raise ApiError(400, message, "unsupported")
+        accounts = {(each.api_base, None if has_own_key else each.api_key) for each in able}
+        if len(accounts) > 1 or not is_clear:
+            names = ", ".join(each.route for each in able)
+            message = f"This call could be for several providers. Use the base URL /ROUTE/v1, with one of: {names}."
+            raise ApiError(400, message, "ambiguous_route")
+        return able[0]
+
     def memory_of(self, name: str | None) -> RouteMemory:
         """The memory of a route or a model, for showing. With no name, that of the first route."""
         model = name or next(iter(self._config.routes))
@@ -62,6 +90,13 @@ class Routes:
         """Whether any route is sure to need litellm."""
         with_one_model = (name for name in self._config.routes if "*" not in self._pattern(name))
         return any(self.example(name).endpoints[0].via in ("fast", "litellm") for name in with_one_model)
+
+    def _account_of(self, name: str) -> Endpoint:
+        return self._endpoint(name, "openai/*" if self._takes_any_provider(name) else name)
+
+    def _takes_any_provider(self, name: str) -> bool:
+        route = self._config.routes[name]
+        return self._pattern(name) == "*" and "*" in (name, route.model)
 
     def _resolve(self, name: str, model: str) -> Destination:
         if not self._serves(name, model):

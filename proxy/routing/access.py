@@ -2,7 +2,15 @@
 
 from typing import Literal
 
-from middleware.wire import CHAT_OUT, COUNT_OUT, MESSAGES_OUT, OPENAI_FIELDS, RESPONSES_OUT, Outbound
+from middleware.wire import (
+    CHAT_OUT,
+    COUNT_OUT,
+    INPUT_TOKENS_OUT,
+    MESSAGES_OUT,
+    OPENAI_FIELDS,
+    RESPONSES_OUT,
+    Outbound,
+)
 
 from ..config import Route
 from ..config.environment import variable
@@ -98,6 +106,8 @@ def _apis_bridged(provider: str, model: str, way: str, route: Route) -> tuple[Ou
     bridged: list[Outbound] = []
     if way in ("relay", "fast") and takes_responses_as_chat(provider, route.chat_only, route.params):
         bridged.append(RESPONSES_OUT)
+    if route.chat_only:
+        bridged.append(INPUT_TOKENS_OUT)
     if route.chat_only or not speaks_messages(provider, model, is_relayed=way == "relay"):
         bridged += MESSAGES_OUT, COUNT_OUT
     return tuple(bridged)

@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+import string
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import lru_cache, partial
 from random import getrandbits
+from urllib.parse import quote
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Router
@@ -32,6 +34,8 @@ from .reload import watch
 _EXPOSED_HEADERS = [
     "X-Request-Id",
     "X-Conversation-Id",
+    "X-Served-By",
+    "X-Provider-Request-Id",
     "Retry-After",
     "X-Memory-Policy",
     "X-Memory-Turns",
@@ -139,15 +143,23 @@ class App:
 
 
 def _send(served: Served, send: Send, message: Message) -> Awaitable[None]:
-    """Sends a message. A response's start gets the request's id, and its status is noted for the log."""
+    """Sends a message. A response's start gets our ids, and its status is noted for the log."""
     if "more_body" in message:
         return send(message)
     if "status" in message:
         served.status = message["status"]
         message["headers"] = [*message["headers"], (b"x-request-id", served.id.encode())]
+        answerer = served.scope.get("answerer")
+        if answerer and answerer.route:
+            message["headers"].append((b"x-served-by", _as_header(answerer.route)))
     elif len(message.get("body", b"")) > _LARGE_REPLY:
         return _send_and_wait(send, message)
     return send(message)
+
+
+@lru_cache(256)
+def _as_header(route: str) -> bytes:
+    return quote(route, safe=string.punctuation).encode()
 
 
 async def _send_and_wait(send: Send, last: Message) -> None:

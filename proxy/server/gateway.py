@@ -24,12 +24,14 @@ from middleware.wire import INBOUND, Headers, Inbound, parse_body, read_body
 
 from ..config import Config
 from ..config.environment import via_header
+from ..providers.other_calls import kind_of
 from ..routing import Destination, Routes
 from ..routing.clients import Clients
 from ..telemetry.metrics import Metrics
 from ..upstreams import RouteUpstream, Transports
 from .accepted_keys import AcceptedKeys, not_yet_accepted
 from .auth import Authenticator, Caller
+from .other_calls import OtherCalls
 
 
 class Gateway:
@@ -49,6 +51,7 @@ class Gateway:
         self._via = via_header().encode()
         self.routes = Routes(config)
         self._clients = Clients(config)
+        self._other_calls = OtherCalls(config, self.routes, transports)
         self._memory = memory
         self._transports = transports
         self._metrics = metrics
@@ -75,9 +78,8 @@ class Gateway:
         path = "/" + rest.rstrip("/")
         if route and route[1:] not in self.config.routes:
             raise ApiError(404, f"There is no route {route[1:100]!r}.", "model_not_found")
-        if api := INBOUND.get(path):
-            if scope["method"] != "POST":
-                raise unknown_path(scope, wrong_method=True)
+        api = INBOUND.get(path)
+        if api and scope["method"] == "POST":
             return await self._answer(api, caller, scope, receive, send, arrived)
         if (path + "/").startswith("/conversations/"):
             scope["caller"] = caller
@@ -85,8 +87,10 @@ class Gateway:
             await self._conversations(scope, receive, send)
         elif (path + "/").startswith("/models/") and scope["method"] == "GET":
             await Response(dumps(self._models(path[8:])), media_type="application/json")(scope, receive, send)
+        elif kind := kind_of(scope["method"], path):
+            await self._other_calls.serve(caller, path, kind == "kept", scope, receive, send)
         else:
-            raise unknown_path(scope)
+            raise unknown_path(scope, wrong_method=api is not None)
         return None
 
     async def _answer(
@@ -98,9 +102,7 @@ class Gateway:
         del data
 
         model = body.get("model", "")
-        if not (model or scope["route_name"]):
-            raise ApiError(400, "The request needs a `model`.", "invalid_value")
-        destination = self.routes.resolve(scope["route_name"] or self.routes.name_for(model), model[:256])
+        destination = self.routes.find(scope["route_name"], model)
         headers, is_side_call = await self._clients.identify(api, scope, body, size, headers)
         route = destination.memory._replace(system=None) if is_side_call else destination.memory
         request = TurnRequest.parse(
@@ -114,6 +116,7 @@ class Gateway:
             shares_account=self._shares_account,
         )
         upstream = await self._upstream(destination, caller, scope["headers"])
+        scope["answerer"] = upstream.answerer
         summary_model = partial(self._summary_model, destination, model, caller, scope["headers"])
         return await self._memory.answer(request, upstream, summary_model, receive, send)
 

@@ -48,6 +48,9 @@ class Served(Struct):
             if prompt := report.memory:
                 line["turns"] = len(prompt.history)
                 line["tokens"] = prompt.tokens
+        if answerer := self.scope.get("answerer"):
+            line["served_by"] = answerer.route
+            line["provider_request_id"] = answerer.request_id
         line.update(self.details)
         return line
 

@@ -26,7 +26,7 @@ class Echo:
         api, format = request.api, request.api.outbound
         if not api.has_messages:
             raise ApiError(400, "The echo model has no embeddings.", "unsupported")
-        split_fields(request.body, format, endpoint.provider)  # Refuses what a provider's route would.
+        split_fields(request.body, format.fields, endpoint.provider)  # Refuses what a provider's route would.
         body = loads(await prompt.encode(request.body, format, endpoint.rules))
         whole, events = api.write_reply(describe(api.read(body, {})), "echo")
 

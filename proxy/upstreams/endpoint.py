@@ -65,9 +65,10 @@ class Endpoint(Struct, frozen=True):
     ) -> Reply:
         """A reply from here: a stream if there is more to `read`. `passed` are the provider's headers."""
         headers: Headers = list(sse.HEADERS if read else _JSON_HEADERS)
-        if passed:
-            headers += [(name.encode(), value.encode(errors="replace")) for name, value in passed.items()]
-        return Reply(self.rules.model, format, headers, body, read)
+        if not passed:
+            return Reply(self.rules.model, format, headers, body, read)
+        headers += [(name.encode(), value.encode()) for name, value in passed.items()]
+        return Reply(self.rules.model, format, headers, body, read, request_id=passed.get(REQUEST_ID))
 
 
 class Transport(Protocol):

@@ -6,15 +6,16 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from middleware.errors import ApiError, without_keys
+from middleware.errors import ApiError
 from middleware.prompt import Prompt
 from middleware.support import Deadline
 from middleware.turn import TurnRequest
 from middleware.wire import Headers, KeepAlive, Reply, begun, blames_request
 
+from .attempts import Answerer, Attempts, shown
 from .endpoint import Endpoint, Read
 from .outgoing import set_aside
-from .redaction import keys_of, without_quotes_of
+from .redaction import without_quotes_of
 from .transports import Transports
 
 
@@ -32,6 +33,7 @@ class RouteUpstream:
         client_headers: Headers,
         on_accepted: Callable[[], None] | None = None,
     ) -> None:
+        self.answerer = Answerer()
         self._transports = transports
         self._endpoints = endpoints
         self._client_headers = client_headers
@@ -41,38 +43,38 @@ class RouteUpstream:
 
     @asynccontextmanager
     async def open(self, request: TurnRequest, prompt: Prompt, keep_alive: KeepAlive) -> AsyncIterator[Reply]:
-        errors: list[ApiError] = []
-        for endpoint in self._endpoints:
+        format = request.api.outbound
+        attempts = Attempts(self._endpoints, format.path, self._transports.rests, self.answerer)
+        for endpoint in attempts:
             has_begun = False
+            request_id = None
             try:
-                transport = await self._transports.choose(endpoint, request.api.outbound)
+                transport = await self._transports.choose(endpoint, format)
                 endpoint, to_send = set_aside(endpoint, request, self._client_headers)
                 with Deadline(endpoint.timeout) as silence:
                     on_life = partial(_note_life, silence, request, keep_alive)
                     async with await transport.prepare(endpoint, to_send, prompt, on_life) as reply:
+                        request_id = reply.request_id
                         if reply.read:
                             reply.read = _renewing(silence, reply.read)
                         await begun(reply, keep_alive)
                         has_begun = True
+                        attempts.succeeded(endpoint, request_id)
                         if self._on_accepted and _is_by_provider(endpoint, request):
                             self._on_accepted()
                         yield reply
                 return
-            except TimeoutError:
-                message = f"The provider of route {endpoint.route!r} was silent for {endpoint.timeout:g} s."
-                error = ApiError(504, message, "upstream_timeout")
-            except ApiError as failure:
-                error = without_keys(failure, keys_of(endpoint))
+            except (ApiError, TimeoutError) as failure:
+                error = shown(failure, endpoint)
                 if self._on_accepted and request.route.system and not has_begun:
                     error = without_quotes_of(error, request.route.system)
             error.model = endpoint.rules.model
             if has_begun:
                 raise error
-            errors.append(error)
+            attempts.failed(endpoint, error, request_id)
             if blames_request(error, request.body):
                 break
-        errors[0].from_fallbacks = errors[1:]
-        raise errors[0]
+        raise attempts.failure()
 
 
 def _is_by_provider(endpoint: Endpoint, request: TurnRequest) -> bool:

@@ -1,7 +1,8 @@
 """Makes a call to a provider over our own connections."""
 
 import ssl
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import lru_cache
 from io import BytesIO
 
@@ -10,7 +11,7 @@ from msgspec import Struct
 from yarl import URL
 
 from middleware.errors import ApiError
-from middleware.wire import Outbound, Reply, error_from_body, reply_too_large, sse
+from middleware.wire import MAX_REPLY, Outbound, Reply, error_from_body, reply_too_large, sse
 
 from ..providers.proxies import proxy_for
 from .endpoint import Endpoint, passed_headers
@@ -18,6 +19,7 @@ from .outgoing import with_fields, with_headers
 from .sessions import new_session
 
 REDIRECTED = "upstream_redirect"  # The code of an error.
+OPENAI_BASE = "https://api.openai.com/v1"
 
 _HEADERS = {"content-type": "application/json", "user-agent": "backscroll"}
 _IDLE_SECONDS = 4  # Many servers close an idle connection after 5.
@@ -47,6 +49,23 @@ class Http:
         """The reply, as it comes. Failures are raised as ApiError. Leaving the context closes the call."""
         return _Sending(self._session, endpoint, call)
 
+    @asynccontextmanager
+    async def exchange(
+        self, endpoint: Endpoint, method: str, url: str, headers: dict[str, str], body: aiohttp.Payload | None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Like `send`, for any request, and with its response unread."""
+        if body is not None:
+            headers = headers | {"content-type": body.content_type}
+        try:
+            async with self._session.request(
+                method, url, data=body, headers=headers, proxy=proxy_for(url), allow_redirects=False
+            ) as response:
+                if response.status >= 300:
+                    raise await _error_of(response, MAX_REPLY)
+                yield response
+        except aiohttp.ClientError as error:
+            raise _unreachable(endpoint, error) from error
+
 
 class _Sending:
     """One call. It is a class because the event loop keeps track of every asynchronous generator."""
@@ -61,7 +80,7 @@ class _Sending:
         call, endpoint = self._call, self._endpoint
         url, proxy = _address(call.url)
         headers = with_headers(call.headers, endpoint.added_headers)
-        data = _payload(with_fields(call.body, endpoint.added_fields))
+        data = payload(with_fields(call.body, endpoint.added_fields))
         try:
             self._response = await self._session.post(
                 url, data=data, headers=headers, proxy=proxy, ssl=call.tls, allow_redirects=False
@@ -76,9 +95,13 @@ class _Sending:
             self._response.release()
             await self._response.wait_for_close()
         if isinstance(error, aiohttp.ClientError):
-            cause = getattr(error, "strerror", None) or type(error).__name__
-            message = f"The connection to the provider of route {self._endpoint.route!r} failed: {cause}"
-            raise ApiError(502, message, "upstream_unreachable") from error
+            raise _unreachable(self._endpoint, error) from error
+
+
+def _unreachable(endpoint: Endpoint, error: aiohttp.ClientError) -> ApiError:
+    cause = getattr(error, "strerror", None) or type(error).__name__
+    message = f"The connection to the provider of route {endpoint.route!r} failed: {cause}"
+    return ApiError(502, message, "upstream_unreachable")
 
 
 async def _reply_of(response: aiohttp.ClientResponse, endpoint: Endpoint, format: Outbound) -> Reply:
@@ -119,7 +142,7 @@ async def _read_all(response: aiohttp.ClientResponse, limit: int, start: bytes =
     raise reply_too_large(limit)
 
 
-def _payload(data: bytes) -> bytes | BytesIO:
+def payload(data: bytes) -> bytes | BytesIO:
     """A request's body. aiohttp writes bytes all at once, so a large one is given as a file."""
     return data if len(data) < _LARGE_BODY else BytesIO(data)
 

@@ -23,8 +23,14 @@ _TRANSLATION_FAULTS = (
 )  # What litellm raises on a shape it did not expect.
 
 
-def translate(error: Exception, endpoint: Endpoint, answered: bool) -> ApiError:
-    """litellm's error as ours. `answered` says that a reply had begun, so the request was not at fault."""
+def translate(
+    error: Exception, endpoint: Endpoint, passed: dict[str, str] | None, answered: bool
+) -> ApiError:
+    """litellm's error as ours.
+
+    `passed` are the provider's headers, if we saw them. `answered` says that a reply had begun, so the
+    request was not at fault.
+    """
     error = getattr(error, "original_exception", None) or error
     text = _text_of(error)
     if _NO_KEY.search(text):
@@ -36,7 +42,7 @@ def translate(error: Exception, endpoint: Endpoint, answered: bool) -> ApiError:
         if not answered and isinstance(cause, _TRANSLATION_FAULTS):
             return ApiError(400, f"litellm could not translate the request: {message[:300]}")
         status = 502
-    headers = passed_headers(getattr(error, "litellm_response_headers", None) or {})
+    headers = passed or passed_headers(getattr(error, "litellm_response_headers", None) or {})
     if body := _providers_body(error, text):
         return reported_error(body, status, headers)
     is_too_long = isinstance(error, exceptions.ContextWindowExceededError)

@@ -39,7 +39,7 @@ async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
     provider, supported = _describe(endpoint.model)
     _check_credentials(endpoint, provider)
     _check_references(endpoint, request, provider)
-    standard, others = split_fields(request.body, format, provider, through_litellm=True)
+    standard, others = split_fields(request.body, format.fields, provider, through_litellm=True)
     metadata = standard.pop("metadata", None)  # litellm would take it for its own.
     data = await prompt.encode(standard, format, endpoint.rules)
     fields: Json = await offload(request.is_heavy, lambda: loads(mend_surrogates(data)))

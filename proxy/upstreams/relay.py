@@ -8,7 +8,7 @@ from middleware.wire import KeepAlive, Outbound, Reply
 
 from ..providers.fields import split_fields, with_defaults
 from .endpoint import Endpoint
-from .http import Call, Http, with_path
+from .http import OPENAI_BASE, Call, Http, with_path
 
 
 class Relay:
@@ -21,10 +21,10 @@ class Relay:
         self, endpoint: Endpoint, request: TurnRequest, prompt: Prompt, on_life: KeepAlive
     ) -> AbstractAsyncContextManager[Reply]:
         format = request.api.outbound
-        standard, others = split_fields(request.body, format, endpoint.provider)
+        standard, others = split_fields(request.body, format.fields, endpoint.provider)
         fields = with_defaults(standard | others, endpoint.params, format)
         fields["model"] = endpoint.model.partition("/")[2]
-        url = _url(endpoint.api_base or "https://api.openai.com/v1", format)
+        url = _url(endpoint.api_base or OPENAI_BASE, format)
         headers = dict(request.headers.for_provider)
         if endpoint.api_key:
             headers["authorization"] = f"Bearer {endpoint.api_key}"

@@ -15,6 +15,7 @@ from .http import Http
 from .messages_bridge import MessagesBridge
 from .relay import Relay
 from .responses_bridge import ResponsesBridge
+from .rests import Rests
 
 if TYPE_CHECKING:
     from .via_litellm import ViaLitellm
@@ -31,8 +32,9 @@ class Transports:
     """The transports of one process. They outlive a change of config."""
 
     def __init__(self) -> None:
-        self._http = Http()
-        self._relay = Relay(self._http)
+        self.http = Http()
+        self.rests = Rests()
+        self._relay = Relay(self.http)
         self._bridges: dict[Outbound, Callable[[Transport], Transport]] = {
             RESPONSES_OUT: partial(ResponsesBridge, load_litellm=self._plain_litellm),
             MESSAGES_OUT: MessagesBridge,
@@ -44,12 +46,7 @@ class Transports:
             return Estimate()
         if endpoint.via == "echo":
             return Echo()
-        if endpoint.provider == "openai" and not (endpoint.api_key or endpoint.api_base):
-            raise endpoint.missing_key("OPENAI_API_KEY")
-        if endpoint.provider == "litellm_proxy" and not endpoint.api_base:
-            raise ApiError(
-                400, f"The route {endpoint.route!r} needs an `api_base` for a litellm_proxy/ model."
-            )
+        check_set_up(endpoint)
         if format in endpoint.bridged:
             return self._bridges[format](await self.choose(endpoint, CHAT_OUT))
         if endpoint.via == "relay" and format is not endpoint.lacks:
@@ -70,7 +67,7 @@ class Transports:
             await self._litellm
 
     async def close(self) -> None:
-        await self._http.close()
+        await self.http.close()
         if self._litellm:
             litellm = await self._litellm
             await litellm.plain.close()
@@ -84,4 +81,13 @@ class Transports:
         from .via_litellm import ViaLitellm
 
         plain = ViaLitellm()
-        return _WithLitellm(plain, Fast(self._http, plain))
+        return _WithLitellm(plain, Fast(self.http, plain))
+
+
+def check_set_up(endpoint: Endpoint) -> None:
+    """Raises ApiError if an endpoint that we call ourselves lacks its key or its address."""
+    is_openai = endpoint.provider in ("openai", "text-completion-openai")
+    if is_openai and not (endpoint.api_key or endpoint.api_base):
+        raise endpoint.missing_key("OPENAI_API_KEY")
+    if endpoint.provider == "litellm_proxy" and not endpoint.api_base:
+        raise ApiError(400, f"The route {endpoint.route!r} needs an `api_base` for a litellm_proxy/ model.")

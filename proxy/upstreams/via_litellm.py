@@ -55,7 +55,7 @@ class ViaLitellm:
             with tap.attached():
                 reply = await api.call(**arguments)
         except Exception as error:  # Providers' code raises anything.
-            raise tap.failure or translate(error, endpoint, answered=False) from error
+            raise tap.failure or translate(error, endpoint, tap.passed, answered=False) from error
         if not (arguments.get("stream") and api.events):
             body = encode(reply, exclude_none=not api.keeps_nulls)
             yield endpoint.reply(format, body, None, _headers_seen(tap, endpoint))
@@ -68,7 +68,7 @@ class ViaLitellm:
             except ApiError:
                 raise
             except Exception as error:
-                raise tap.failure or translate(error, endpoint, answered=True) from error
+                raise tap.failure or translate(error, endpoint, tap.passed, answered=True) from error
             tap.note_event()
             return event
 

@@ -301,7 +301,7 @@ def test_a_system_prompt_alone_asks_for_a_greeting(client, provider):
 
 
 @pytest.mark.parametrize(
-    "path", ["/", "/v1/files", "/chat/completions", "/ui/nope.js", "/v1/responses/resp_1"]
+    "path", ["/", "/v1/nope", "/chat/completions", "/ui/nope.js"]
 )
 def test_any_other_path_is_a_404_in_openais_shape(client, path):
     for method in "GET", "POST":

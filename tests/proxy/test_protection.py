@@ -33,9 +33,9 @@ def test_a_relayed_server_gets_its_own_fields(serve, provider):
 
 @pytest.mark.parametrize("fields", [{"safe_prompt": True}, {"google": {"safety_settings": [{}]}}])
 def test_what_litellm_might_drop_is_refused(fields):
-    assert split_fields(fields, CHAT_OUT, "openai") == ({}, fields)
+    assert split_fields(fields, CHAT_OUT.fields, "openai") == ({}, fields)
     with pytest.raises(ApiError, match="asks for protection"):
-        split_fields(fields, CHAT_OUT, "openai", through_litellm=True)
+        split_fields(fields, CHAT_OUT.fields, "openai", through_litellm=True)
 
 
 @pytest.mark.parametrize("route", [{}, {"chat_only": True}, {"model": "openai/gpt-5-codex"}], ids=str)

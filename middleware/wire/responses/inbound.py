@@ -101,6 +101,8 @@ class ResponsesIn(Inbound):
     def isolate(self, body: Json, tenant: str, has_memory: bool) -> Json:
         if any(map(_names_container, body.get("tools") or ())):
             raise shared_key("A container's id")
+        if body.get("background") and not body.get("stream"):  # Its result could not be fetched.
+            raise shared_key("`background` without `stream`")
         if has_memory:  # Then `read` resolves ids in our own store.
             return body
         if self.previous(body):

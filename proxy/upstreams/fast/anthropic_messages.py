@@ -37,5 +37,5 @@ def _passed_fields(request: TurnRequest, endpoint: Endpoint, is_anthropic: bool)
     """Any other server may be a gateway, which would take some fields as settings of its own."""
     if is_anthropic:
         return dict(request.body)
-    standard, others = split_fields(request.body, request.api.outbound, endpoint.provider)
+    standard, others = split_fields(request.body, request.api.outbound.fields, endpoint.provider)
     return standard | others

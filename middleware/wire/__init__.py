@@ -23,6 +23,7 @@ from .formats import (
     Untranslatable,
     Usage,
     conform,
+    read_usage,
     reply_too_large,
 )
 from .http import MAX_BODY, check_depth, parse_body, read_body
@@ -100,6 +101,7 @@ __all__ = [
     "may_be_too_long",
     "parse_body",
     "read_body",
+    "read_usage",
     "reply_too_large",
     "reported_error",
     "restore_items",

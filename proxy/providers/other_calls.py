@@ -43,8 +43,8 @@ JSON_FIELDS |= words("""attributes best_of bytes completion_window default_versi
     file_ids filename filters frequency_penalty input_file_id logit_bias logprobs max_num_results max_tokens
     md5 memory_limit mime_type network_policy output_expires_after part_ids presence_penalty query
     ranking_options rewrite_query seed skills speed stop stream_format style suffix voice""")
-QUERY_FIELDS = words("""after before filter include include_obfuscation limit metadata model name order purpose
-    starting_after stream variant""")
+QUERY_FIELDS = words("""after before filter include include_obfuscation limit metadata model name order
+    purpose starting_after stream variant""")
 CLIENT_HEADERS = (b"accept", b"openai-beta")  # They are part of the API.
 
 

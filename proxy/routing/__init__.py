@@ -71,7 +71,9 @@ class Routes:
         accounts = {(each.api_base, None if has_own_key else each.api_key) for each in able}
         if len(accounts) > 1 or not is_clear:
             names = ", ".join(each.route for each in able)
-            message = f"This call could be for several providers. Use the base URL /ROUTE/v1, with one of: {names}."
+            message = (
+                f"This call could be for several providers. Use the base URL /ROUTE/v1, with one of: {names}."
+            )
             raise ApiError(400, message, "ambiguous_route")
         return able[0]
 

@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from middleware.api import unknown_path
 from middleware.errors import ApiError
+from middleware.history import beyond_token, user_in
 from middleware.support import HEAVY_BYTES, Json, offload
 from middleware.wire import RESPONSES_IN, conform, parse_body, read_body
 
@@ -48,6 +49,8 @@ class OtherCalls:
         sharers = self._sharers(caller, scope)
         if is_kept and sharers:
             raise _shared(f"/v1{path[:100]} reaches all that is kept at the provider", sharers)
+        if caller.grant:  # A user's token is for conversations.
+            raise beyond_token()
         body = await self._read(scope, receive)
         if path == COMPACT:
             body = _for_compaction(body, caller, sharers)
@@ -86,7 +89,7 @@ class OtherCalls:
 
 def is_for_end_user(caller: Caller, scope: Scope) -> bool:
     """Whether a request is made for one of a tenant's users, who all share its provider key."""
-    return any(name == b"x-user-id" for name, _ in scope["headers"])
+    return bool(caller.actor(user_in(scope)).user)
 
 
 def _model_in(body: Json | None) -> str:

@@ -59,7 +59,9 @@ def post(client, api, stream=False, headers=None, **fields):
 
 
 @pytest.mark.parametrize("via", ["auto", "litellm"])
-@pytest.mark.parametrize("model", ["openai/m", "litellm_proxy/m", "deepseek/m", "anthropic/claude-sonnet-4-5"])
+@pytest.mark.parametrize(
+    "model", ["openai/m", "litellm_proxy/m", "deepseek/m", "anthropic/claude-sonnet-4-5"]
+)
 def test_on_every_way(serve, watched, model):
     fake = watched(model)
     client = serve(route=fake.route | PASS | {"chat_only": model == "deepseek/m"})
@@ -104,7 +106,11 @@ def test_the_log_and_a_browser_learn_who_answered(serve, provider, watched, monk
     assert client.headers["x-served-by"] == "s%C3%BCd"
     assert "X-Served-By, X-Provider-Request-Id" in client.headers["access-control-expose-headers"]
     eventually(lambda: lines)
-    assert [lines[0][name] for name in ("route", "served_by", "provider_request_id")] == ["main", "süd", "req_1"]
+    assert [lines[0][name] for name in ("route", "served_by", "provider_request_id")] == [
+        "main",
+        "süd",
+        "req_1",
+    ]
 
 
 def test_a_stream_that_opens_with_comments_names_its_only_route(client, provider):

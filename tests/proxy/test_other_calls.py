@@ -48,9 +48,15 @@ class Account:
 
 def _form(body, kind):
     fields = {}
-    for part in BytesParser(policy=HTTP).parsebytes(f"content-type: {kind}\r\n\r\n".encode() + body).get_payload():
+    for part in (
+        BytesParser(policy=HTTP).parsebytes(f"content-type: {kind}\r\n\r\n".encode() + body).get_payload()
+    ):
         content = part.get_payload(decode=True)
-        value = (part.get_filename(), part.get_content_type(), content) if part.get_filename() else content.decode()
+        value = (
+            (part.get_filename(), part.get_content_type(), content)
+            if part.get_filename()
+            else content.decode()
+        )
         fields.setdefault(part.get_param("name", header="content-disposition"), []).append(value)
     return fields
 
@@ -133,7 +139,11 @@ def test_a_bad_upload_is_refused(start, account):
     client = start(server={"max_body": 1000})
     assert refusal(client.sdk.audio.transcriptions.create, model="main", file=SOUND).status_code == 413
     part = b'--b\r\ncontent-disposition: form-data; name="model"\r\n\r\nmain\r\n'
-    for kind, body in [("", part + b"--b--"), ("; boundary=b", part), ("; boundary=b", b"--b\r\n\r\nx\r\n--b--")]:
+    for kind, body in [
+        ("", part + b"--b--"),
+        ("; boundary=b", part),
+        ("; boundary=b", b"--b\r\n\r\nx\r\n--b--"),
+    ]:
         headers = {"content-type": f"multipart/form-data{kind}"}
         response = client.http.post("/v1/audio/transcriptions", content=body, headers=headers)
         assert response.json()["error"]["code"] == "invalid_form"
@@ -163,7 +173,7 @@ def test_speech_is_heard_before_it_ends(start, account):
     heard = []
 
     async def once_heard():
-        while not heard:  # noqa: ASYNC110 (the test's thread has no event loop)
+        while not heard:
             await asyncio.sleep(0.01)
         return b"end"
 
@@ -255,7 +265,11 @@ KEPT = {
 
 @pytest.mark.parametrize(
     ("auth", "key"),
-    [({}, "provider-key"), ({"keys": {"a": ["test-key", "k"]}}, "provider-key"), ({"forward": True}, "test-key")],
+    [
+        ({}, "provider-key"),
+        ({"keys": {"a": ["test-key", "k"]}}, "provider-key"),
+        ({"forward": True}, "test-key"),
+    ],
 )
 def test_what_is_kept_is_reached_with_a_key_of_ones_own(start, account, auth, key):
     client = start({"model": "litellm_proxy/real"}, auth=auth)
@@ -308,7 +322,9 @@ def test_no_other_path_reaches_the_provider(start, account):
     paths += " files/../organization/users files/%2e%2e/key/generate files/a%3Fb=c files/..%2fkey"
     for path in paths.split():
         for method in ("GET", "POST"):
-            connection = http.client.HTTPConnection("127.0.0.1", httpx.URL(client.url).port)  # It keeps the dots.
+            connection = http.client.HTTPConnection(
+                "127.0.0.1", httpx.URL(client.url).port
+            )  # It keeps the dots.
             connection.request(method, f"/v1/{path}")
             assert connection.getresponse().status == 404, path
             connection.close()

@@ -23,6 +23,7 @@ class LitellmApi(NamedTuple):
     adapt: Callable[[Json, Endpoint], None] = lambda arguments, endpoint: None  # Changes the arguments.
     events: Callable[[Any, Json], AsyncGenerator[bytes, None]] | None = None
     keeps_nulls: bool = False  # Clients count on the nulls in a whole reply.
+    is_tapped: Callable[[Endpoint], bool] = lambda endpoint: True  # The call goes over our connections.
 
 
 def _adapt_responses(arguments: Json, endpoint: Endpoint) -> None:
@@ -35,6 +36,11 @@ def _adapt_responses(arguments: Json, endpoint: Endpoint) -> None:
 def _adapt_messages(arguments: Json, endpoint: Endpoint) -> None:
     if "max_tokens" not in arguments:
         raise ApiError(400, "The request needs `max_tokens`.", "invalid_value")
+
+
+def _has_no_rust(endpoint: Endpoint) -> bool:
+    """To Anthropic and its clouds, litellm sends Messages from Rust, whatever its settings."""
+    return endpoint.provider not in ("anthropic", "azure_ai", "bedrock", "bedrock_mantle", "vertex_ai")
 
 
 def _adapt_embeddings(arguments: Json, endpoint: Endpoint) -> None:
@@ -52,6 +58,6 @@ def _register_if_unknown(model: str, provider: str) -> None:
 LITELLM_APIS: dict[Outbound, LitellmApi] = {
     CHAT_OUT: LitellmApi(litellm.acompletion, events=chat_events, keeps_nulls=True),
     RESPONSES_OUT: LitellmApi(litellm.aresponses, _adapt_responses, response_events),
-    MESSAGES_OUT: LitellmApi(litellm.anthropic_messages, _adapt_messages, message_events),
+    MESSAGES_OUT: LitellmApi(litellm.anthropic_messages, _adapt_messages, message_events, is_tapped=_has_no_rust),
     EMBEDDINGS_OUT: LitellmApi(litellm.aembedding, _adapt_embeddings),
 }

@@ -14,7 +14,7 @@ from middleware.support import Json
 from middleware.turn import TurnRequest
 from middleware.wire import KeepAlive, Outbound, Reply
 
-from .endpoint import Endpoint
+from .endpoint import Endpoint, passed_headers
 from .estimate import Estimate
 from .litellm_apis import LITELLM_APIS
 from .litellm_errors import translate
@@ -22,7 +22,7 @@ from .litellm_http import Tap, can_be_stopped
 from .litellm_request import arguments_for
 from .litellm_setup import set_up_litellm
 from .litellm_stream import encode
-from .outgoing import cannot_add_fields
+from .outgoing import cannot_add_fields, with_headers
 
 _UNSEEN = "litellm makes this call over connections of its own"
 
@@ -39,10 +39,10 @@ class ViaLitellm:
         format = request.api.outbound
         if format.only_counts:
             return await Estimate().prepare(endpoint, request, prompt, on_life)
-        if endpoint.added_fields and not can_be_stopped():
-            raise cannot_add_fields(endpoint, _UNSEEN)
         arguments = await arguments_for(endpoint, request, prompt)
         LITELLM_APIS[format].adapt(arguments, endpoint)
+        if not (can_be_stopped() and LITELLM_APIS[format].is_tapped(endpoint)):
+            _add_without_tap(arguments, endpoint)
         return self._call(endpoint, format, arguments, on_life)
 
     @asynccontextmanager
@@ -58,7 +58,7 @@ class ViaLitellm:
             raise tap.failure or translate(error, endpoint, tap.passed, answered=False) from error
         if not (arguments.get("stream") and api.events):
             body = encode(reply, exclude_none=not api.keeps_nulls)
-            yield endpoint.reply(format, body, None, _headers_seen(tap, endpoint))
+            yield endpoint.reply(format, body, None, _headers_of(reply, tap, endpoint))
             return
         events = api.events(reply, arguments)
 
@@ -75,14 +75,25 @@ class ViaLitellm:
         async with aclosing(reply), aclosing(events):
             with tap.attached():  # For some providers, litellm sends the request only now.
                 first_event = await read()
-            yield endpoint.reply(format, first_event, read, _headers_seen(tap, endpoint))
+            yield endpoint.reply(format, first_event, read, _headers_of(reply, tap, endpoint))
 
     async def close(self) -> None:
         await litellm.close_litellm_async_clients()
 
 
-def _headers_seen(tap: Tap, endpoint: Endpoint) -> dict[str, str] | None:
-    """The provider's headers. Raises ApiError if the call went round the tap, and so lacked some fields."""
-    if tap.passed is None and endpoint.added_fields:
+def _add_without_tap(arguments: Json, endpoint: Endpoint) -> None:
+    """litellm can be trusted with the client's headers, but it may drop a field."""
+    if endpoint.added_fields:
         raise cannot_add_fields(endpoint, _UNSEEN)
-    return tap.passed
+    if endpoint.added_headers:
+        arguments["extra_headers"] = with_headers(arguments.get("extra_headers", {}), endpoint.added_headers)
+
+
+def _headers_of(reply: object, tap: Tap, endpoint: Endpoint) -> dict[str, str]:
+    """The provider's headers. Raises ApiError if the call went round the tap, and so lacked some fields."""
+    if tap.passed is not None:
+        return tap.passed
+    if endpoint.added_fields:
+        raise cannot_add_fields(endpoint, _UNSEEN)
+    kept = getattr(reply, "_hidden_params", {}).get("additional_headers") or {}
+    return passed_headers({name.removeprefix("llm_provider-"): str(value) for name, value in kept.items()})

@@ -62,15 +62,16 @@ def post(client, api, stream=False, headers=None, **fields):
 @pytest.mark.parametrize(
     "model", ["openai/m", "litellm_proxy/m", "deepseek/m", "anthropic/claude-sonnet-4-5"]
 )
-def test_on_every_way(serve, watched, model):
+def test_on_every_way(serve, watched, model, via):
     fake = watched(model)
-    client = serve(route=fake.route | PASS | {"chat_only": model == "deepseek/m"})
-    for api in "chat/completions", "responses", "messages":
+    client = serve(route=fake.route | PASS | {"chat_only": model == "litellm_proxy/m"})
+    is_from_rust = via == "litellm" and model.startswith("anthropic/")  # The next test has that.
+    for api in ["chat/completions", "responses"] + ([] if is_from_rust else ["messages"]):
         for stream in False, True:
             own = f"{api} {stream}"  # A template must not keep an earlier request's.
             fields = {"guardrails": [{"pii": own}], "tags": [own]}
             response = post(client, api, stream, TRACE | {"x-team": own, "x-other": "no"}, **fields)
-            assert response.status_code == 200, response.text
+            assert response.status_code == 200, (own, response.text)
             sent = [fake.headers[-1].get(name) for name in (*TRACE, "x-team", "x-other")]
             assert sent == [*TRACE.values(), own, None]
             assert {name: fake.app.requests[-1].get(name) for name in fields} == fields
@@ -80,6 +81,17 @@ def test_on_every_way(serve, watched, model):
     post(client, "chat/completions")
     assert {*TRACE, "x-team"}.isdisjoint(fake.headers[-1].keys())
     assert "tags" not in fake.app.requests[-1]
+
+
+def test_litellms_own_connections_take_headers_and_refuse_fields(serve, watched):
+    fake = watched("anthropic/claude-sonnet-4-5")
+    client = serve(route=fake.route | PASS | {"via": "litellm"})
+    assert "cannot pass `guardrails`" in post(client, "messages", guardrails=["pii"]).text
+    assert not fake.headers
+    response = post(client, "messages", True, TRACE | {"x-team": "blue"})
+    assert [fake.headers[0][name] for name in (*TRACE, "x-team")] == [*TRACE.values(), "blue"]
+    assert response.headers["x-provider-request-id"] == "req_1"
+    assert response.headers["x-ratelimit-remaining-tokens"] == "9"
 
 
 @pytest.mark.parametrize("via", ["auto", "litellm"])

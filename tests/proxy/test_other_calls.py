@@ -19,6 +19,8 @@ from tests.harness import Threaded
 from tests.loopback import eventually
 from tests.provider import user
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # The SDK says so of its older calls.
+
 SOUND = bytes(range(256)) * 8 + b"\r\n--not-a-boundary\r\n\r\n"
 TENANTS = {"keys": {"a": ["test-key"], "b": ["other-key"]}}
 
@@ -298,6 +300,15 @@ def test_what_is_kept_is_refused_under_a_shared_key(start, account, auth, header
         failure = refusal(call, sdk)
         assert (failure.status_code, failure.code) == (403, "shared_provider_key")
         assert who in failure.message
+    assert not account.seen
+
+
+def test_a_users_token_opens_none_of_these(start, account):
+    client = start(auth={"keys": {"a": ["test-key-that-is-long-enough-to-sign-tokens"]}})
+    minted = client.with_key("test-key-that-is-long-enough-to-sign-tokens").http.post("/v1/users/ann/tokens", json={})
+    sdk = client.with_key(minted.json()["token"]).sdk
+    assert refusal(sdk.files.list).code == "shared_provider_key"
+    assert refusal(sdk.images.generate, model="main", prompt="a cat").code == "beyond_token"
     assert not account.seen
 
 

@@ -58,6 +58,8 @@ def _register_if_unknown(model: str, provider: str) -> None:
 LITELLM_APIS: dict[Outbound, LitellmApi] = {
     CHAT_OUT: LitellmApi(litellm.acompletion, events=chat_events, keeps_nulls=True),
     RESPONSES_OUT: LitellmApi(litellm.aresponses, _adapt_responses, response_events),
-    MESSAGES_OUT: LitellmApi(litellm.anthropic_messages, _adapt_messages, message_events, is_tapped=_has_no_rust),
+    MESSAGES_OUT: LitellmApi(
+        litellm.anthropic_messages, _adapt_messages, message_events, is_tapped=_has_no_rust
+    ),
     EMBEDDINGS_OUT: LitellmApi(litellm.aembedding, _adapt_embeddings),
 }

@@ -305,7 +305,9 @@ def test_what_is_kept_is_refused_under_a_shared_key(start, account, auth, header
 
 def test_a_users_token_opens_none_of_these(start, account):
     client = start(auth={"keys": {"a": ["test-key-that-is-long-enough-to-sign-tokens"]}})
-    minted = client.with_key("test-key-that-is-long-enough-to-sign-tokens").http.post("/v1/users/ann/tokens", json={})
+    minted = client.with_key("test-key-that-is-long-enough-to-sign-tokens").http.post(
+        "/v1/users/ann/tokens", json={}
+    )
     sdk = client.with_key(minted.json()["token"]).sdk
     assert refusal(sdk.files.list).code == "shared_provider_key"
     assert refusal(sdk.images.generate, model="main", prompt="a cat").code == "beyond_token"

@@ -109,6 +109,19 @@ class Client:
     def with_key(self, key):
         return Client(self.server, key)
 
+    def as_user(self, name):
+        client = Client(self.server, self.sdk.api_key)
+        client.sdk = client.sdk.with_options(default_headers={"X-User-Id": name})
+        client.anthropic = client.anthropic.with_options(default_headers={"X-User-Id": name})
+        client.http.headers["X-User-Id"] = name
+        return client
+
+    def get(self, path, **query):
+        return self.http.get(f"/v1/{path}", params=query).raise_for_status().json()
+
+    def listed(self, **query):
+        return [row["id"] for row in self.get("conversations", **query)["data"]]
+
     def say(self, *messages, id="c", model="main", headers=None, stream=False, **fields):
         """Returns the reply's text. Strings are user messages."""
         raw = self.sdk.chat.completions.with_raw_response.create(

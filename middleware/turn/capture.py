@@ -4,6 +4,8 @@ A client that has seen a reply's end may send its next request at once, to any r
 always: read the end, commit, and only then send the end on. If the commit fails, the client gets an error
 in its place.
 
+Where the usage is known to follow the end, the end waits for it, so that one write stores both.
+
 Only whole events are forwarded, so what is stored is what was delivered. Most events cannot end a reply.
 Those go out unread, and are decoded later in batches.
 """
@@ -38,6 +40,7 @@ class Capture:
         self._unread = bytearray()
         self._stored_size: int | None = None  # The decoder's size when its reply was last stored.
         self._stored_spent = Spent()
+        self._held = b""  # The reply's end, while it waits for the usage.
 
     async def run(self) -> None:
         if self._reply.read:
@@ -54,6 +57,7 @@ class Capture:
         finally:
             if self._decoder.complete:
                 await self._store()
+                self._undelivered = self._held + self._undelivered
             elif self._commit and text_of(partial := self._decoder.reply()).strip():
                 self._report.outcome = "interrupted"
                 await self._commit(
@@ -81,18 +85,18 @@ class Capture:
         data = self._reply.body
         while data:
             if block := framer.feed(data):
-                if len(unread) > _BATCH_BYTES or may_end(block):
-                    await self._inspect(block)
+                if self._held or len(unread) > _BATCH_BYTES or may_end(block):
+                    block = await self._inspect(block)
                 else:
                     unread += block
-                await client.write(self._with_echo(block) if self._echoed else block)
+                if block:
+                    await client.write(self._with_echo(block) if self._echoed else block)
             data = await read()
-        last = sse.completed(framer.flush())
-        await self._inspect(last, is_last=True)
+        last = await self._inspect(sse.completed(framer.flush()), is_last=True)
         await client.end(self._with_echo(last) if self._echoed else last)
 
-    async def _inspect(self, block: bytes, is_last: bool = False) -> None:
-        """Decode events before they are sent on, and commit if they complete the reply."""
+    async def _inspect(self, block: bytes, is_last: bool = False) -> bytes:
+        """Decode events, and commit if they complete the reply. Returns those that may now be sent on."""
         decoder = self._decoder
         self._catch_up()
         good = end = 0
@@ -108,9 +112,21 @@ class Capture:
         if decoder.size > MAX_REPLY:
             self._commit = None
             raise reply_too_large()
+        has_ended = decoder.ended or is_last
+        is_first_end = decoder.complete and self._stored_size is None
+        if is_first_end and not (has_ended or self._held) and self._awaits_usage():
+            self._held = block
+            return b""
+        block, self._held = self._held + block, b""
         # A few providers keep writing after their finish reason, so the very end is looked at again.
-        if decoder.complete and (self._stored_size is None or decoder.ended or is_last):
+        if is_first_end or (decoder.complete and has_ended):
             await self._store()
+        return block
+
+    def _awaits_usage(self) -> bool:
+        if not self._commit or any(self._decoder.usage):
+            return False
+        return self._api.gets_usage_late(self._report.request.body)
 
     def _catch_up(self) -> None:
         unread = bytes(self._unread)

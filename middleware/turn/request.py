@@ -32,8 +32,8 @@ class MemoryHeaders(Struct, frozen=True):
     """What a request's headers say to the memory."""
 
     conversation: str | None = None
-    user: str = ""
     mode: str = "auto"
+    user: str = ""
     idempotency_key: bytes = b""
     is_sdk_retry: bool = False  # The SDK says that an earlier attempt at this call failed.
     timeout: float | None = None  # Seconds after which the SDK gives up.
@@ -57,8 +57,8 @@ class MemoryHeaders(Struct, frozen=True):
         timeout = headers.get(b"x-stainless-read-timeout") or headers.get(b"x-stainless-timeout")
         return cls(
             conversation,
-            user_in(scope) if b"x-user-id" in headers else "",
             mode,
+            user=user_in(scope) if b"x-user-id" in headers else "",
             idempotency_key=headers.get(b"idempotency-key", b""),
             is_sdk_retry=headers.get(b"x-stainless-retry-count", b"0") != b"0",
             timeout=_seconds(timeout) if timeout else None,

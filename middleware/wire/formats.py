@@ -248,6 +248,10 @@ class Inbound(ABC):
         """What a reply should repeat of a request with memory, and the provider never saw."""
         return {}
 
+    def gets_usage_late(self, body: Json) -> bool:
+        """Whether the stream that answers this request will report its usage after its finish reason."""
+        return False
+
     def own_system_fields(self, body: Json) -> Json:
         """The fields in which a reply would show the prompt's system prompt, as the request had them."""
         return {}

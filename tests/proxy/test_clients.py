@@ -32,6 +32,10 @@ def conversations(client):
     return {each["id"]: client.sdk.conversations.retrieve(each["id"]).metadata for each in listed}
 
 
+def owners(client):
+    return {each["id"]: each["user"] for each in client.http.get("/v1/conversations").json()["data"]}
+
+
 def codex_headers(thread, kind="turn"):
     turn = json.dumps({"thread_id": thread, "request_kind": kind})
     return {"session-id": "root", "thread-id": thread, "x-codex-turn-metadata": turn}
@@ -161,7 +165,7 @@ def test_opencode_is_read_the_same_on_responses(client):
 
 def test_open_webui_names_its_user_and_leaves_the_task_empty(client):
     say(client, {"X-OpenWebUI-Chat-Id": "chat", "X-OpenWebUI-User-Id": "ada", "X-OpenWebUI-Task": ""}, "U1")
-    assert conversations(client) == {"chat": {"user": "ada"}}
+    assert owners(client) == {"chat": "ada"}
 
 
 @pytest.mark.parametrize("chat", ["temporary:abc", "local:abc", "local", "channel:abc", "", "{{CHAT_ID}}"])
@@ -176,7 +180,7 @@ def test_our_own_ids_always_win(client):
     users = {"X-User-Id": "ada", "X-OpenWebUI-User-Id": "bob"}
     client.say("U1", id="header", headers=others | users, user="eve")
     respond(client, others, "U2", conversation="body", user="eve")
-    assert conversations(client) == {"header": {"user": "ada"}, "body": {"user": "eve"}}
+    assert owners(client) == {"header": "ada", "body": "eve"}
 
 
 def test_a_known_program_wins_over_identify(client):
@@ -202,9 +206,11 @@ def test_the_first_source_that_is_present_counts(client, header, metadata, expec
 
 def test_an_identified_conversation_has_memory_and_keeps_its_first_user(client, provider):
     say(client, {"X-Thread": "chat"}, "U1", user="ada")
-    say(client, {"X-Thread": "chat"}, "U2", user="bob")
+    with pytest.raises(openai.NotFoundError):
+        say(client, {"X-Thread": "chat"}, "not mine", user="bob")
+    say(client, {"X-Thread": "chat"}, "U2", user="ada")
     assert brief(provider.prompt) == ["Route rules.", "U1", "A1", "U2"]
-    assert conversations(client) == {"chat": {"user": "ada"}}
+    assert owners(client) == {"chat": "ada"}
 
 
 def test_the_mode_header_applies_to_an_identified_conversation(client, provider):
@@ -230,7 +236,7 @@ def test_a_request_that_can_have_no_memory_is_not_refused_for_its_ids(client):
             {},
             "header:x-claude-code-agent-id",
         ),
-        ({"X-Thread": "a", "X-User-Id": "x" * 257}, {}, "header:X-User-Id"),
+        ({"X-Thread": "a", "X-OpenWebUI-User-Id": "x" * 257}, {}, "header:x-openwebui-user-id"),
         ({"X-Thread": "a"}, {"user": " ada"}, "body:user"),
         *[
             ({}, {"metadata": {"chat_id": value}}, "body:metadata.chat_id")

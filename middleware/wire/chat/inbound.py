@@ -30,6 +30,9 @@ class ChatIn(Inbound):
         messages: list[Message] = body["messages"]
         return messages if is_public(messages) else [public(message) for message in messages]
 
+    def gets_usage_late(self, body: Json) -> bool:
+        return bool((body.get("stream_options") or {}).get("include_usage"))
+
     def write_reply(self, text: str, model: str) -> tuple[Json, Iterator[bytes]]:
         common = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": model}
 

@@ -36,15 +36,20 @@ def test_a_change_holds_for_every_replicas_next_turn(replicas, provider):
     ada = one.as_user("ada")
     for text in "U1", "U2":
         ada.say(text)
-    ada.say("U1", id="later")
     for text in "Likes tea.", "Likes coffee.":
         put(other, text).raise_for_status()
-        assert one.listed() == ["later", "c"] or text == "Likes coffee."
         ada.say("U3")
         assert text in provider.prompt[0]["content"]
     put(other, "")
     ada.say("U4")
     assert brief(provider.prompt)[0] == "U1"
+
+
+def test_a_change_is_no_activity_in_a_conversation(client):
+    client.as_user("ada").say("U1")
+    client.say("U1", id="later")
+    put(client, "Likes tea.")
+    assert client.listed() == ["later", "c"]
 
 
 def test_a_change_during_a_turn_loses_neither(client, provider):

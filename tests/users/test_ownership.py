@@ -61,9 +61,7 @@ def test_an_unowned_one_is_taken_by_a_write_and_not_by_a_read(client, write):
 
 
 def test_every_api_and_create_make_an_owner(client):
-    ada = client.as_user("adé".encode())
-    del ada.sdk, ada.anthropic  # The SDKs send only ASCII.
-    made = ada.http.post("/v1/conversations").json()
+    made = client.http.post("/v1/conversations", headers={"X-User-Id": "adé".encode()}).json()
     assert made["user"] == "adé"
     bob = client.as_user("bob")
     bob.respond("U1", id="responses")

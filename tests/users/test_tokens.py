@@ -130,7 +130,8 @@ def test_a_changed_one_is_refused(client):
     claims = jwt.decode(token, options={"verify_signature": False})
 
     def with_claims(claims):
-        return f"{header}.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().strip('=')}.{signature}"
+        payload = base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().strip("=")
+        return f"{header}.{payload}.{signature}"
 
     for changed in (
         with_claims(claims | {"sub": "bob"}),

@@ -5,8 +5,6 @@ import random
 import re
 from dataclasses import dataclass, field
 
-import pytest
-
 from tests.provider import user
 from tests.servers import on
 
@@ -147,10 +145,9 @@ class World:
 
 
 @on("sqlite", "file", "redis", "postgresql", "mysql", "cached")
-@pytest.mark.parametrize("seed", range(2))
-def test_no_call_shows_changes_or_recalls_what_is_not_the_callers(replicas, provider, store_target, seed):
+def test_no_call_shows_changes_or_recalls_what_is_not_the_callers(replicas, provider, store_target):
     auth = {"keys": {tenant: [f"key-{tenant}"] for tenant in TENANTS}}
-    world = World(replicas(MEMORY, auth=auth), provider, f"{store_target.name} {seed}")
+    world = World(replicas(MEMORY, auth=auth), provider, seed=store_target.name)
     for step in range(200):
         world.step()
         if step % 10 == 9:

@@ -22,16 +22,18 @@ from middleware.turn import (
     ask_for_embeddings,
     ask_model,
 )
-from middleware.wire import INBOUND, Inbound, parse_body, read_body
+from middleware.wire import INBOUND, Headers, Inbound, parse_body, read_body
 
 from ..config import Config
 from ..config.environment import via_header
+from ..providers.other_calls import kind_of
 from ..routing import Destination, Routes
 from ..routing.clients import Clients
 from ..telemetry.metrics import Metrics
 from ..upstreams import RouteUpstream, Transports
 from .accepted_keys import AcceptedKeys, not_yet_accepted
 from .auth import Authenticator, Caller
+from .other_calls import OtherCalls
 from .tokens import mint_token
 
 
@@ -52,6 +54,7 @@ class Gateway:
         self._via = via_header().encode()
         self.routes = Routes(config)
         self._clients = Clients(config)
+        self._other_calls = OtherCalls(config, self.routes, transports)
         self._memory = memory
         self._transports = transports
         self._metrics = metrics
@@ -77,9 +80,8 @@ class Gateway:
         path = "/" + rest.rstrip("/")
         if route and route[1:] not in self.config.routes:
             raise ApiError(404, f"There is no route {route[1:100]!r}.", "model_not_found")
-        if api := INBOUND.get(path):
-            if scope["method"] != "POST":
-                raise unknown_path(scope, wrong_method=True)
+        api = INBOUND.get(path)
+        if api and scope["method"] == "POST":
             return await self._answer(api, caller, scope, receive, send, arrived)
         if self._conversations.serves(path):
             scope["caller"] = caller
@@ -89,8 +91,10 @@ class Gateway:
             await Response(dumps(self._models(path[8:], caller)), media_type="application/json")(
                 scope, receive, send
             )
+        elif kind := kind_of(scope["method"], path):
+            await self._other_calls.serve(caller, path, kind == "kept", scope, receive, send)
         else:
-            raise unknown_path(scope)
+            raise unknown_path(scope, wrong_method=api is not None)
         return None
 
     async def _answer(
@@ -106,9 +110,7 @@ class Gateway:
         del data
 
         model = body.get("model", "")
-        if not (model or scope["route_name"]):
-            raise ApiError(400, "The request needs a `model`.", "invalid_value")
-        destination = self.routes.resolve(scope["route_name"] or self.routes.name_for(model), model[:256])
+        destination = self.routes.find(scope["route_name"], model)
         if caller.grant:
             caller.grant.check_route(destination.memory.name)
             destination = _without_echo_of_system(destination)
@@ -118,21 +120,24 @@ class Gateway:
             api,
             body,
             size,
-            self._with_embedder(route, caller),
+            self._with_embedder(route, caller, scope["headers"]),
             caller.tenant,
             headers,
             arrived=arrived,
             shares_account=self._shares_account or bool(caller.grant),
             is_confined=bool(caller.grant),
         )
-        upstream = await self._upstream(destination, caller)
-        summary_model = partial(self._summary_model, destination, model, caller)
+        upstream = await self._upstream(destination, caller, scope["headers"])
+        scope["answerer"] = upstream.answerer
+        summary_model = partial(self._summary_model, destination, model, caller, scope["headers"])
         return await self._memory.answer(request, upstream, summary_model, receive, send)
 
-    async def _summary_model(self, conversation: Destination, model: str, caller: Caller) -> SummaryModel:
+    async def _summary_model(
+        self, conversation: Destination, model: str, caller: Caller, headers: Headers
+    ) -> SummaryModel:
         route = conversation.memory
         destination = self.routes.for_summaries(route.policy.summarizer or route.name, model[:256])
-        upstream = await self._upstream(destination, caller)
+        upstream = await self._upstream(destination, caller, headers)
 
         async def ask(body: Json) -> Answer:
             self._metrics.summaries(route.name).inc()
@@ -145,10 +150,10 @@ class Gateway:
 
         return SummaryModel(destination.memory.rules.model, destination.memory.context_window, ask)
 
-    async def _upstream(self, destination: Destination, caller: Caller) -> RouteUpstream:
+    async def _upstream(self, destination: Destination, caller: Caller, headers: Headers) -> RouteUpstream:
         endpoints = destination.endpoints
         if caller.is_verified:
-            return RouteUpstream(self._transports, endpoints, caller.forwarded_key)
+            return RouteUpstream(self._transports, endpoints, caller.forwarded_key, headers)
         # The echo model takes any key, and shows the route's system prompt. It may be a fallback too.
         providers = [endpoint for endpoint in endpoints if endpoint.via != "echo"]
         if providers != endpoints and not await self.auth.is_trusted(caller):
@@ -156,7 +161,7 @@ class Gateway:
                 raise not_yet_accepted()
             endpoints = providers
         on_accepted = partial(self._accepted_keys.add, caller.tenant)
-        return RouteUpstream(self._transports, endpoints, caller.forwarded_key, on_accepted)
+        return RouteUpstream(self._transports, endpoints, caller.forwarded_key, headers, on_accepted)
 
     def _memory_of(self, scope: Scope, route: str | None) -> RouteMemory:
         if not scope["may_see_routes"]:
@@ -165,7 +170,7 @@ class Gateway:
         memory = self.routes.memory_of(route or scope["route_name"] or self._routes_of(caller)[0])
         if caller.grant:
             caller.grant.check_route(memory.name)
-        return self._with_embedder(memory, caller)
+        return self._with_embedder(memory, caller, scope["headers"])
 
     def _routes_of(self, caller: Caller) -> list[str]:
         if caller.grant and caller.grant.routes:
@@ -176,15 +181,16 @@ class Gateway:
         caller: Caller = scope["caller"]
         return await mint_token(caller.key, caller.tenant, user, terms, self.config.routes)
 
-    def _with_embedder(self, route: RouteMemory, caller: Caller) -> RouteMemory:
+    def _with_embedder(self, route: RouteMemory, caller: Caller, headers: Headers) -> RouteMemory:
         if not (name := route.policy.embeddings):
             return route
-        return route._replace(embedder=Embedder(name, partial(self._ask_for_embeddings, name, caller)))
+        ask = partial(self._ask_for_embeddings, name, caller, headers)
+        return route._replace(embedder=Embedder(name, ask))
 
-    async def _ask_for_embeddings(self, name: str, caller: Caller, body: Json) -> bytes:
+    async def _ask_for_embeddings(self, name: str, caller: Caller, headers: Headers, body: Json) -> bytes:
         """A fallback's vectors would be of no use. A local model takes any key, so it vouches for none."""
         destination = self.routes.resolve(name, name)
-        upstream = RouteUpstream(self._transports, destination.endpoints[:1], caller.forwarded_key)
+        upstream = RouteUpstream(self._transports, destination.endpoints[:1], caller.forwarded_key, headers)
         return await ask_for_embeddings(upstream, destination.memory, body)
 
     def _models(self, name: str, caller: Caller) -> Json:

@@ -1,8 +1,10 @@
 import asyncio
 import base64
+import resource
 import secrets
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import redis
@@ -83,3 +85,13 @@ def everything_kept(target, folder):
 
 def new_key():
     return base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+@contextmanager
+def files_limited_to(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

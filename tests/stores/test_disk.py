@@ -2,8 +2,6 @@
 
 import asyncio
 import random
-import resource
-from contextlib import contextmanager
 
 import pytest
 
@@ -11,17 +9,7 @@ from middleware.errors import StoreError
 from middleware.stores import Key
 from tests.loopback import eventually
 from tests.servers import on
-from tests.stores.helpers import KEY, everything, following, now, on_disk, record, write
-
-
-@contextmanager
-def files_limited_to(size):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+from tests.stores.helpers import KEY, everything, files_limited_to, following, now, on_disk, record, write
 
 
 @on("sqlite", "file")

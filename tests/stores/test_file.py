@@ -135,3 +135,27 @@ async def test_delete_erases_what_was_set_aside(set_aside, connect, tmp_path):
 async def test_expiry_erases_what_was_set_aside(set_aside, connect, tmp_path):
     await connect(ttl=0.1)
     await asyncio.to_thread(eventually, lambda: not list((tmp_path / "files/damaged").iterdir()))
+
+
+async def test_a_rewrite_erases_what_was_set_aside_and_keeps_the_writes_apart(store, tmp_path):
+    for text in "first", "private", "third", "fourth":
+        await write(store, KEY, record(text))
+    path = only_file(tmp_path / "files/conversations")
+    damage(path, path.read_bytes().index(b"fourth"))
+    assert len(await everything(store)) == 3
+    assert b"private" in on_disk(tmp_path / "files/damaged")
+    head, _ = await store.tail(KEY, 0, 0)
+    assert await store.rewrite(KEY, head, [], {2: record("")})
+    assert b"private" not in on_disk(tmp_path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    damage(path, path.read_bytes().index(b"third"))
+    assert await everything(store) == [record("first"), record("")]
+
+
+async def test_a_rewrite_does_not_give_damage_a_new_checksum(store, tmp_path):
+    await write(store, KEY, record("first"))
+    head = await write(store, KEY, record("second"), record("third"))
+    path = only_file(tmp_path / "files/conversations")
+    damage(path, path.read_bytes().index(b"third"), b"T")
+    assert not await store.rewrite(KEY, head, [], {2: record("")})
+    assert await everything(store) == [record("first")]

@@ -68,14 +68,18 @@ async def test_format_1_opens_whole_and_goes_on(connect, store_target, tmp_path)
     store = await connect()
     head, records = await store.tail(OLD, 0, 99)
     assert list(map(json.loads, records)) == format_1_records(store_target)
-    assert (head.length, head.turns) == (12, 5)
+    assert (head.length, head.turns, head.user) == (12, 5, "")
+    assert await store.users("default", 9) == []
     assert await store.conversations("default", 9) == [("c", head)]
     assert int(mark_that_format_1_checks(store_target, tmp_path)) > 1
-    await write(store, OLD, record("later"))
+    head = await write(store, OLD, record("later"), user="ann")
+    assert await store.rewrite(OLD, head, [], {2: record("replaced")})
+    records[1] = record("replaced")
     await write(store, KEY, record("new"))
     await store.close()
     store = await connect()
     assert await everything(store, OLD) == [*records, record("later")]
+    assert await store.conversations("default", 9, user="ann") == [("c", head)]
     assert await store.delete(OLD)
     assert await store.last_deletion(OLD) != 0
     assert await store.tenants() == ["acme"]
@@ -103,3 +107,10 @@ async def test_later_tables_are_refused(store, store_target, connect):
     run_sql(store_target, "INSERT INTO backscroll_migrations VALUES (99)")
     with pytest.raises(ConfigError, match=r"schema has format version 99.*Upgrade"):
         await connect()
+
+
+@on("mysql", "oracle-mysql")
+async def test_mysql_repeats_migrations_that_a_crash_left_unrecorded(store, store_target, connect):
+    head = await write(store, KEY, record(1), user="ann")
+    run_sql(store_target, "DELETE FROM backscroll_migrations")
+    assert await (await connect()).conversations("acme", 9, user="ann") == [("chat", head)]

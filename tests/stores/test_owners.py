@@ -107,3 +107,19 @@ async def test_owners_are_stored(store, connect):
     assert await store.users("acme", 9) == ["ann"]
     assert await store.conversations("acme", 9, user="ann") == [("chat", head)]
     assert await store.tail(KEY, 0, 9) == (head, [record(1), record(2)])
+
+
+@on("mysql", "oracle-mysql")
+async def test_users_are_listed_without_reading_their_conversations(store, store_target):
+    def rows_read():
+        counters = store_target.server.sql("SHOW GLOBAL STATUS LIKE 'Handler_read_%'").split()
+        return sum(map(int, counters[1::2]))
+
+    await asyncio.gather(
+        *[store.append(Key("a", str(n)), following(None, user="abc"[n % 3]), [b"{}"]) for n in range(600)]
+    )
+    earlier, before = rows_read(), rows_read()
+    idle = before - earlier  # Reading the counters moves them.
+    assert await store.users("a", 9) == ["a", "b", "c"]
+    assert len(await store.conversations("a", 5, user="b")) == 5
+    assert rows_read() - before - idle < 100

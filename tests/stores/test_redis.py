@@ -181,3 +181,30 @@ async def test_a_cache_that_is_down_from_the_start_is_passed_over(make, redis, s
     await write(store, KEY, record(1))
     assert await everything(store) == [record(1)]
     assert caplog.text.count("The cache is unavailable") == 1
+
+
+async def test_a_read_that_a_rewrite_overtook_is_not_cached(make, redis, sqlite):
+    reader, writer = make(sqlite, cache=redis.url), make(sqlite, cache=redis.url)
+    head = await write(make(sqlite), KEY, record("private"))
+    put = reader.inner._backend._put
+
+    async def put_late(*arguments, **options):
+        assert await writer.rewrite(KEY, head, [], {1: record("")})
+        await put(*arguments, **options)
+
+    reader.inner._backend._put = put_late
+    assert await reader.tail(KEY, 0, 9) == (head, [record("private")])
+    assert "private" not in redis.contents()
+    assert await writer.tail(KEY, 0, 9) == (head, [record("")])
+
+
+async def test_a_replica_that_cannot_reach_the_cache_does_not_make_it_stale(make, redis, sqlite):
+    with Forwarder(redis.url) as line:
+        connected, cut_off = make(sqlite, cache=redis.url), make(sqlite, cache=line.url)
+        head = await write(connected, KEY, record("private"))
+        line.hang()
+        with pytest.raises(StoreError, match="cache is unavailable"):
+            await cut_off.rewrite(KEY, head, [], {1: record("")})
+        assert await cut_off.rewrite(KEY, following(head), [record(2)], {1: record("")})
+        assert (await connected.tail(KEY, 1, 9))[1] == [record(2)]
+        assert (await connected.tail(KEY, 0, 9))[1] == [record(""), record(2)]

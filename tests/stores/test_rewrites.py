@@ -2,13 +2,29 @@
 
 import asyncio
 import random
+import re
+import sys
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
+from middleware.errors import StoreError
 from middleware.stores import Key
 from tests.servers import PERSISTENT, on
-from tests.stores.helpers import KEY, everything, following, now, on_disk, record, write
+from tests.stores.helpers import (
+    KEY,
+    everything,
+    everything_kept,
+    files_limited_to,
+    following,
+    now,
+    on_disk,
+    record,
+    write,
+)
+
+ROOT = Path(__file__).parents[2]
 
 
 async def test_a_rewrite_replaces_and_appends_in_one_step(store):
@@ -94,3 +110,56 @@ async def test_what_is_replaced_is_in_no_file(store, tmp_path):
     assert await store.rewrite(KEY, head, [], dict.fromkeys([1, 3, 5], record("")))
     assert b"private" not in on_disk(tmp_path)
     assert b"kept" in on_disk(tmp_path)
+
+
+REWRITER = """
+import asyncio, sys
+from middleware.stores import create_store
+from tests.stores.helpers import KEY, following, record
+
+async def main(url):
+    store = create_store(url)
+    while True:
+        head = following((await store.tail(KEY, 0, 0))[0])
+        text = record(f"<{head.length}>" * 20_000)
+        assert await store.rewrite(KEY, head, [record("")], dict.fromkeys(range(1, 6), text))
+        print(flush=True)
+
+asyncio.run(main(sys.argv[1]))
+"""
+
+
+@on("sqlite", "file")
+async def test_a_crash_leaves_a_rewrite_whole_or_undone(store, store_url, tmp_path):
+    await write(store, KEY, *[record("")] * 5)
+    await store.close()
+    command = [sys.executable, "-c", REWRITER, store_url]
+    rewriter = await asyncio.create_subprocess_exec(*command, cwd=ROOT, stdout=asyncio.subprocess.PIPE)
+    for _ in range(3):
+        assert await rewriter.stdout.readline()
+    await asyncio.sleep(random.random() / 100)
+    rewriter.kill()
+    await rewriter.wait()
+    await store.open()
+    head, records = await store.tail(KEY, 0, 999)
+    assert records[:5] == [record(f"<{head.length}>" * 20_000)] * 5
+    assert set(re.findall(rb"<(\d+)><\1><\1>", on_disk(tmp_path))) == {b"%d" % head.length}
+
+
+@on("sqlite", "file")
+async def test_a_full_disk_fails_a_rewrite_whole(store, tmp_path):
+    head = await write(store, KEY, record(1), record(2))
+    with files_limited_to(3 << 20), pytest.raises(StoreError):
+        await store.rewrite(KEY, head, [], {1: record("one"), 2: record("x" * (8 << 20))})
+    assert await store.tail(KEY, 0, 9) == (head, [record(1), record(2)])
+    assert not list(tmp_path.rglob("*.draft"))
+
+
+@on("redis", "postgresql", "mysql", "oracle-mysql", "cached")
+async def test_what_is_replaced_is_in_no_row_or_key(store, store_target, tmp_path):
+    await write(store, KEY, record("private" * 160_000))  # In several parts.
+    head = await write(store, KEY, record("private"), record("kept"))
+    assert await store.rewrite(KEY, following(head), [record(4)], {1: record(""), 2: record("")})
+    kept = everything_kept(store_target, tmp_path)
+    assert b"private" not in kept
+    assert b"kept" in kept

@@ -83,7 +83,7 @@ class CachedStore(Backend):
         self, key: Key, head: Head, records: Sequence[bytes], replacements: Mapping[int, bytes]
     ) -> bool:
         erased = await self._erase_now_or_later(key)
-        if not erased and not records:
+        if replacements and not records and not erased:
             raise StoreError("its cache is unavailable, and may hold the records that are to be replaced")
         try:
             return await self._store.rewrite(key, head, records, replacements)

@@ -58,6 +58,7 @@ class Store(Protocol):
 
         What is replaced is erased as thoroughly as `delete` would erase it. `records` may be empty, but
         then no other writer can tell, so the replacements must mean what the old records did.
+        A call that raised may have landed and not yet erased. One with nothing to write finishes that.
         """
 
     async def conversations(

@@ -58,11 +58,14 @@ async def run_script(connection: aiosqlite.Connection, script: str) -> None:
 async def empty_wal(connection: aiosqlite.Connection) -> None:
     """Copy the write-ahead log into the database, and cut it to nothing."""
     async with asyncio.timeout(TIMEOUT):
-        while True:
-            [(is_blocked, _, _)] = await query(connection, "PRAGMA wal_checkpoint(TRUNCATE)")
-            if not is_blocked:
-                return
+        while not await try_to_empty_wal(connection):
             await asyncio.sleep(0.02)
+
+
+async def try_to_empty_wal(connection: aiosqlite.Connection) -> bool:
+    """False if another connection is using it."""
+    [(is_blocked, _, _)] = await query(connection, "PRAGMA wal_checkpoint(TRUNCATE)")
+    return not is_blocked
 
 
 def result_code(error: Exception) -> int:

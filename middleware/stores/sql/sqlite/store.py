@@ -20,7 +20,7 @@ from ..schema import ADD_OWNERS, Schema
 from ..statements import Params, Row
 from ..store import Part, SQLStore, head_from
 from . import appends, slots
-from .connection import connect, create_file, empty_wal, query, result_code, run_script
+from .connection import connect, create_file, empty_wal, query, result_code, run_script, try_to_empty_wal
 from .reserve import Reserve
 from .upgrade import move_old_records
 
@@ -78,9 +78,11 @@ class SQLiteStore(SQLStore):
             await asyncio.to_thread(self._reserve.release)
             await self._open()
         await asyncio.to_thread(self._reserve.refill)
-        if await query(self._reader, slots.HAS_SLOTS_TO_ERASE):  # A crash interrupted an erasure.
-            with suppress(*self.errors):
+        with suppress(*self.errors):  # A crash may have interrupted an erasure, at either of its steps.
+            if await query(self._reader, slots.HAS_SLOTS_TO_ERASE):
                 await self._scrub()
+            else:
+                await try_to_empty_wal(self._writer)
 
     async def _open(self) -> None:
         async with AsyncExitStack() as stack:

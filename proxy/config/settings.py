@@ -13,6 +13,7 @@ from middleware.stores import Store, create_store
 from middleware.support import parse_duration
 from middleware.wire import MAX_BODY
 
+from .forwarded import check_tenants
 from .params import read_params
 from .programs import program_name
 from .values import as_id_source, as_origin, fits_header, is_base_url
@@ -63,6 +64,7 @@ class Auth(Struct):
 
     keys: dict[str, list[str]] = {}
     forward: bool = False
+    tenants: dict[str, list[str]] = {}  # Under `forward`: the hashes of each one's keys.
     anonymous: bool = False
 
     def __post_init__(self) -> None:
@@ -72,6 +74,9 @@ class Auth(Struct):
         if len(chosen) > 1:
             raise ValueError("choose one of `keys` (or BACKSCROLL_API_KEY), `forward` and `anonymous`")
         self._check_keys()
+        if self.tenants and not self.forward:
+            raise ValueError("`tenants` needs `forward: true`; without it, list a tenant's keys under `keys`")
+        check_tenants(self.tenants)
 
     @property
     def local_only(self) -> bool:

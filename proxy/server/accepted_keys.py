@@ -18,7 +18,7 @@ _TURNS_SEARCHED = 20
 
 
 class AcceptedKeys:
-    """Each key is known by its tenant, which is its hash. This outlives a change of config."""
+    """Each key is known by its tenant. This outlives a change of config."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory

@@ -1,6 +1,6 @@
 """Decides whose request this is, if anyone's."""
 
-from hashlib import blake2b, sha256
+from hashlib import blake2b
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -9,6 +9,7 @@ from middleware.errors import ApiError
 from middleware.history import DEFAULT_TENANT
 
 from ..config import Config, is_loopback
+from ..config.forwarded import ForwardedKeys
 from .accepted_keys import AcceptedKeys
 
 Headers = dict[bytes, bytes]
@@ -29,6 +30,7 @@ class Authenticator:
         self._auth = config.auth
         self._origins = config.server.cors_origins
         self._accepted_keys = accepted_keys
+        self._forwarded = ForwardedKeys(config.auth.tenants)
         # Looking up a hash takes the same time however much of a key is right.
         self._tenants = {
             _quick_hash(key.encode()): tenant for tenant, keys in config.auth.keys.items() for key in keys
@@ -38,7 +40,9 @@ class Authenticator:
         """Raises ApiError for a request that may not be served."""
         if self._auth.forward:
             key = _key_in(headers)
-            tenant = _hash(key)[:32]
+            tenant = self._forwarded.tenant_of(key)
+            if tenant is None:
+                raise _unauthorized("This API key has been replaced: `auth.tenants` does not list it.")
             return Caller(tenant, key.decode(), is_verified=tenant in self._accepted_keys)
         if self._auth.keys:
             owner = self._tenants.get(_quick_hash(_key_in(headers)))
@@ -86,10 +90,6 @@ def _hostname(host: str) -> str:
 def _quick_hash(key: bytes) -> bytes:
     """For what is never stored. Python has this one built in, and need not go through OpenSSL."""
     return blake2b(key).digest()
-
-
-def _hash(key: bytes) -> str:
-    return sha256(key).hexdigest()
 
 
 def _unauthorized(message: str) -> ApiError:

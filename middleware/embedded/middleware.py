@@ -32,6 +32,7 @@ from ..turn import (
 from ..wire import CHAT_IN, EMBEDDINGS_IN, INBOUND, MAX_BODY, Inbound, parse_body, read_body
 from .app import AppUpstream, own_call, replay
 from .tenants import Tenant, tenant_from
+from .traces import tracing_if_on
 
 logger = logging.getLogger("backscroll")
 
@@ -78,7 +79,8 @@ class MemoryMiddleware:
         seconds = None if ttl is None else parse_duration(ttl, "ttl")
         url = _setting(store, "STORE") or "sqlite:///backscroll.db"
         is_volatile = convert(_setting(volatile, "VOLATILE") or False, bool, "volatile")
-        self.memory = Memory(create_store(url, ttl=seconds, volatile=is_volatile), seconds)
+        new_memory, self._in_trace = tracing_if_on()
+        self.memory = new_memory(create_store(url, ttl=seconds, volatile=is_volatile), seconds)
         self._opening: asyncio.Task[None] | None = None
 
         self._api_path = None if api is None else api.rstrip("/") + "/conversations/"
@@ -122,7 +124,9 @@ class MemoryMiddleware:
         )
         await self._open()
         summary_model = partial(self._summary_model, scope, request.api, route)
-        report = await self.memory.answer(request, AppUpstream(self.app, scope), summary_model, receive, send)
+        upstream = AppUpstream(self.app, scope)
+        with self._in_trace(scope):
+            report = await self.memory.answer(request, upstream, summary_model, receive, send)
         if report.crash:
             raise report.crash
 

@@ -22,6 +22,7 @@ from ..providers import catalog
 from ..telemetry import access_log
 from ..telemetry.access_log import Served
 from ..telemetry.metrics import Metrics
+from ..telemetry.tracing import start_tracing
 from ..upstreams import Transports
 from .accepted_keys import AcceptedKeys
 from .capacity import Admission, Capacity
@@ -53,7 +54,9 @@ class App:
         check_serving(config)
         self._metrics = Metrics()
         timed_store = self._metrics.timed(store) if config.server.metrics else store
-        self._memory = Memory(timed_store, config.store.seconds, config.server.history_cache)
+        self._tracing = start_tracing()
+        new_memory = self._tracing.memory if self._tracing else Memory
+        self._memory = new_memory(timed_store, config.store.seconds, config.server.history_cache)
         self._accepted_keys = AcceptedKeys(self._memory)
         self._pages = Pages(store, self._metrics, lambda: self._gateway)
         self._capacity = Capacity()
@@ -66,6 +69,8 @@ class App:
         served = Served(scope, f"{getrandbits(64):016x}", time.perf_counter())
         send = partial(_send, served, send)
         dispatch: ASGIApp = partial(self._dispatch, served)
+        if self._tracing:
+            dispatch = self._tracing.around(dispatch)
         if origins := self._config.server.cors_origins:
             dispatch = CORSMiddleware(dispatch, origins, ["*"], ["*"], expose_headers=_EXPOSED_HEADERS)
         try:
@@ -118,7 +123,7 @@ class App:
     @asynccontextmanager
     async def _run(self, _: object) -> AsyncIterator[None]:
         self._loop = asyncio.get_running_loop()
-        self._transports = Transports()
+        self._transports = self._tracing.transports() if self._tracing else Transports()
         try:
             await asyncio.gather(self._memory.open(), asyncio.to_thread(catalog.models))
         except StoreError as error:  # It connects later by itself; until then /health says so.
@@ -136,6 +141,8 @@ class App:
             await self._memory.close()
             self._metrics.publish()
             await self._transports.close()
+            if self._tracing:
+                await self._tracing.close()
 
 
 def _send(served: Served, send: Send, message: Message) -> Awaitable[None]:

@@ -1,0 +1,24 @@
+"""OpenTelemetry spans for the memory. Nothing imports this room unless tracing is on.
+
+It wraps the other rooms, which know nothing of it, so a server that does not trace pays nothing.
+
+- memory.py   a `Memory` with spans for its turns, its store, recall and summaries
+- spans.py    how any span starts and ends, and the attributes that several have
+- content.py  messages in the GenAI conventions' form, for those who ask for them
+"""
+
+from .content import input_messages, output_messages
+from .memory import TracedMemory
+from .spans import client_context, continuing, fail, request_attributes, running, usage_attributes
+
+__all__ = [
+    "TracedMemory",
+    "client_context",
+    "continuing",
+    "fail",
+    "input_messages",
+    "output_messages",
+    "request_attributes",
+    "running",
+    "usage_attributes",
+]

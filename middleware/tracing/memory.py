@@ -1,0 +1,118 @@
+"""A memory whose work is traced.
+
+A turn's span is the current one while it is answered, and tasks inherit that. So whatever the turn causes
+finds its parent without being handed it.
+"""
+
+import inspect
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, cast
+
+from opentelemetry.context import Context
+from opentelemetry.trace import Link, Span, SpanKind, Tracer, get_current_span
+from starlette.types import Message, Receive, Send
+
+from ..history import CACHE_BYTES
+from ..history.log import Log
+from ..memory import Memory
+from ..stores import Store
+from ..summaries import FindModel
+from ..turn import TurnReport, TurnRequest, Upstream
+from .spans import Attributes, fail, request_attributes, running, usage_attributes
+
+Work = Callable[..., Coroutine[Any, Any, Any]]
+
+
+class TracedMemory(Memory):
+    def __init__(
+        self, tracer: Tracer, store: Store, ttl: float | None = None, cache_bytes: int = CACHE_BYTES
+    ) -> None:
+        super().__init__(cast(Store, _TracedStore(tracer, store)), ttl, cache_bytes)
+        self._tracer = tracer
+        recaller, summarizer = self._services.recaller, self._services.summarizer
+        meanings = recaller.meanings
+        recaller.search = _as_child(tracer, "recall", recaller.search)  # type: ignore[method-assign]
+        meanings._run = _as_child(tracer, "recall index", meanings._run)  # type: ignore[method-assign]
+        summarizer._run = _as_summary(tracer, summarizer._run)  # type: ignore[method-assign]
+
+    async def answer(
+        self, request: TurnRequest, upstream: Upstream, summary_model: FindModel, receive: Receive, send: Send
+    ) -> TurnReport:
+        start: Message = {}
+
+        def send_and_note(message: Message) -> Awaitable[None]:
+            nonlocal start
+            start = start or message
+            return send(message)
+
+        with running(self._start_turn(request)) as span:
+            report = await super().answer(request, upstream, summary_model, receive, send_and_note)
+            if span.is_recording():
+                _describe_turn(span, report, start)
+            return report
+
+    def _start_turn(self, request: TurnRequest) -> Span:
+        name, attributes = request_attributes(request, request.body.get("model") or request.route.name)
+        attributes["backscroll.tenant"] = request.tenant
+        if request.route.name:
+            attributes["backscroll.route"] = request.route.name
+        arrived = time.time_ns() - int((time.perf_counter() - request.arrived) * 1e9)
+        return self._tracer.start_span(name, kind=SpanKind.SERVER, attributes=attributes, start_time=arrived)
+
+
+def _describe_turn(span: Span, report: TurnReport, start: Message) -> None:
+    """`start` is the first message of the response, or empty if the client left before it."""
+    attributes: Attributes = {"backscroll.outcome": report.outcome, **usage_attributes(report.usage)}
+    if prompt := report.memory:
+        attributes["backscroll.memory.policy"] = report.request.route.policy.policy
+        attributes["backscroll.memory.turns"] = len(prompt.history)
+        attributes["backscroll.memory.tokens"] = prompt.tokens
+        attributes["backscroll.memory.recalled"] = len(prompt.pin.recalled)
+    if status := start.get("status", 0):
+        attributes["http.response.status_code"] = status
+    if request_id := dict(start.get("headers", ())).get(b"x-request-id"):
+        attributes["backscroll.request_id"] = request_id.decode("latin-1")
+    span.set_attributes(attributes)
+    if report.outcome == "error":
+        fail(span, report.crash or (str(status) if status >= 400 else "stream_broken"))
+
+
+def _as_child(tracer: Tracer, name: str, work: Work, kind: SpanKind = SpanKind.INTERNAL) -> Work:
+    """`work`, with a span whenever it is part of a sampled trace. It never starts a trace."""
+
+    async def traced(*arguments: Any, **options: Any) -> Any:
+        if not get_current_span().get_span_context().trace_flags.sampled:
+            return await work(*arguments, **options)
+        with running(tracer.start_span(name, kind=kind)):
+            return await work(*arguments, **options)
+
+    return traced
+
+
+def _as_summary(tracer: Tracer, run: Work) -> Work:
+    """A summary may outlast its turn by minutes, so it is a trace of its own, with a link to the turn."""
+
+    async def traced(log: Log, *arguments: Any) -> Any:
+        turn = Link(get_current_span().get_span_context())
+        attributes = {"gen_ai.conversation.id": log.key.id, "backscroll.tenant": log.key.tenant}
+        with running(tracer.start_span("summarize", Context(), attributes=attributes, links=[turn])):
+            return await run(log, *arguments)
+
+    return traced
+
+
+class _TracedStore:
+    """A store whose every call is a span."""
+
+    def __init__(self, tracer: Tracer, store: Store) -> None:
+        self._tracer = tracer
+        self._store = store
+        self.ensure_writable = store.ensure_writable  # It seldom reaches the store.
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._store, name)
+        if inspect.iscoroutinefunction(getattr(Store, name, None)):
+            member = _as_child(self._tracer, f"store {name}", member, SpanKind.CLIENT)
+            setattr(self, name, member)
+        return member

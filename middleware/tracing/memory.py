@@ -4,7 +4,7 @@ A turn's span is the current one while it is answered, and tasks inherit that. S
 finds its parent without being handed it.
 """
 
-import inspect
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, cast
@@ -47,7 +47,11 @@ class TracedMemory(Memory):
             return send(message)
 
         with running(self._start_turn(request)) as span:
-            report = await super().answer(request, upstream, summary_model, receive, send_and_note)
+            try:
+                report = await super().answer(request, upstream, summary_model, receive, send_and_note)
+            except asyncio.CancelledError:
+                fail(span, "shutting_down")
+                raise
             if span.is_recording():
                 _describe_turn(span, report, start)
             return report
@@ -110,9 +114,7 @@ class _TracedStore:
         self._store = store
         self.ensure_writable = store.ensure_writable  # It seldom reaches the store.
 
-    def __getattr__(self, name: str) -> Any:
-        member = getattr(self._store, name)
-        if inspect.iscoroutinefunction(getattr(Store, name, None)):
-            member = _as_child(self._tracer, f"store {name}", member, SpanKind.CLIENT)
-            setattr(self, name, member)
-        return member
+    def __getattr__(self, name: str) -> Work:
+        traced = _as_child(self._tracer, f"store {name}", getattr(self._store, name), SpanKind.CLIENT)
+        setattr(self, name, traced)
+        return traced

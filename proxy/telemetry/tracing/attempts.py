@@ -35,19 +35,20 @@ _PROVIDERS = {
 _TIMER_SLACK = 0.01  # Seconds by which a time-out may come early.
 
 
-class TracedTransports(Transports):
-    """`has_content` says whether spans hold messages."""
+class TracedTransports:
+    """`Transports`, with a span for each call. `has_content` says whether spans hold messages."""
 
-    def __init__(self, tracer: Tracer, has_content: bool) -> None:
-        super().__init__()
+    def __init__(self, transports: Transports, tracer: Tracer, has_content: bool) -> None:
+        self._transports = transports
         self._tracer = tracer
         self._has_content = has_content
 
     async def choose(self, endpoint: Endpoint, format: Outbound) -> Transport:
-        transport = await super().choose(endpoint, format)
-        if format in endpoint.bridged:  # A bridge calls a transport that was chosen here, and so is traced.
-            return transport
+        transport = await self._transports.choose(endpoint, format)
         return _TracedTransport(transport, self._tracer, self._has_content)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._transports, name)
 
 
 class _TracedTransport:

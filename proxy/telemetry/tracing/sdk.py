@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from importlib.metadata import version
+from typing import cast
 
 from opentelemetry import context
 from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_VERSION, Resource
@@ -36,7 +37,8 @@ class Tracing:
 
     def transports(self) -> Transports:
         content = setting("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
-        return TracedTransports(self._tracer, content in ("span_only", "span_and_event", "true"))
+        has_content = content in ("span_only", "span_and_event", "true")
+        return cast(Transports, TracedTransports(Transports(), self._tracer, has_content))
 
     def around(self, app: ASGIApp) -> ASGIApp:
         """An app whose spans are part of each client's trace."""

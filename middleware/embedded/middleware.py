@@ -15,7 +15,6 @@ from starlette.types import Message as Event
 
 from ..api import ConversationsApi
 from ..errors import ApiError, ConfigError, StoreError
-from ..memory import Memory
 from ..prompt import Policy, Positive, PromptRules
 from ..stores import create_store
 from ..support import Json, convert, parse_duration

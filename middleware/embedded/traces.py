@@ -14,8 +14,8 @@ InTrace = Callable[[Scope], AbstractContextManager[object]]
 
 
 def tracing_if_on() -> tuple[Callable[..., Memory], InTrace]:
-    """How to make the memory, and how to join a trace. Many libraries import the API, so only the SDK counts."""
-    if "opentelemetry.sdk.trace" not in sys.modules:
+    """How to make the memory, and how to join a trace."""
+    if "opentelemetry.sdk.trace" not in sys.modules:  # The API alone means little: many libraries import it.
         return Memory, nullcontext
 
     from opentelemetry.trace import get_tracer

@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import time
 from secrets import token_hex
 
 import openai
@@ -27,7 +26,7 @@ def collector(running, monkeypatch):
     collector = Collector()
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", running(Threaded(collector, lifespan="off")).url)
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "20")
-    yield collector
+    return collector
 
 
 @pytest.fixture
@@ -78,10 +77,16 @@ def test_a_turn_joins_the_clients_trace_and_the_provider_joins_ours(collector, s
         "gen_ai.usage.cache_read.input_tokens": 4,
     }
     ours = {"backscroll.tenant": "acme", "backscroll.request_id": client.headers["x-request-id"]}
-    assert turn.attributes.items() >= (shared | ours | {"backscroll.memory.recalled": 1}).items()
+    assert turn.attributes.items() >= (shared | ours).items()
+    assert turn.attributes["backscroll.memory.recalled"] == int(client.headers["x-memory-recalled"]) > 0
 
     children = collector.children(turn.id)
-    assert {span.name for span in children} - {"store read"} == {"store tail", "recall", "chat main", "store append"}
+    assert {span.name for span in children} - {"store read"} == {
+        "store tail",
+        "recall",
+        "chat main",
+        "store append",
+    }
     (call,) = collector.children(turn.id, "chat")
     theirs = {"gen_ai.provider.name": "openai", "gen_ai.response.finish_reasons": ["stop"]}
     assert call.attributes.items() >= (shared | theirs | {"server.address": "127.0.0.1"}).items()

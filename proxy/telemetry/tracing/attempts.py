@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -148,7 +148,7 @@ class _Watch:
 
 
 def _start_span(tracer: Tracer, endpoint: Endpoint, request: TurnRequest) -> Span:
-    name, attributes = request_attributes(request, endpoint.model)
+    name, attributes = request_attributes(request, endpoint.model.removeprefix(f"{endpoint.provider}/"))
     attributes["gen_ai.provider.name"] = _PROVIDERS.get(endpoint.provider, endpoint.provider)
     attributes["backscroll.route"] = endpoint.route
     address = urlsplit(endpoint.api_base or "")

@@ -53,7 +53,7 @@ class Tracing:
         return in_clients_trace
 
     async def close(self) -> None:
-        """Sends the last spans. The SDK would wait 30 s for a dead collector, so its thread is left behind."""
+        """Sends the last spans. The SDK would wait 30 s for a dead collector, and we do not."""
         flush = threading.Thread(target=self._provider.shutdown, daemon=True)
         flush.start()
         await asyncio.to_thread(flush.join, _FLUSH_SECONDS)

@@ -63,7 +63,15 @@ def _serve_in_workers(source: Source) -> None:
         # Each worker reads the file for itself: one that starts later must not bring back a revoked key.
         options = _uvicorn_options(Source(source.file, source.flags), server)
         _announce(server)
-        Multiprocess(options, sockets=[options.bind_socket()]).run()
+        _Workers(options, sockets=[options.bind_socket()]).run()
+
+
+class _Workers(Multiprocess):
+    def terminate_all(self) -> None:
+        """Closes our copy of the port too. Or new clients would connect, and wait for nobody."""
+        super().terminate_all()
+        for listener in self.sockets:
+            listener.close()
 
 
 def _uvicorn_options(source: Source, server: Server) -> uvicorn.Config:

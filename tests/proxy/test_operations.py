@@ -1,8 +1,11 @@
 """Running the server: reloads, metrics, logs, capacity and shutdown."""
 
+import errno
 import json
 import re
+import socket
 import time
+from urllib.parse import urlsplit
 
 import openai
 import psutil
@@ -142,11 +145,19 @@ def test_a_store_that_cannot_be_written_is_unready_but_alive(serve, provider, tm
     assert (caught.value.status_code, len(provider.requests)) == (503, 1)
 
 
-def test_sigterm_lets_a_stream_finish(configure, spawn, provider):
-    client = spawn(path := configure())
-    provider.script.append(Raw([chunk({"content": "a"}), 1, chunk({"content": "b"}, "stop"), DONE]))
+def refuses_connections(server):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", urlsplit(server.url).port)) == errno.ECONNREFUSED
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_sigterm_closes_the_port_and_lets_a_stream_finish(configure, spawn, provider, workers):
+    client = spawn(path := configure(), "--workers", workers)
+    provider.script.append(Raw([chunk({"content": "a"}), 3, chunk({"content": "b"}, "stop"), DONE]))
     running = stream(client)
     client.server.stop()
+    eventually(lambda: refuses_connections(client.server))
+    assert provider.open_streams == 1
     assert list(running)[-1].choices[0].finish_reason == "stop"
     client.server.join()
     assert spawn(path).stored() == ["U1", "ab"]

@@ -7,13 +7,16 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
+from proxy.cli.arguments import parser
 from proxy.config import Source
 from tests.harness import ROOT
 
 NODE = ROOT / "tests" / "node"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNERS = {"python": [sys.executable, "-c"], "sh": ["sh", "-ec"], "js": ["node", "--input-type=module", "-e"]}
+POD = "# A Deployment's"
 
 
 def blocks(page):
@@ -49,11 +52,21 @@ def test_the_readme_prints_what_it_says(client):
 
 def test_every_config_is_valid(monkeypatch):
     configs = [code for page in PAGES for language, code in blocks(page) if language == "yaml"]
+    configs = [code for code in configs if not code.startswith(POD)]
     assert configs
     for code in configs:
         for name in re.findall(r"\$\{(\w+)\}", code):
             monkeypatch.setenv(name, f"value-of-{name}")
         Source("example").parse(code.encode())
+
+
+def test_the_pods_arguments_and_probes_work(serve):
+    (pod,) = [code for _, code in blocks(ROOT / "docs" / "deployment.md") if code.startswith(POD)]
+    (container,) = yaml.safe_load(pod)["containers"]
+    assert parser().parse_args(container["args"]).host == "0.0.0.0"
+    stranger = serve(auth={"keys": {"a": ["another-key"]}})
+    for probe in "startupProbe", "livenessProbe", "readinessProbe":
+        assert stranger.http.get(container[probe]["httpGet"]["path"]).status_code == 200
 
 
 def test_every_link_leads_somewhere():

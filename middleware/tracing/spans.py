@@ -77,6 +77,7 @@ def usage_attributes(usage: Usage) -> Attributes:
     counts = {
         "gen_ai.usage.input_tokens": usage.prompt,
         "gen_ai.usage.cache_read.input_tokens": usage.cached,
+        "gen_ai.usage.output_tokens": usage.output,
     }
     return {name: count for name, count in counts.items() if count}
 

@@ -74,6 +74,7 @@ def test_a_turn_joins_the_clients_trace_and_the_provider_joins_ours(collector, s
         "gen_ai.request.stream": True,
         "gen_ai.conversation.id": "c",
         "gen_ai.usage.input_tokens": 7,
+        "gen_ai.usage.output_tokens": 3,
         "gen_ai.usage.cache_read.input_tokens": 4,
     }
     ours = {"backscroll.tenant": "acme", "backscroll.request_id": client.headers["x-request-id"]}

@@ -26,12 +26,14 @@ from middleware.wire import INBOUND, Headers, Inbound, parse_body, read_body
 
 from ..config import Config
 from ..config.environment import via_header
+from ..providers.other_calls import kind_of
 from ..routing import Destination, Routes
 from ..routing.clients import Clients
 from ..telemetry.metrics import Metrics
 from ..upstreams import RouteUpstream, Transports
 from .accepted_keys import AcceptedKeys, not_yet_accepted
 from .auth import Authenticator, Caller
+from .other_calls import OtherCalls
 from .tokens import mint_token
 
 
@@ -52,6 +54,7 @@ class Gateway:
         self._via = via_header().encode()
         self.routes = Routes(config)
         self._clients = Clients(config)
+        self._other_calls = OtherCalls(config, self.routes, transports)
         self._memory = memory
         self._transports = transports
         self._metrics = metrics
@@ -77,9 +80,8 @@ class Gateway:
         path = "/" + rest.rstrip("/")
         if route and route[1:] not in self.config.routes:
             raise ApiError(404, f"There is no route {route[1:100]!r}.", "model_not_found")
-        if api := INBOUND.get(path):
-            if scope["method"] != "POST":
-                raise unknown_path(scope, wrong_method=True)
+        api = INBOUND.get(path)
+        if api and scope["method"] == "POST":
             return await self._answer(api, caller, scope, receive, send, arrived)
         if self._conversations.serves(path):
             scope["caller"] = caller
@@ -89,8 +91,10 @@ class Gateway:
             await Response(dumps(self._models(path[8:], caller)), media_type="application/json")(
                 scope, receive, send
             )
+        elif kind := kind_of(scope["method"], path):
+            await self._other_calls.serve(caller, path, kind == "kept", scope, receive, send)
         else:
-            raise unknown_path(scope)
+            raise unknown_path(scope, wrong_method=api is not None)
         return None
 
     async def _answer(
@@ -106,9 +110,7 @@ class Gateway:
         del data
 
         model = body.get("model", "")
-        if not (model or scope["route_name"]):
-            raise ApiError(400, "The request needs a `model`.", "invalid_value")
-        destination = self.routes.resolve(scope["route_name"] or self.routes.name_for(model), model[:256])
+        destination = self.routes.find(scope["route_name"], model)
         if caller.grant:
             caller.grant.check_route(destination.memory.name)
             destination = _without_echo_of_system(destination)
@@ -126,6 +128,7 @@ class Gateway:
             is_confined=bool(caller.grant),
         )
         upstream = await self._upstream(destination, caller, scope["headers"])
+        scope["answerer"] = upstream.answerer
         summary_model = partial(self._summary_model, destination, model, caller, scope["headers"])
         return await self._memory.answer(request, upstream, summary_model, receive, send)
 

@@ -14,7 +14,7 @@ pytest_plugins = ["tests.servers"]
 @pytest.fixture(autouse=True)
 def no_real_providers(monkeypatch):
     for name in os.environ:
-        if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")):
+        if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name.startswith("OTEL_"):
             monkeypatch.delenv(name)
 
 

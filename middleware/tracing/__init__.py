@@ -9,12 +9,13 @@ It wraps the other rooms, which know nothing of it, so a server that does not tr
 
 from .content import input_messages, output_messages
 from .memory import TracedMemory
-from .spans import client_context, continuing, fail, request_attributes, running, usage_attributes
+from .spans import client_context, continuing, exportable, fail, request_attributes, running, usage_attributes
 
 __all__ = [
     "TracedMemory",
     "client_context",
     "continuing",
+    "exportable",
     "fail",
     "input_messages",
     "output_messages",

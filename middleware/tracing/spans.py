@@ -60,11 +60,15 @@ def fail(span: Span, cause: Exception | str) -> None:
     span.set_status(StatusCode.ERROR)
 
 
+def exportable(name: str) -> str:
+    """A name that someone else chose. Half a surrogate pair in it could cost a whole batch of spans."""
+    return name[:_LONGEST_NAME].encode(errors="replace").decode()
+
+
 def request_attributes(request: TurnRequest, model: str) -> tuple[str, Attributes]:
     """The name and the attributes of a span in which `model` is asked for something."""
     operation = _operation_of(request.api)
-    # Half a surrogate pair cannot be exported, and the whole batch of spans would be lost with it.
-    model = model[:_LONGEST_NAME].encode(errors="replace").decode()
+    model = exportable(model)
     attributes: Attributes = {"gen_ai.operation.name": operation, "gen_ai.request.model": model}
     if request.body.get("stream"):
         attributes["gen_ai.request.stream"] = True

@@ -10,6 +10,8 @@ from secrets import token_hex
 import openai
 import pytest
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
+from starlette.requests import Request
+from starlette.responses import JSONResponse
 
 from proxy.telemetry.tracing import start_tracing
 from tests.collector import Collector
@@ -135,6 +137,20 @@ def test_a_summary_is_a_trace_of_its_own_with_a_link_to_its_turn(collector, serv
     assert (summary.links, summary.attributes["gen_ai.conversation.id"]) == ([turn.id], "c")
     assert summary.trace != TRACE
     assert {"chat summarizer", "store append"} <= {span.name for span in collector.children(summary.id)}
+
+
+def test_recalls_calls_for_embeddings_are_its_children(collector, serve, running):
+    async def embed(scope, receive, send):
+        texts = (await Request(scope, receive).json())["input"]
+        data = [{"index": index, "embedding": [1.0, 0.5]} for index in range(len(texts))]
+        await JSONResponse({"data": data}, headers={"x-request-id": "req_1"})(scope, receive, send)
+
+    routes = {"embedder": {"api_base": running(Threaded(embed, lifespan="off")).url}}
+    client = serve({"policy": "window", "turns": 1, "recall": {"embeddings": "embedder"}}, routes=routes)
+    turn = turn_of(collector, client.say, "We took in a beagle")
+    (index,) = eventually(lambda: collector.children(turn.id, "recall index"))
+    call = collector.children(index.id, "embeddings embedder")[0]
+    assert call.attributes["backscroll.provider_request_id"] == "req_1"
 
 
 def test_what_a_client_sends_cannot_spoil_the_traces(collector, serve, provider):

@@ -1,7 +1,7 @@
 """OpenTelemetry in the server. This file decides whether it is on, and imports none of it otherwise.
 
-- sdk.py       where spans go, and the server's traced parts
-- attempts.py  a span for each call to a provider
+- sdk.py    where spans go, and the server's traced parts
+- calls.py  a span for each call to a provider
 """
 
 import os

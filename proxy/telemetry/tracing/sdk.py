@@ -17,7 +17,7 @@ from middleware.tracing import TracedMemory, client_context
 
 from ...upstreams import Transports
 from . import setting
-from .attempts import TracedTransports
+from .calls import TracedTransports
 
 _FLUSH_SECONDS = 3
 

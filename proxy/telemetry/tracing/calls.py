@@ -13,7 +13,14 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from middleware.errors import ApiError, StoreError
 from middleware.messages import calls_of
 from middleware.prompt import Prompt
-from middleware.tracing import fail, input_messages, output_messages, request_attributes, usage_attributes
+from middleware.tracing import (
+    exportable,
+    fail,
+    input_messages,
+    output_messages,
+    request_attributes,
+    usage_attributes,
+)
 from middleware.turn import TurnRequest
 from middleware.wire import Decoder, KeepAlive, Outbound, Reply, sse
 
@@ -111,6 +118,8 @@ class _Watch:
         await self._on_life(comments)
 
     def follow(self, reply: Reply, decodes: bool) -> None:
+        if reply.request_id:
+            self._span.set_attribute("backscroll.provider_request_id", exportable(reply.request_id))
         if decodes:
             self._decoder = reply.format.decoder()
         if reply.read:

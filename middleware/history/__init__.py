@@ -1,6 +1,7 @@
 """A conversation as an append-only log: its format, and how it is read and written."""
 
 from .conversation import Conversation, describe
+from .draft import Draft
 from .keys import DEFAULT_TENANT, NO_TENANT, check_id, check_tenant
 from .log import Deleted, Log
 from .logs import CACHE_BYTES
@@ -13,6 +14,7 @@ __all__ = [
     "Amendment",
     "Conversation",
     "Deleted",
+    "Draft",
     "Entry",
     "Failure",
     "Log",

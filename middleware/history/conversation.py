@@ -2,8 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from ..messages import INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public, storable
-from ..messages.tokens import count_message
+from ..messages import INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public
 from ..stores import Head, Key
 from ..support import Json, offload
 from .draft import Draft
@@ -62,10 +61,7 @@ class Conversation:
         added: list[Entry] = []
 
         def fill(draft: Draft) -> Draft:
-            if metadata is not None:
-                draft.note("metadata", metadata)
-            if system:
-                draft.note("system", System("", list(map(storable, system)), sum(map(count_message, system))))
+            draft.preface(system, metadata)
             added.extend(draft.add(said).entries)
             return draft
 

@@ -4,6 +4,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Iterable
+from itertools import zip_longest
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from ..messages import Message, opens_turn, storable
 from ..messages.tokens import count_message
 from .log import Log
-from .records import Amendment, Entry, Record, truncate
+from .records import Amendment, Entry, Record, System, truncate
 
 # Our own generator, since an app that embeds us may seed the global one. It spares a system call for each id.
 _random = random.Random()
@@ -64,18 +65,30 @@ class Draft:
         self.note("amended", amendment)
         self._count(max(0, amendment.growth))
 
-    def add(self, messages: Iterable[Message], count: Callable[[Message], int] = count_message) -> "Draft":
-        """Add messages, in as many records as they need."""
+    def preface(self, system: list[Message], metadata: dict[str, str] | None) -> None:
+        """Add the notes of a write that comes with no request."""
+        if metadata is not None:
+            self.note("metadata", metadata)
+        if system:
+            self.note("system", System("", list(map(storable, system)), sum(map(count_message, system))))
+
+    def add(
+        self,
+        messages: Iterable[Message],
+        count: Callable[[Message], int] = count_message,
+        times: Iterable[int] = (),
+    ) -> "Draft":
+        """Add messages, in as many records as they need. `times` dates those that were said elsewhere."""
         previous_role, dates = self._surroundings()
         record = None
-        for message in messages:
+        for message, said_at in zip_longest(messages, times):
             opens = opens_turn(message["role"], previous_role)
             if opens:
                 self.turn += 1
-            if record is None or previous_role == "assistant":
+            if record is None or previous_role == "assistant" or (said_at and said_at != record.at):
                 record = self._add_record()
                 record.continues = not opens
-                record.at = dates.get(id(message), self._now)
+                record.at = said_at or dates.get(id(message), self._now)
             record.messages.append(storable(message))
             self._count(count(message))
             previous_role = message["role"]

@@ -91,12 +91,17 @@ def _add_transfer_commands(command: AddCommand) -> None:
     load = command(
         "import",
         "transfer:import_",
-        "Add conversations from exports, or from OpenAI, Anthropic, Ollama or LangChain messages.",
+        "Add conversations from Backscroll, ChatGPT, Claude, Open WebUI, data sets or lists of messages.",
         "What the store already has is not added again, and a bad file adds nothing.",
         tenant="who gets them (default: the tenant that an export names, or the config's only one)",
     )
-    load.add_argument("files", nargs="+", metavar="FILE", help="a file, or - for standard input")
-    load.add_argument("--id", help="the id for a file of messages (default: its name, less the extension)")
+    load.add_argument(
+        "files", nargs="+", metavar="FILE", help="JSON, JSON Lines or a zip, or - for standard input"
+    )
+    load.add_argument(
+        "--id",
+        help="the id for a file of messages (default: its name, less the extension), or a prefix for many",
+    )
     load.add_argument(
         "--expired",
         choices=("renew", "skip"),

@@ -2,8 +2,9 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from itertools import chain
+from collections import Counter
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -11,13 +12,12 @@ from tqdm import tqdm
 
 from middleware.history import DEFAULT_TENANT
 from middleware.memory import Memory
-from middleware.stores import Key
 
 from ..config import Config
 from ..transfer import export as exporting
-from ..transfer.exported import is_export
-from ..transfer.importer import Importer, Overtaken
-from ..transfer.plain import read_messages
+from ..transfer.formats import Names
+from ..transfer.importer import Advance, Importer, Overtaken, Report
+from ..transfer.source import open_source
 from ..transfer.verify import BadFile
 from .store import conversation_id, find, tenants, with_memory
 from .terminal import CommandError, complain, remark, safe, say, say_json
@@ -44,65 +44,58 @@ async def export(arguments: Namespace, _: Config, memory: Memory) -> None:
 @with_memory
 async def import_(arguments: Namespace, config: Config, memory: Memory) -> None:
     if arguments.id is not None and len(arguments.files) > 1:
-        raise CommandError("--id names one conversation, so it takes one file.")
-    importer, failed = Importer(memory, config.store.seconds, arguments.expired), 0
+        raise CommandError("--id names the conversations of one file, so it takes one file.")
+    importer = Importer(memory, config.store.seconds, arguments.expired)
+    outcomes: Counter[str] = Counter()
+    refused, has_conflicts = 0, False
     for name in arguments.files:
+        label = "standard input" if name == "-" else name
         try:
-            await _import_file(importer, name, arguments, config)
+            report = await _import_file(importer, name, arguments, config)
         except (BadFile, CommandError, Overtaken, OSError) as error:
             problem = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else error
             outcome = "" if isinstance(error, Overtaken | OSError) else " Nothing was imported from it."
-            complain(f"{'standard input' if name == '-' else name}: {problem}{outcome}")
-            failed += 1
-    if failed < len(arguments.files):
-        counts = ", ".join(f"{count:,} {outcome}" for outcome, count in importer.outcomes.items())
+            complain(f"{label}: {problem}{outcome}")
+            refused += 1
+            continue
+        outcomes += report.outcomes
+        for what, count in report.left_out.most_common():
+            remark(f"{label}: left out {what}: {count:,}")
+        for conflict in report.conflicts:
+            complain(f"{label}: {conflict}")
+            has_conflicts = True
+    if refused < len(arguments.files):
+        counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
         say(f"Conversations: {counts or 'none'}.")
     if (served := _served(config)) and (others := sorted(importer.tenants.difference(served))):
         remark(f"No key in this config opens the conversations of: {', '.join(others)}.")
-    if failed:
+    if refused or has_conflicts:
         sys.exit(1)
 
 
-async def _import_file(importer: Importer, name: str, arguments: Namespace, config: Config) -> None:
-    with _bar(Path(name).name, " records") as bar:
+async def _import_file(importer: Importer, name: str, arguments: Namespace, config: Config) -> Report:
+    tenant, id = arguments.tenant, arguments.id
+    names = Names(tenant, id, partial(_only_tenant, tenant, config), partial(_only_id, id, name))
+    with ExitStack() as bars, open_source(sys.stdin.fileno() if name == "-" else name) as source:
 
-        def progress(added: int, total: int) -> None:
-            if bar.total is None:
-                bar.reset(total)
-            bar.update(added)
+        def progress(stage: str, total: int, unit: str) -> Advance:
+            bars.close()
+            return bars.enter_context(_bar(f"{Path(name).name}: {stage}", unit, total)).update
 
-        lines, start = _lines(name, bar), []
-        for line in lines:
-            start.append(line)
-            if line.strip():
-                break
-        if start and is_export(start[-1]):
-            if arguments.id is not None:
-                raise CommandError("An export names its own conversations, so --id does not apply.")
-            return await importer.add_export(chain(start, lines), arguments.tenant, progress)
-        messages = read_messages(b"".join(chain(start, lines)).decode())
-        await importer.add_messages(messages, _key(name, arguments, config), progress)
+        return await importer.add(source, names, progress)
 
 
-def _lines(name: str, bar: "tqdm[NoReturn]") -> Iterator[bytes]:
-    source = sys.stdin.fileno() if name == "-" else name
-    # Bytes that are not UTF-8 are let through, to be refused once their line is known.
-    with open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=name != "-") as text:
-        for number, line in enumerate(text, 1):
-            try:
-                yield line.encode()
-            except UnicodeEncodeError:
-                raise BadFile(f"line {number}: It is not UTF-8. Save the file as UTF-8.") from None
-            bar.update()
-
-
-def _key(name: str, arguments: Namespace, config: Config) -> Key:
-    if name == "-" and arguments.id is None:
-        raise CommandError("Name the conversation with --id.")
-    served = [arguments.tenant] if arguments.tenant else _served(config)
+def _only_tenant(given: str | None, config: Config) -> str:
+    served = [given] if given else _served(config)
     if len(served) != 1:
         raise CommandError(f"Say whose it is with --tenant{': ' * bool(served)}{', '.join(served)}.")
-    return Key(served[0], conversation_id(Path(name).stem if arguments.id is None else arguments.id))
+    return served[0]
+
+
+def _only_id(given: str | None, name: str) -> str:
+    if name == "-" and given is None:
+        raise CommandError("Name the conversation with --id.")
+    return conversation_id(Path(name).stem if given is None else given)
 
 
 def _served(config: Config) -> list[str]:
@@ -110,6 +103,8 @@ def _served(config: Config) -> list[str]:
     return [] if config.auth.forward else list(config.auth.keys) or [DEFAULT_TENANT]
 
 
-def _bar(title: str, unit: str, hidden: bool = False) -> "tqdm[NoReturn]":
+def _bar(title: str, unit: str, total: int = 0, hidden: bool = False) -> "tqdm[NoReturn]":
     shown = sys.stderr.isatty() and not hidden
-    return tqdm(desc=safe(title), unit=unit, unit_scale=True, leave=False, disable=not shown)
+    return tqdm(
+        desc=safe(title), total=total or None, unit=unit, unit_scale=True, leave=False, disable=not shown
+    )

@@ -22,6 +22,7 @@ from middleware.wire import Block, ChatMessage, Item, check_depth
 
 _ORIGIN = Record(id="", at=0, parent=0, turn=0, total=0)
 _DAY = 86_400
+LAST_SECOND = 2**33 - 1  # The latest time that a record may have.
 
 
 class BadFile(Exception):
@@ -31,7 +32,9 @@ class BadFile(Exception):
 class Place:
     """Turns what parsing raises into `BadFile`. A reader keeps `name` up to date as it goes."""
 
-    name = ""
+    def __init__(self, *within: str) -> None:
+        self.within = ", ".join(filter(None, within))
+        self.name = ""
 
     def __enter__(self) -> "Place":
         return self
@@ -39,7 +42,8 @@ class Place:
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
         if isinstance(error, ValueError | MsgspecError | ApiError | RecursionError):
             problem = "It is nested too deeply" if isinstance(error, RecursionError) else str(error)[:300]
-            raise BadFile(f"{self.name}: {problem.rstrip('.')}.") from error
+            place = ", ".join(filter(None, (self.within, self.name)))
+            raise BadFile(f"{place}: {problem.rstrip('.')}.") from error
 
 
 class _Ours(Struct, gc=False):
@@ -77,7 +81,7 @@ class Chain:
     def add(self, record: Record) -> None:
         self._seq += 1
         require(record.id.isascii() and record.id.isalnum(), "`id` must be letters and digits")
-        require(0 <= record.at < 2**33, "`at` is not a time in seconds")
+        require(0 <= record.at <= LAST_SECOND, "`at` is not a time in seconds")
         check_messages(record.messages)
         self._check_totals(record, self._parent(record))
         self._check_state(record)

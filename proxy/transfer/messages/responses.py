@@ -4,9 +4,9 @@ from middleware.messages import Message, public
 from middleware.support import Json
 from middleware.wire import to_messages
 
+from ..verify import require
 from .chat_form import reasoning_in, tool_result
 from .parts import unusable
-from .verify import require
 
 
 def to_message(item: Json) -> Message:

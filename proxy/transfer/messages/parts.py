@@ -72,7 +72,7 @@ def _part(block: Json) -> Json:
         case {"type": "input_image", "image_url": str(url)}:
             return _image(url)
         case {"type": "input_file", "file_data": str(data)}:
-            return _file(data, block.get("filename"))
+            return file_part(data, block.get("filename"))
         case {"type": "input_file" | "file", "file_id": str(id)}:
             return {"type": "file", "file": {"file_id": id}}
 
@@ -93,7 +93,7 @@ def _part(block: Json) -> Json:
             audio = {"data": data, "format": media_type.rpartition("/")[2]}
             return {"type": "input_audio", "input_audio": audio}
         case {"type": "file", "base64": str(data), "mime_type": str(media_type)}:
-            return _file(_data_url(media_type, data), block.get("filename"))
+            return file_part(_data_url(media_type, data), block.get("filename"))
         case {"type": "file", "source_type": "id", "id": str(id)}:
             return {"type": "file", "file": {"file_id": id}}
     raise unusable(f"{describe(block)}, in this form,")
@@ -104,7 +104,7 @@ def _document(block: Json) -> list[Json]:
     title, context = block.get("title"), block.get("context")
     match block["source"]:
         case {"type": "base64", "media_type": str(media_type), "data": str(data)}:
-            return [*to_parts(context), _file(_data_url(media_type, data), title)]
+            return [*to_parts(context), file_part(_data_url(media_type, data), title)]
         case {"type": "text", "data": content} | {"type": "content", "content": content}:
             return to_parts([title, context, content])
     raise unusable("A `document` block that only refers to its file")
@@ -114,7 +114,7 @@ def _image(url: str, **options: str) -> Json:
     return {"type": "image_url", "image_url": {"url": url, **options}}
 
 
-def _file(data_url: str, name: str | None) -> Json:
+def file_part(data_url: str, name: str | None) -> Json:
     return {"type": "file", "file": {"file_data": data_url, "filename": name or "file"}}
 
 

@@ -1,4 +1,4 @@
-"""Reads an export into a spool."""
+"""An export of ours, whose records go into the spool as they are."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -10,26 +10,27 @@ from middleware.history import Record, check_id, check_tenant
 from middleware.stores import FORMAT, Head, Key
 from middleware.support import loads
 
-from .lines import Conversation, Deleted, End, Start
-from .spool import Incoming, Spool
-from .verify import Chain, Place, require
+from ..lines import Conversation, Deleted, End, Start
+from ..spool import Incoming, Spool
+from ..verify import Chain, Place, require
 
 
-def is_export(line: bytes) -> bool:
+def recognises(first_line: str) -> bool:
     try:
-        return _is(loads(line), Start)
+        return _is(loads(first_line), Start)
     except (ValueError, RecursionError):
         return False
 
 
-def read_export(lines: Iterable[bytes], spool: Spool, tenant: str | None) -> None:
+def read(lines: Iterable[tuple[int, bytes]], spool: Spool, tenant: str | None, place: Place) -> None:
     """Several exports may follow one another. `tenant` replaces the one that the file names."""
-    with Place() as place:
-        _Reader(lines, spool, tenant, place).read()
+    _Reader(lines, spool, tenant, place).read()
 
 
 class _Reader:
-    def __init__(self, lines: Iterable[bytes], spool: Spool, tenant: str | None, place: Place) -> None:
+    def __init__(
+        self, lines: Iterable[tuple[int, bytes]], spool: Spool, tenant: str | None, place: Place
+    ) -> None:
         self._spool = spool
         self._tenant = tenant
         self._replaced: str | None = None
@@ -80,8 +81,8 @@ class _Reader:
             raise ValueError("The export is cut short after this line")
         return line
 
-    def _parse(self, lines: Iterable[bytes]) -> Iterator[tuple[bytes, Any]]:
-        for number, line in enumerate(lines, 1):
+    def _parse(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[tuple[bytes, Any]]:
+        for number, line in lines:
             if row := line.strip():
                 self._number, self._place.name = number, f"line {number}"
                 try:

@@ -13,8 +13,8 @@ from msgspec import convert
 from middleware.messages import Message, is_text, public
 from middleware.support import Json, dumps
 
+from ..verify import require
 from .parts import describe, picture_part, text_part, to_parts, unusable
-from .verify import require
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _ALIASES = {"human": "user", "ai": "assistant"}

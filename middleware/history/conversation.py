@@ -123,6 +123,6 @@ def _row(entry: Entry, message: Message, row_id: str, status: str) -> Json:
     record = entry.record
     row = public(message)
     row.update(id=row_id, created_at=record.at, status=status, turn=record.turn, tokens=0)
-    if MODEL in message:
-        row["model"] = message[MODEL].partition("#")[0]
+    if model := message.get(MODEL, "").partition("#")[0]:
+        row["model"] = model
     return row

@@ -67,7 +67,9 @@ class Text:
         place.name = f"line {self._line}"
         require(separator, "The file is cut short")
         require(separator == "]", "It is not valid JSON: Expecting ',' delimiter")
-        require(not self._peek(), "More follows the end of the list. Put each list in a file of its own")
+        if self._peek():
+            place.name = f"line {self._line}"
+            raise ValueError("More follows the end of the list. Put each list in a file of its own")
 
     def _value(self, place: Place) -> tuple[int, Any]:
         self._peek()

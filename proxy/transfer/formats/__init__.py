@@ -17,7 +17,7 @@ from middleware.support import Json
 from ..source import Source, Text
 from ..spool import ChatSpooler, Spool
 from ..verify import BadFile, Place, require
-from . import backscroll, chatgpt, claude, open_webui, request, sharegpt
+from . import backscroll, chatgpt, claude, fine_tuning, open_webui, request, sharegpt
 from .chat import Chat
 
 
@@ -34,7 +34,7 @@ FORMATS: dict[str, Format] = {
     "Claude": claude,
     "Open WebUI": open_webui,
     "ShareGPT": sharegpt,
-    "fine-tuning": request,
+    "fine-tuning": fine_tuning,
 }
 
 
@@ -80,7 +80,7 @@ class FileReader:
         if name is None:
             _check_is_message(first, place)
             self._read_one(lambda chat: request.read_messages(_placed(items, text, "message"), chat), place)
-        elif FORMATS[name] is request and len(start) == 1 and not text.is_list:
+        elif len(start) == 1 and not text.is_list and _is_request(first):
             self._read_one(lambda chat: request.read(first, chat), place)
         else:
             for where, item in _placed(items, text, "conversation"):
@@ -123,6 +123,11 @@ def _format_of(item: Any) -> str | None:
             if format.recognises(item):
                 return name
     return None
+
+
+def _is_request(item: Json) -> bool:
+    """Whether a file's only object is one conversation's messages, rather than a data set of one line."""
+    return _format_of(item) == "fine-tuning" and "preferred_output" not in item
 
 
 def _check_is_message(first: Any, place: Place) -> None:

@@ -12,7 +12,7 @@ from .chat import Chat
 
 # Private-use characters mark where the page shows a citation or a widget, and the words that it is about.
 _MARK = re.compile("\ue200.*?\ue201|[\ue203\ue204\ue206]")
-_CITATION = re.compile("\ue200(file)?cite")
+_CITATION = re.compile(r"\ue202turn\d")  # It points to something that a tool found.
 # The fields in which tools, voice chats and custom instructions keep their words.
 _TEXT_FIELDS = ("title", "url", "summary", "result", "text", "user_profile", "user_instructions")
 _INSTRUCTIONS = ("user_editable_context", "model_editable_context")
@@ -37,7 +37,16 @@ class _Reference(Struct):
     alt: str | None = None  # What stands for it in Markdown.
 
 
+class _Output(Struct):
+    image_url: str | None = None
+
+
+class _Run(Struct):
+    messages: list[_Output] | None = None
+
+
 class _Metadata(Struct):
+    aggregate_result: _Run | None = None  # Of the code interpreter. Only this has its charts.
     attachments: list[_Attachment] | None = None
     content_references: list[_Reference] | None = None
     user_context_message_data: dict[str, str | None] | None = None
@@ -96,7 +105,7 @@ def _read_message(message: _Message, metadata: _Metadata, chat: Chat) -> None:
         instructions = metadata.user_context_message_data or {}  # Where older exports have them.
         chat.say("system", _words(parts) or _join(instructions, *instructions))
     elif role == "tool":
-        chat.result(message.author.name, parts)
+        chat.result(message.author.name, parts + _charts(metadata.aggregate_result or _Run(), chat))
     elif role != "assistant":
         chat.say(role, parts)
     elif message.recipient in (None, "all"):
@@ -115,7 +124,7 @@ def _parts(content: Any, unseen: dict[str, str], chat: Chat) -> list[Json]:
         case {"parts": list(pieces)}:
             return [part for piece in pieces for part in _parts(piece, unseen, chat)]
         case {"content_type": "image_asset_pointer", "asset_pointer": str(pointer)}:
-            id = pointer.rpartition("/")[2]
+            id = _file_id(pointer)
             return [chat.attachment(unseen.pop(id, "picture"), id=id)]
         case {"content_type": "model_editable_context"}:
             return [text_part(_join(content, "model_set_context"))]
@@ -125,6 +134,16 @@ def _parts(content: Any, unseen: dict[str, str], chat: Chat) -> list[Json]:
     return []
 
 
+def _charts(run: _Run, chat: Chat) -> list[Json]:
+    pointers = [output.image_url for output in run.messages or () if output.image_url]
+    return [chat.attachment("chart", id=_file_id(pointer)) for pointer in pointers]
+
+
+def _file_id(pointer: str) -> str:
+    """`file-abc`, from `file-service://file-abc`."""
+    return pointer.rpartition("/")[2]
+
+
 def _unmarked(part: Json, metadata: _Metadata, chat: Chat) -> Json:
     """A part of a reply, with links and names in place of the page's marks."""
 
@@ -132,7 +151,7 @@ def _unmarked(part: Json, metadata: _Metadata, chat: Chat) -> Json:
         for reference in metadata.content_references or ():
             if reference.matched_text == mark[0] and reference.alt:
                 return reference.alt
-        if _CITATION.match(mark[0]):
+        if _CITATION.search(mark[0]):
             chat.leave_out("citations")
             return ""
         return mark[0][1:-1].replace("\ue202", " ")

@@ -17,8 +17,8 @@ from ..messages import picture_part, reasoning_in, text_part
 from .chat import Chat
 
 _DETAILS = re.compile(
-    r'<details type="(reasoning|tool_calls)"((?:\s+\w+="[^"]*")*)\s*>\s*(?:<summary>[^<]*</summary>)?'
-    r"((?:(?!<details type=).)*?)</details>",
+    r'<details type="(reasoning|tool_calls|code_interpreter)"((?:\s+\w+="[^"]*")*)\s*>'
+    r"\s*(?:<summary>[^<]*</summary>)?((?:(?!<details type=).)*?)</details>",
     re.DOTALL,
 )
 _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
@@ -134,13 +134,17 @@ def _read_details(text: str, chat: Chat) -> None:
         chat.say("assistant", text[end : match.start()].strip())
         end = match.end()
         kind, attributes, body = match.groups()
+        call = dict(_ATTRIBUTE.findall(attributes))
         if kind == "reasoning":
             chat.think(_QUOTE_MARK.sub("", html.unescape(body)))
-            continue
-        call = dict(_ATTRIBUTE.findall(attributes))
-        name = html.unescape(call.get("name", ""))
-        chat.call(name, _unwrapped(call.get("arguments", "")))
-        chat.result(name, _unwrapped(call.get("result") or body))
+        elif kind == "code_interpreter":
+            chat.call(kind, {"code": body.strip()})
+            chat.result(kind, _unwrapped(call.get("output", "")))
+        else:
+            chat.call(call.get("name", ""), _unwrapped(call.get("arguments", "")))
+            chat.result(call.get("name"), _unwrapped(call.get("result") or body))
+            if call.get("files"):
+                chat.leave_out("pictures and files in replies")
     chat.say("assistant", text[end:].strip() if end else text)
 
 

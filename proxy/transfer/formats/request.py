@@ -1,4 +1,4 @@
-"""An object that holds messages as a request does. A line of a fine-tuning file is one."""
+"""The messages of one conversation: on their own, or in an object such as a request's body."""
 
 import re
 from collections.abc import Iterable
@@ -11,12 +11,12 @@ from ..verify import require
 from .chat import Chat
 
 _SYSTEM_FIELDS = ("system", "instructions")
-_MESSAGE_FIELDS = ("messages", "input", "output", "preferred_output")
+_MESSAGE_FIELDS = ("messages", "input", "output")
 _DATE_FIELDS = ("created_at", "createdAt", "timestamp")
 # Where other requests and replies keep content, or refer to some.
 _OTHER_CONTENT = re.compile(
     r"documents|images|files|attachments|choices|message|history|chat_?history|context|preamble|prompt"
-    r"|system_?(prompt|instruction|message)|previous_response_id|instruction|chosen|completion",
+    r"|system_?(prompt|instruction|message)|previous_response_id|instruction|chosen\w*|videos|audios",
     re.IGNORECASE,
 )
 
@@ -28,8 +28,6 @@ def recognises(item: Json) -> bool:
 
 
 def read(item: Json, chat: Chat) -> None:
-    if isinstance(item.get("input"), dict):  # A pair of replies, for tuning by preference.
-        item = item | {"input": []} | item["input"]
     for name, value in item.items():
         if value and _OTHER_CONTENT.fullmatch(name):
             raise unusable(f"The field `{name}`")
@@ -45,10 +43,6 @@ def read(item: Json, chat: Chat) -> None:
         (f"`{name}`", {"role": "system", "content": item[name]}) for name in _SYSTEM_FIELDS if item.get(name)
     ]
     read_messages(system + [(f"message {number}", value) for number, value in enumerate(messages, 1)], chat)
-    if item.get("non_preferred_output"):
-        chat.leave_out("messages on other branches")
-    if item.get("tools") or item.get("functions"):
-        chat.leave_out("lists of tool definitions")
 
 
 def read_messages(messages: Iterable[tuple[str, Any]], chat: Chat) -> None:

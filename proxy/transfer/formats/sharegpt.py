@@ -7,9 +7,9 @@ from msgspec import Struct, ValidationError, convert, field
 from middleware.support import Json, loads
 
 from .chat import Chat
+from .fine_tuning import leave_out_extras
 
 _TURNS = ("conversations", "conversation", "items")
-_MEDIA = ("image", "images", "video", "videos", "audio", "audios")
 _ROLES = {
     "system": "system",
     **dict.fromkeys(("human", "user"), "user"),
@@ -29,9 +29,8 @@ class _Call(Struct):
 
 
 def recognises(item: Json) -> bool:
-    return any(isinstance(item.get(name), list) for name in _TURNS) and item.keys().isdisjoint(
-        ("role", "messages", "input")
-    )
+    has_turns = any(isinstance(item.get(name), list) for name in _TURNS)
+    return has_turns and item.keys().isdisjoint(("role", "messages", "input"))
 
 
 def read(item: Json, chat: Chat) -> None:
@@ -45,12 +44,7 @@ def read(item: Json, chat: Chat) -> None:
             chat.add(turn)
         else:
             _read_turn(convert(turn, _Turn), chat)
-    if item.get("rejected"):
-        chat.leave_out("messages on other branches")
-    if item.get("tools") not in (None, "", "[]", []):
-        chat.leave_out("lists of tool definitions")
-    for media in filter(None, map(item.get, _MEDIA)):
-        chat.leave_out("attachments that are not in the file", len(media) if isinstance(media, list) else 1)
+    leave_out_extras(item, chat)
 
 
 def _read_turn(turn: _Turn, chat: Chat) -> None:

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 
-from middleware.messages import Message, calls_of, is_text, media_of, signature_of
+from middleware.messages import MODEL, Message, calls_of, is_text, media_of, signature_of
 from middleware.support import Json
+
+# A model wrote these replies, so a client may regenerate them. It is none of ours, so it has no name.
+_ELSEWHERE = "#imported"
 
 
 class MessageSequence:
@@ -89,7 +92,7 @@ class MessageSequence:
 
     def _release_reply(self) -> None:
         if self._reply:
-            self._emit(self._reply, self._reply_time)
+            self._emit(self._reply | {MODEL: _ELSEWHERE}, self._reply_time)
             self._reply = None
 
     def _release_media(self) -> None:

@@ -52,19 +52,38 @@ def export_of(conversations: int, turns: int) -> Iterator[dict[str, Any]]:
     yield {"type": "end", "conversations": conversations}
 
 
-def measure(shape: str, total: int, lines: Iterator[dict[str, Any]]) -> None:
+def chatgpt_export(conversations: int, turns: int) -> Iterator[dict[str, Any]]:
+    start = time.time() - 86_400
+    for number in range(conversations):
+        mapping = {}
+        messages = (message for turn in range(turns) for message in exchange(turn))
+        for place, message in enumerate(messages):
+            content = {"content_type": "text", "parts": [message["content"]]}
+            node = {"author": {"role": message["role"]}, "content": content, "create_time": start + place}
+            mapping[str(place)] = {"message": node, "parent": str(place - 1) if place else None}
+        yield {"id": f"c{number:06}", "title": "The garden", "mapping": mapping, "current_node": str(place)}
+
+
+def write(path: Path, items: Iterator[dict[str, Any]], as_list: bool) -> None:
+    opening, separator, closing = "[,]" if as_list else ("", "\n", "\n")
+    with path.open("w") as file:
+        for number, item in enumerate(items):
+            file.write((separator if number else opening) + json.dumps(item, separators=(",", ":")))
+        file.write(closing)
+
+
+def measure(shape: str, total: int, items: Iterator[dict[str, Any]], as_list: bool = False) -> None:
     with tempfile.TemporaryDirectory() as name:
         config, source, copy = (Path(name, file) for file in ("config.yaml", "in.jsonl", "out.jsonl"))
         config.write_text("store: {url: 'sqlite:///bench.db'}")
-        with source.open("w") as file:
-            file.writelines(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
+        write(source, items, as_list)
         results = [
             run("import", "--config", config, source),
             run("import", "--config", config, source),
             run("export", "--config", config, output=copy),
         ]
         with copy.open("rb") as file:
-            if (exported := sum(b'"messages":' in line for line in file)) != total:
+            if (exported := sum(b'"role":"assistant"' in line for line in file)) != total:
                 sys.exit(f"{exported} of {total} turns came back")
     cells = (f"{total / seconds:,.0f}/s, {peak:.0f} MiB" for seconds, peak in results)
     print(f"| {total:,} | {shape} | {' | '.join(cells)} |", flush=True)
@@ -77,6 +96,7 @@ def main() -> None:
         measure("10 turns each", total // 10 * 10, export_of(total // 10, 10))
         measure("1 turn each", total, export_of(total, 1))
         measure("a message list", total, (message for turn in range(total) for message in exchange(turn)))
+        measure("ChatGPT's, 10 turns each", total // 10 * 10, chatgpt_export(total // 10, 10), as_list=True)
     print(f"\n--help: {statistics.median(run('--help')[0] for _ in range(9)):.3f} s (median of 9)")
 
 

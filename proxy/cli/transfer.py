@@ -15,8 +15,8 @@ from middleware.memory import Memory
 
 from ..config import Config
 from ..transfer import export as exporting
-from ..transfer.formats import Names
 from ..transfer.importer import Advance, Importer, Overtaken, Report
+from ..transfer.reader import Names
 from ..transfer.source import open_source
 from ..transfer.verify import BadFile
 from .store import conversation_id, find, tenants, with_memory

@@ -18,8 +18,8 @@ from middleware.memory import Memory
 from middleware.stores import Head, Key
 
 from .bulk import each
-from .formats import FileReader, Names
 from .merge import Conflict, compare_messages, write_messages
+from .reader import FileReader, Names
 from .source import Source
 from .spool import Incoming, Spool, spooling
 from .verify import BadFile
@@ -116,7 +116,7 @@ class Importer:
             nonlocal head
             head = await self.memory.restore(key, head, records, wanted.created, wanted.updated)
             if not head:
-                raise _overtaken(key)
+                raise Overtaken(f"`{key.id}` changed in the store during the import. Run it again.")
             self.tenants.add(key.tenant)
             advance(rows)
             return head
@@ -146,7 +146,3 @@ async def _compare_records(log: Log, incoming: Incoming, spool: Spool) -> Incomi
 
 def _place(incoming: Incoming) -> str:
     return "" if incoming.preface else f"line {incoming.number}: "
-
-
-def _overtaken(key: Key) -> Overtaken:
-    return Overtaken(f"`{key.id}` changed in the store during the import. Run it again.")

@@ -133,13 +133,13 @@ class ChatSpooler:
         return self._hash.hexdigest()[:16]
 
     def finish(
-        self, key: Key, metadata: dict[str, str], created: int, updated: int, is_alone: bool = False
+        self, key: Key, metadata: dict[str, str], created: int, updated: int, is_optional: bool
     ) -> None:
         """Times are in seconds. One that is 0, or yet to come, is taken as now."""
         now = time.time_ns() // 1000
         created, updated = (min(seconds * 10**6 or now, now) for seconds in (created, updated))
         head = Head(0, self._rows, 0, min(created, updated), updated)
-        self._spool.put(Incoming(self._number, key, head, Preface(self._system, metadata), not is_alone))
+        self._spool.put(Incoming(self._number, key, head, Preface(self._system, metadata), is_optional))
 
 
 def gist(message: Message) -> tuple[object, ...]:

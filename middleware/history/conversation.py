@@ -54,13 +54,8 @@ class Conversation:
     async def write(self, build: Build) -> None:
         self.log = await self._logs.write(self.log, build, by=self._author)
 
-    async def add(
-        self, messages: list[Message], metadata: dict[str, str] | None = None, *, unless_changed: bool = False
-    ) -> list[Entry]:
-        """Add messages that come with no request. System messages among them become the system prompt.
-
-        With `unless_changed`, nothing is added if another writer has come first.
-        """
+    async def add(self, messages: list[Message], metadata: dict[str, str] | None = None) -> list[Entry]:
+        """Add messages that come with no request. System messages among them become the system prompt."""
         system = [message for message in messages if message["role"] in SYSTEM_ROLES]
         said = [message for message in messages if message["role"] not in SYSTEM_ROLES]
         added: list[Entry] = []
@@ -72,8 +67,6 @@ class Conversation:
 
         async def build(log: Log) -> Draft | None:
             added.clear()
-            if unless_changed and log.length != self.log.length:
-                return None
             draft = await Draft.begin(log)
             return await offload(bool(messages), lambda: fill(draft))
 

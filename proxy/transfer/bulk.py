@@ -4,7 +4,6 @@ import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
 from typing import TypeVar
 
 from middleware.stores import Head, Store
@@ -14,6 +13,7 @@ R = TypeVar("R")
 
 PAGE = 256
 _AT_ONCE = 64  # Calls that overlap share a commit, and hide each other's round trips.
+_BYTES_AT_ONCE = 1 << 20  # Bounds memory, and how long one call waits while the others compute.
 
 
 async def listing(
@@ -26,14 +26,27 @@ async def listing(
         after = page[-1]
 
 
-async def each(work: Callable[[T], Awaitable[R]], items: Iterable[T]) -> AsyncIterator[R]:
+async def each(
+    work: Callable[[T], Awaitable[R]], items: Iterable[T], size_of: Callable[[T], int] = lambda _: 0
+) -> AsyncIterator[R]:
     """The results in order. An error is raised only once no work is under way."""
-    rest = iter(items)
-    while batch := list(islice(rest, _AT_ONCE)):
+    for batch in _batches(items, size_of):
         for result in await asyncio.gather(*map(work, batch), return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result
             yield result
+
+
+def _batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    batch: list[T] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if len(batch) == _AT_ONCE or size >= _BYTES_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from typing import Literal
 
 from msgspec.structs import replace
@@ -28,6 +29,7 @@ Advance = Callable[[int], object]
 Progress = Callable[[str, int, str], Advance]  # Begins a stage, given its name, its total and their unit.
 
 _WRITTEN = ("new", "renewed", "extended")
+_size_of = attrgetter("size")
 
 
 class Overtaken(Exception):
@@ -57,7 +59,7 @@ class Importer:
 
             advance = progress("comparing", len(spool), " conversations")
             rows = 0
-            async for incoming, outcome in each(partial(self._compare, spool, report), spool):
+            async for incoming, outcome in each(partial(self._compare, spool, report), spool, _size_of):
                 report.outcomes[outcome] += 1
                 if outcome in _WRITTEN:
                     spool.put(incoming)
@@ -67,7 +69,7 @@ class Importer:
                 advance(1)
 
             advance = progress("writing", rows, " entries")
-            async for _ in each(partial(self._write, spool, advance), spool):
+            async for _ in each(partial(self._write, spool, advance), spool, _size_of):
                 pass
         return report
 

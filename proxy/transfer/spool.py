@@ -39,6 +39,7 @@ class Incoming(Struct):
     number: int  # In an export, the line on which it begins.
     key: Key
     head: Head  # Its dates, and as its length the number of its rows.
+    size: int  # Of its rows, in bytes.
     preface: Preface | None = None  # None if its rows are records.
     is_optional: bool = False  # If it conflicts with the store, the rest of its file is still imported.
     found: Head | None = None  # What the store had when it was compared.
@@ -117,6 +118,7 @@ class ChatSpooler:
         self._spool = spool
         self._number = next(spool.numbers)
         self._rows = 0
+        self._size = 0
         self._system: list[Message] = []
         self._hash = hashlib.sha256()
 
@@ -125,8 +127,10 @@ class ChatSpooler:
         if message["role"] in SYSTEM_ROLES:
             self._system.append(message)
         else:
+            row = dumps((message, at))
             self._rows += 1
-            self._spool.add(self._number, self._rows, dumps((message, at)))
+            self._size += len(row)
+            self._spool.add(self._number, self._rows, row)
 
     def digest(self) -> str:
         """Stands for what has been said."""
@@ -139,7 +143,8 @@ class ChatSpooler:
         now = time.time_ns() // 1000
         created, updated = (min(seconds * 10**6 or now, now) for seconds in (created, updated))
         head = Head(0, self._rows, 0, min(created, updated), updated)
-        self._spool.put(Incoming(self._number, key, head, Preface(self._system, metadata), is_optional))
+        preface = Preface(self._system, metadata)
+        self._spool.put(Incoming(self._number, key, head, self._size, preface, is_optional))
 
 
 def gist(message: Message) -> tuple[object, ...]:

@@ -376,6 +376,12 @@ def test_a_client_can_resend_and_regenerate_an_imported_chat(cli, client):
     assert client.stored() == ["user 1", "assistant 1", "user 2", "A1", "More", "A2"]
 
 
+def test_a_client_can_edit_a_turn_from_a_file_of_messages(cli, client):
+    cli.load([user("Q1"), assistant("one"), user("Q2"), assistant("two")])
+    client.say("Q1", assistant("one"), "Edited")
+    assert client.stored() == ["Q1", "one", "Edited", "A1"]
+
+
 LOOP = exchange()
 LOOP["mapping"]["1"]["parent"] = "2"
 WHOLE = zipped({"conversations.json": [exchange()]})
@@ -429,20 +435,24 @@ def test_items_and_errors_are_the_same_wherever_the_window_ends(monkeypatch, see
             read(whole[: chance.randrange(1, len(whole))])
 
 
-@pytest.mark.parametrize("shape", ["conversations", "messages"])
+@pytest.mark.parametrize("shape", ["conversations", "messages", "pictures"])
 def test_memory_does_not_follow_the_size_of_the_file(cli, shape):
     words = "x" * 8000
     if shape == "conversations":
         content = [exchange(words, id=str(number)) for number in range(1500)]
-    else:
+    elif shape == "messages":
         content = [user(words), assistant("A")] * 1500
+    else:
+        picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 400_000}}
+        content = [{"id": number, "messages": [user([picture])]} for number in range(60)]
     Path("big.json").write_text(json.dumps(content))
     cli.load([exchange()])  # Imports the modules, and loads the tokenizer.
     tracemalloc.start()
     cli("import", "big.json")
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert sum(json.loads(line)["turns"] for line in cli("list", "--json").splitlines()) == 1501
+    turns = sum(json.loads(line)["turns"] for line in cli("list", "--json").splitlines())
+    assert turns == 1 + (60 if shape == "pictures" else 1500)
     assert peak < Path("big.json").stat().st_size / 2
 
 

@@ -55,6 +55,7 @@ class _Reader:
     def _conversation(self, line: Conversation) -> None:
         number, key = self._number, self._key(line)
         chain = Chain(line.updated, partial(self._spool.record, number))
+        size = 0
         for seq in range(1, line.records + 1):
             row, value = self._next()
             if _is(value, Deleted):
@@ -62,8 +63,10 @@ class _Reader:
             require(not _is(value, Conversation, End, Start), f"`{key.id}` lacks some of its records")
             chain.add(convert(value, Record))
             self._spool.add(number, seq, row)
+            size += len(row)
         require(chain.last.turn == line.turns, f"`{key.id}` should end with turn {line.turns}")
-        self._spool.put(Incoming(number, key, Head(0, line.records, line.turns, line.created, line.updated)))
+        head = Head(0, line.records, line.turns, line.created, line.updated)
+        self._spool.put(Incoming(number, key, head, size))
 
     def _key(self, line: Conversation) -> Key:
         if self._tenant is not None:

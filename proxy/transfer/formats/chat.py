@@ -131,7 +131,7 @@ def _to_seconds(time: Any) -> int:
     try:
         seconds = int(float(time))
     except ValueError:
-        moment = datetime.fromisoformat(time.strip())
+        moment = datetime.fromisoformat(str(time).strip())
         seconds = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
     else:
         while seconds > 10 * LAST_SECOND:  # It is in milliseconds, or finer.

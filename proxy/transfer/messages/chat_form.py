@@ -58,7 +58,7 @@ def function_call(call_id: str | None, name: str | None, arguments: Any) -> Json
 
 def reasoning_in(block: Json) -> str:
     """The readable text of a reasoning block or item."""
-    parts = convert([*(block.get("summary") or ()), *(block.get("content") or ())], list[Json])
+    parts = [part for name in ("summary", "content") for part in convert(block.get(name) or [], list[Json])]
     texts = [block.get("thinking"), block.get("reasoning"), *(part.get("text") for part in parts)]
     return "\n".join(text for text in texts if isinstance(text, str))
 

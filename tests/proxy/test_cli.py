@@ -256,5 +256,6 @@ def test_import_reads_standard_input_and_shows_progress_only_on_a_terminal(cli, 
     termios.tcsetwinsize(theirs, (24, 80))
     load("shown", theirs)
     os.close(theirs)
-    assert b"records" in os.read(ours, 4096)
+    shown = os.read(ours, 4096)
+    assert all(stage in shown for stage in (b"reading", b"comparing", b"writing"))
     os.close(ours)

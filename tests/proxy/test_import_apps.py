@@ -454,11 +454,3 @@ def test_memory_does_not_follow_the_size_of_the_file(cli, shape):
     turns = sum(json.loads(line)["turns"] for line in cli("list", "--json").splitlines())
     assert turns == 1 + (60 if shape == "pictures" else 1500)
     assert peak < Path("big.json").stat().st_size / 2
-
-
-def test_progress_is_shown_on_a_terminal_only(cli, monkeypatch):
-    cli.load([exchange()])
-    assert cli.remarks == ""
-    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    assert cli.load([exchange(id="d")]) == "Conversations: 1 new.\n"
-    assert all(f"c.json: {stage}:   0%" in cli.remarks for stage in ("reading", "comparing", "writing"))

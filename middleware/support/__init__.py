@@ -3,6 +3,7 @@
 from .deadline import Deadline
 from .json import Json, count_values, dumps, loader, loads
 from .settings import convert, parse_duration
+from .text import word_set
 from .work import HEAVY_BYTES, HEAVY_TEXT, Tasks, all_of, offload
 
 __all__ = [
@@ -19,4 +20,5 @@ __all__ = [
     "loads",
     "offload",
     "parse_duration",
+    "word_set",
 ]

@@ -3,6 +3,8 @@
 from ..messages import BLOCKS, SYSTEM_ROLES, Message, is_text, text_of
 from ..support import Json
 
+THINKING = ("thinking", "redacted_thinking")
+
 _UNTITLED = "document.pdf"  # OpenAI refuses a file that has no name.
 
 

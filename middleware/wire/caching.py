@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from ..support import Json
-
-_UNMARKABLE = ("thinking", "redacted_thinking")
+from .blocks import THINKING
 
 
 class CacheMarks(NamedTuple):
@@ -29,7 +28,7 @@ class CacheMarks(NamedTuple):
         if not isinstance(content, list) or not content:
             return None
         *earlier, last = content
-        if not isinstance(last, dict) or last.get("type") in _UNMARKABLE:
+        if not isinstance(last, dict) or last.get("type") in THINKING:
             return None
         return [*earlier, last | {self.field: dict([self.value])}]
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..support import Json
-from .formats import Decoder, Inbound, Outbound, Unread, conform, names
+from ..support import Json, word_set
+from .formats import Decoder, Inbound, Outbound, Unread, conform
 
 
 class _Request(Struct):
@@ -15,7 +15,7 @@ class _Request(Struct):
 
 class EmbeddingsOut(Outbound):
     path = "/embeddings"
-    fields = names("model input dimensions encoding_format user")
+    fields = word_set("model input dimensions encoding_format user")
     max_reply = 256 << 20  # 2,048 vectors of 4,096 numbers, as text.
 
     def decoder(self) -> Decoder:

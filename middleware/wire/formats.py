@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from ..errors import ApiError
 from ..messages import Message
-from ..support import Json, loads
+from ..support import Json, loads, word_set
 from .caching import CacheMarks
 from .errors import error_response
 
@@ -311,11 +311,7 @@ def join(fragments: list[str]) -> str:
     return "".join(fragments).encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
 
 
-def names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 # The request fields that Chat Completions and Responses have in common.
-COMMON_FIELDS = names("""model metadata moderation parallel_tool_calls prompt_cache_key prompt_cache_options
-    prompt_cache_retention safety_identifier service_tier store stream stream_options temperature tool_choice
-    tools top_logprobs top_p user""")
+COMMON_FIELDS = word_set("""model metadata moderation parallel_tool_calls prompt_cache_key
+    prompt_cache_options prompt_cache_retention safety_identifier service_tier store stream stream_options
+    temperature tool_choice tools top_logprobs top_p user""")

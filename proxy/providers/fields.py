@@ -7,36 +7,31 @@ litellm, here or in a gateway behind us, takes its own settings from the same pl
 import re
 
 from middleware.errors import ApiError
-from middleware.support import Json
+from middleware.support import Json, word_set
 from middleware.wire import OPENAI_FIELDS, Outbound
 
 from .protection import is_protective, names_gateway_checks, refuse_protection
 
-
-def words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 # Not OpenAI's, but they only tune the model, and litellm translates them.
-TUNING = words("thinking top_k cache_control")
+TUNING = word_set("thinking top_k cache_control")
 
 # A provider that lacks one of these goes without: it is only a hint, or has the value that changes nothing.
-HINTS = words("""metadata prompt_cache_key prompt_cache_options prompt_cache_retention safety_identifier
+HINTS = word_set("""metadata prompt_cache_key prompt_cache_options prompt_cache_retention safety_identifier
     seed service_tier store user""")
 _NEUTRAL: Json = {"frequency_penalty": 0, "presence_penalty": 0, "logprobs": False, "top_logprobs": 0}
 _NEUTRAL |= {"logit_bias": {}, "n": 1, "parallel_tool_calls": True, "modalities": ["text"]}
 
 # Fields that could change where a request goes, who pays for it, or what the model is given.
-_STEERING = words("""additional_drop_params allowed_openai_params base_model cache caching conversation
+_STEERING = word_set("""additional_drop_params allowed_openai_params base_model cache caching conversation
     deployment_id drop_params guardrails input instructions messages model_id model_info model_list models
     no-log organization preset previous_response_id project prompt prompt_id provider region_name retry_policy
     route router_settings_override ssl_verify tags tools user_config""")
 _STEERING_STARTS = tuple(
-    words("""api_ arize_ aws_ azure_ client_ extra_ gcs_ langfuse_ langsmith_ litellm_
+    word_set("""api_ arize_ aws_ azure_ client_ extra_ gcs_ langfuse_ langsmith_ litellm_
     mock_ oci_ s3_ tenant_ vertex_ watsonx_""")
 )
 _STEERING_ENDS = tuple(
-    words("""_base _endpoint _host _key _per_second _per_token _provider _secret _url
+    word_set("""_base _endpoint _host _key _per_second _per_token _provider _secret _url
     callback callbacks fallback_dict fallbacks headers retries timeout""")
 )
 

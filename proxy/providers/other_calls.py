@@ -7,10 +7,9 @@ organisation's settings, and can make further keys.
 import re
 from typing import Literal
 
-from middleware.support import Json
+from middleware.support import Json, word_set
 from middleware.wire import RESPONSES_OUT
 
-from .fields import words
 from .ways import RELAYED_PROVIDERS
 
 PROVIDERS = (*RELAYED_PROVIDERS, "text-completion-openai")  # Those that we can send these calls to.
@@ -18,7 +17,7 @@ PROVIDERS = (*RELAYED_PROVIDERS, "text-completion-openai")  # Those that we can 
 COMPACT = "/responses/compact"
 
 # These run a model, and leave nothing behind that a later call could reach.
-_TO_A_MODEL = words(f"""/completions /moderations /images/generations /images/edits /images/variations
+_TO_A_MODEL = word_set(f"""/completions /moderations /images/generations /images/edits /images/variations
     /audio/speech /audio/transcriptions /audio/translations {COMPACT}""")
 # What OpenAI uses if a call names no model. We need to know, to find the route.
 DEFAULT_MODELS = {"/moderations": "omni-moderation-latest", "/images/variations": "dall-e-2"}
@@ -32,18 +31,18 @@ _TO_WHAT_IS_KEPT = re.compile(
 )
 
 # The fields that these calls define. As with chat, a LiteLLM gateway gets no others.
-FORM_FIELDS = words("""background chunking_strategy complexity data default encrypted_edit_state expires_after
-    file file_id files frame_count frame_duration_ms image images include input_fidelity input_reference
-    keywords known_speaker_names known_speaker_references language languages markup mask model moderation n
-    name output_compression output_format partial_images previous_request_id prompt purpose quality
-    response_format safety_identifier seconds size store stream svg temperature timestamp_granularities user
-    video""")
+FORM_FIELDS = word_set("""background chunking_strategy complexity data default encrypted_edit_state
+    expires_after file file_id files frame_count frame_duration_ms image images include input_fidelity
+    input_reference keywords known_speaker_names known_speaker_references language languages markup mask
+    model moderation n name output_compression output_format partial_images previous_request_id prompt
+    purpose quality response_format safety_identifier seconds size store stream svg temperature
+    timestamp_granularities user video""")
 JSON_FIELDS = FORM_FIELDS | RESPONSES_OUT.fields
-JSON_FIELDS |= words("""attributes best_of bytes completion_window default_version description echo endpoint
-    file_ids filename filters frequency_penalty input_file_id logit_bias logprobs max_num_results max_tokens
-    md5 memory_limit mime_type network_policy output_expires_after part_ids presence_penalty query
-    ranking_options rewrite_query seed skills speed stop stream_format style suffix voice""")
-QUERY_FIELDS = words("""after before filter include include_obfuscation limit metadata model name order
+JSON_FIELDS |= word_set("""attributes best_of bytes completion_window default_version description echo
+    endpoint file_ids filename filters frequency_penalty input_file_id logit_bias logprobs max_num_results
+    max_tokens md5 memory_limit mime_type network_policy output_expires_after part_ids presence_penalty
+    query ranking_options rewrite_query seed skills speed stop stream_format style suffix voice""")
+QUERY_FIELDS = word_set("""after before filter include include_obfuscation limit metadata model name order
     purpose starting_after stream variant""")
 CLIENT_HEADERS = (b"accept", b"openai-beta")  # They are part of the API.
 

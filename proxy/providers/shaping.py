@@ -6,18 +6,17 @@ complete, and to drop one would be unsafe, so a name that is not known here stay
 
 from fnmatch import fnmatchcase
 
-from middleware.support import Json
+from middleware.support import Json, word_set
 from middleware.wire import OPENAI_FIELDS
 
-from .fields import words
 from .protection import is_protective
 
 # All of OpenAI's own fields shape an answer, but for these.
-_ABOUT_THE_ACCOUNT = words("""metadata model prompt_cache_key prompt_cache_options prompt_cache_retention
+_ABOUT_THE_ACCOUNT = word_set("""metadata model prompt_cache_key prompt_cache_options prompt_cache_retention
     safety_identifier service_tier store user""")
 
 # Other servers' names, in lower case and without underscores, since some write them in camel case.
-_SHAPING = words("""think* enablethinking reasoning* includereasoning includethoughts effort
+_SHAPING = word_set("""think* enablethinking reasoning* includereasoning includethoughts effort
     outputconfig outputformat format
     response*schema responsemimetype responsemodalities jsonschema grammar guided* structuredoutputs
     toolconfig container mcpservers searchparameters enablesearch
@@ -26,7 +25,7 @@ _SHAPING = words("""think* enablethinking reasoning* includereasoning includetho
     system systeminstruction echo continuefinalmessage addgenerationprompt""")
 
 # These hold more settings, of either kind.
-_GROUPS = words("""extrabody options google generationconfig inferenceconfig chattemplatekwargs
+_GROUPS = word_set("""extrabody options google generationconfig inferenceconfig chattemplatekwargs
     thinkingconfig additionalmodelrequestfields""")
 
 _NO_THOUGHT: tuple[object, ...] = (False, "none", "disable", "minimal")

@@ -40,7 +40,7 @@ def endpoint_of(name: str, route: Route, model: str) -> Endpoint:
         model=model,
         api_base=api_base,
         api_key=api_key,
-        lacks=_api_lacked(provider, model, route),
+        lacks=_apis_lacked(provider, model, route),
         bridged=_apis_bridged(provider, model, way, route),
         timeout=float(route.timeout),
         params=route.params,
@@ -113,10 +113,10 @@ def _apis_bridged(provider: str, model: str, way: str, route: Route) -> tuple[Ou
     return tuple(bridged)
 
 
-def _api_lacked(provider: str, model: str, route: Route) -> Outbound | None:
+def _apis_lacked(provider: str, model: str, route: Route) -> tuple[Outbound, ...]:
     if route.chat_only:
-        return RESPONSES_OUT
+        return (RESPONSES_OUT,)
     if provider == "litellm_proxy":  # A LiteLLM gateway bridges by itself.
-        return None
+        return ()
     is_responses_only = model.startswith(_RESPONSES_PREFIX) or look_up(model).mode == "responses"
-    return CHAT_OUT if is_responses_only else None
+    return (CHAT_OUT,) if is_responses_only else ()

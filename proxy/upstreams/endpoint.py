@@ -42,7 +42,7 @@ class Endpoint(Struct, frozen=True):
     model: str
     api_base: str | None
     api_key: str | None
-    lacks: Outbound | None  # An API that it does not speak, so that it has to be bridged.
+    lacks: tuple[Outbound, ...]  # The APIs that litellm has to be told that it does not speak.
     bridged: tuple[Outbound, ...]  # The APIs that reach it as chat, by our own translation.
     timeout: float
     params: Json
@@ -51,6 +51,9 @@ class Endpoint(Struct, frozen=True):
     forwarded: bool = False  # `api_key` is the caller's own.
     added_headers: dict[str, str] = {}  # These two are of one call: see `outgoing.py`.
     added_fields: Json = {}
+
+    def speaks(self, format: Outbound) -> bool:
+        return format not in self.lacks
 
     def missing_key(self, variable: str) -> ApiError:
         message = f"There is no key for {self.model}. Set {variable}, or `api_key` on route {self.route!r}."

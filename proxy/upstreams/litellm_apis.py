@@ -13,6 +13,7 @@ from middleware.wire import CHAT_OUT, EMBEDDINGS_OUT, MESSAGES_OUT, RESPONSES_OU
 from ..providers.catalog import look_up
 from ..providers.responses import WITH_RESPONSES
 from .endpoint import Endpoint
+from .litellm_request import Complete, complete_for_messages, complete_for_openai
 from .litellm_stream import chat_events, message_events, response_events
 
 
@@ -24,10 +25,11 @@ class LitellmApi(NamedTuple):
     events: Callable[[Any, Json], AsyncGenerator[bytes, None]] | None = None
     keeps_nulls: bool = False  # Clients count on the nulls in a whole reply.
     is_tapped: Callable[[Endpoint], bool] = lambda endpoint: True  # The call goes over our connections.
+    complete: Complete = complete_for_openai  # Unlike `adapt`, this shapes a fast way's template too.
 
 
 def _adapt_responses(arguments: Json, endpoint: Endpoint) -> None:
-    if endpoint.lacks is RESPONSES_OUT:
+    if not endpoint.speaks(RESPONSES_OUT):
         arguments["use_chat_completions_api"] = True
     elif endpoint.provider == "openai" or endpoint.provider in WITH_RESPONSES:
         _register_if_unknown(endpoint.model, endpoint.provider)
@@ -59,7 +61,11 @@ LITELLM_APIS: dict[Outbound, LitellmApi] = {
     CHAT_OUT: LitellmApi(litellm.acompletion, events=chat_events, keeps_nulls=True),
     RESPONSES_OUT: LitellmApi(litellm.aresponses, _adapt_responses, response_events),
     MESSAGES_OUT: LitellmApi(
-        litellm.anthropic_messages, _adapt_messages, message_events, is_tapped=_has_no_rust
+        litellm.anthropic_messages,
+        _adapt_messages,
+        message_events,
+        is_tapped=_has_no_rust,
+        complete=complete_for_messages,
     ),
     EMBEDDINGS_OUT: LitellmApi(litellm.aembedding, _adapt_embeddings),
 }

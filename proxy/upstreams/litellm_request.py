@@ -1,8 +1,9 @@
 """The arguments of a litellm call. A client's body is never passed on as it is."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import litellm
 
@@ -10,12 +11,12 @@ from middleware.errors import ApiError
 from middleware.prompt import MemoryPrompt, Prompt
 from middleware.support import Json, loads, offload
 from middleware.turn import TurnRequest
-from middleware.wire import CHAT_OUT
 
 from ..providers.fields import TUNING, is_dispensable, split_fields, with_defaults
 from ..providers.protection import with_route_body
 from ..providers.rules import is_claude, make_ids_unique
 from .endpoint import Endpoint
+from .litellm_claude import cache_points, ready_for_markers
 
 _OPENAI_LIKE = {"openai", "azure", "openrouter", "litellm_proxy", *litellm.openai_compatible_providers}
 _TAKE_METADATA = ("openai", "azure", "litellm_proxy")
@@ -34,48 +35,74 @@ _USE_CLOUD_CREDENTIALS = (
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)")
 
 
-async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt) -> Json:
+class Parts(NamedTuple):
+    """What is known of a call, from which each API completes its arguments."""
+
+    endpoint: Endpoint
+    provider: str  # As litellm names it.
+    request: TurnRequest
+    prompt: Prompt
+    body: bytes  # The prompt, encoded with the standard fields.
+    standard: Json  # The request's fields that its API defines, less `metadata`.
+    others: Json
+    metadata: Json | None  # litellm would take it for its own.
+
+
+Complete = Callable[[Json, Parts], None]
+"""Adds to the arguments what only one API needs."""
+
+
+async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt, complete: Complete) -> Json:
     format = request.api.outbound
-    provider, supported = _describe(endpoint.model)
+    provider, _ = _describe(endpoint.model)
     _check_credentials(endpoint, provider)
     _check_references(endpoint, request, provider)
     standard, others = split_fields(request.body, format.fields, provider, through_litellm=True)
-    metadata = standard.pop("metadata", None)  # litellm would take it for its own.
-    data = await prompt.encode(standard, format, endpoint.rules)
-    fields: Json = await offload(request.is_heavy, lambda: loads(mend_surrogates(data)))
+    metadata = standard.pop("metadata", None)
+    body = await prompt.encode(standard, format, endpoint.rules)
+    fields: Json = await offload(request.is_heavy, lambda: loads(mend_surrogates(body)))
     fields = {key: value for key, value in fields.items() if value is not None}
     if provider not in _OPENAI_LIKE:
         fields |= {key: others[key] for key in TUNING.intersection(others)}
     arguments: Json = {"max_retries": 0} | with_defaults(fields, endpoint.params, format)
-
-    is_bridged = format is endpoint.lacks
-    if format.carries_blocks:
-        return arguments | _beside_messages(request, arguments, metadata) | _address(endpoint, provider)
-    if metadata and provider in _TAKE_METADATA and not is_bridged:
-        others["metadata"] = metadata
-    if others and provider in _OPENAI_LIKE:
-        arguments["extra_body"] = with_route_body(others, arguments.get("extra_body", {}))
-    dropped = [key for key, value in standard.items() if key not in supported and is_dispensable(key, value)]
-    if dropped:
-        arguments["additional_drop_params"] = [*dropped, *arguments.get("additional_drop_params", ())]
-    if arguments.get("tools") == [] and is_claude(provider, endpoint.model):
-        del arguments["tools"]  # Or litellm may not add the one that earlier calls need.
-    if isinstance(prompt, MemoryPrompt) and is_claude(provider, endpoint.model):
-        make_ids_unique(arguments.get("messages", []))
-        points = cache_points(request, prompt, data)
-        if points and "cache_control_injection_points" not in arguments:
-            arguments["cache_control_injection_points"] = points
-            if provider not in _OPENAI_LIKE and "messages" in arguments:
-                _ready_for_markers(arguments["messages"], len(prompt.system))
+    complete(arguments, Parts(endpoint, provider, request, prompt, body, standard, others, metadata))
     return arguments | _address(endpoint, provider)
 
 
-def _beside_messages(request: TurnRequest, arguments: Json, metadata: Json | None) -> Json:
-    """What else goes with a Messages request. litellm filters the betas by what each cloud takes."""
-    fields: Json = {"extra_headers": request.headers.for_provider | arguments.get("extra_headers", {})}
-    if metadata and "user_id" in metadata:
-        fields["metadata"] = {"user_id": metadata["user_id"]}
-    return fields
+def complete_for_openai(arguments: Json, parts: Parts) -> None:
+    """For a request in any of OpenAI's APIs."""
+    endpoint, provider, others = parts.endpoint, parts.provider, parts.others
+    if parts.metadata and provider in _TAKE_METADATA and endpoint.speaks(parts.request.api.outbound):
+        others = others | {"metadata": parts.metadata}
+    if others and provider in _OPENAI_LIKE:
+        arguments["extra_body"] = with_route_body(others, arguments.get("extra_body", {}))
+    _, supported = _describe(endpoint.model)
+    unsupported = (key for key in parts.standard if key not in supported)
+    if dropped := [key for key in unsupported if is_dispensable(key, parts.standard[key])]:
+        arguments["additional_drop_params"] = [*dropped, *arguments.get("additional_drop_params", ())]
+    if is_claude(provider, endpoint.model):
+        _complete_for_claude(arguments, parts)
+
+
+def complete_for_messages(arguments: Json, parts: Parts) -> None:
+    """litellm filters the betas by what each cloud takes."""
+    arguments["extra_headers"] = parts.request.headers.for_provider | arguments.get("extra_headers", {})
+    if parts.metadata and "user_id" in parts.metadata:
+        arguments["metadata"] = {"user_id": parts.metadata["user_id"]}
+
+
+def _complete_for_claude(arguments: Json, parts: Parts) -> None:
+    if arguments.get("tools") == []:
+        del arguments["tools"]  # Or litellm may not add the one that earlier calls need.
+    if not isinstance(prompt := parts.prompt, MemoryPrompt):
+        return
+    messages = arguments.get("messages", [])
+    make_ids_unique(messages)
+    points = cache_points(parts.request, prompt, parts.body, lists_system=bool(messages))
+    if points and "cache_control_injection_points" not in arguments:
+        arguments["cache_control_injection_points"] = points
+        if messages and parts.provider not in _OPENAI_LIKE:
+            ready_for_markers(messages, len(prompt.system))
 
 
 def _address(endpoint: Endpoint, provider: str) -> Json:
@@ -103,7 +130,7 @@ def _check_credentials(endpoint: Endpoint, provider: str) -> None:
 def _check_references(endpoint: Endpoint, request: TurnRequest, provider: str) -> None:
     """Raises ApiError if the request refers to a response that neither we nor the provider would have."""
     api, body = request.api, request.body
-    keeps_responses = provider in ("openai", "azure") and api.outbound is not endpoint.lacks
+    keeps_responses = provider in ("openai", "azure") and endpoint.speaks(api.outbound)
     if request.has_memory or keeps_responses:
         return
     if api.previous(body) or api.references(body):
@@ -126,35 +153,6 @@ def _describe(model: str) -> tuple[str, frozenset[str]]:
 def _missing_key(model: str) -> str:
     missing = litellm.utils.validate_environment(model)["missing_keys"]
     return " or ".join(name for name in missing if name.endswith("_API_KEY"))
-
-
-def cache_points(request: TurnRequest, prompt: MemoryPrompt, body: bytes) -> list[dict[str, Any]]:
-    """Where Claude is to cache: after the system prompt, at the end, and before any recalled turns.
-
-    Nowhere if the `body` to send has the client's own markers, or if the prompt's start moves with each turn.
-    """
-    has_markers = b'"cache_control"' in body or "cache_control" in request.body
-    if has_markers or request.route.policy.policy == "window":
-        return []
-    places: list[dict[str, Any]] = []
-    if len(prompt.system) == 1:
-        places.append({"role": "system"})
-    elif prompt.system and request.api.outbound is CHAT_OUT:
-        places.append({"index": len(prompt.system) - 1})
-    places.append({"index": -1})
-    has_lasting_turns = prompt.preamble or prompt.digest or prompt.history
-    if prompt.recalled and has_lasting_turns:  # The next prompt will lack the two messages of recall.
-        places.append({"index": -len(prompt.open.messages) - 3})
-    return [{"location": "message", **place} for place in places]
-
-
-def _ready_for_markers(messages: list[Json], system_length: int) -> None:
-    """litellm loses a developer message's marker, and puts that of a result in parts inside the result."""
-    for message in messages[:system_length]:
-        if message["role"] == "developer":
-            message["role"] = "system"
-    if messages[-1]["role"] == "tool":
-        messages[-1]["cache_control"] = {"type": "ephemeral"}
 
 
 def mend_surrogates(data: bytes) -> bytes:

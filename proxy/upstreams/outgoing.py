@@ -4,6 +4,8 @@ These are set aside before a transport sees the request, and put into the HTTP r
 translation can lose them, litellm never takes one for a setting, and no template keeps one.
 """
 
+from functools import lru_cache
+
 from msgspec.structs import replace
 
 from middleware.errors import ApiError
@@ -19,16 +21,22 @@ _TRACE = ("traceparent", "tracestate")
 def outgoing_headers(endpoint: Endpoint, client_headers: Headers) -> dict[str, str]:
     """The headers that one call gets beside its transport's own, on every way upstream."""
     headers: dict[str, str] = {}
+    wanted = _names_wanted(*endpoint.passed.headers)
     for raw_name, raw_value in client_headers:
-        name = raw_name.decode("latin-1")
-        if name not in _TRACE and name not in endpoint.passed.headers:
+        if raw_name not in wanted:
             continue
+        name = raw_name.decode()
         value = raw_value.decode(errors="surrogateescape").replace("\t", " ")
         if value.isprintable():
             headers[name] = f"{headers[name]},{value}" if name in headers else value
         elif name not in _TRACE:  # A broken trace is no reason to refuse a request.
             raise ApiError(400, f"The header {name} must be printable text, in UTF-8.", "invalid_value")
     return headers
+
+
+@lru_cache(256)
+def _names_wanted(*passed: str) -> frozenset[bytes]:
+    return frozenset(name.encode() for name in (*_TRACE, *passed))
 
 
 def set_aside(

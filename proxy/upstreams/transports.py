@@ -49,7 +49,7 @@ class Transports:
         check_set_up(endpoint)
         if format in endpoint.bridged:
             return self._bridges[format](await self.choose(endpoint, CHAT_OUT))
-        if endpoint.via == "relay" and format is not endpoint.lacks:
+        if endpoint.via == "relay" and endpoint.speaks(format):
             return self._relay
         loading = self.load_litellm()
         litellm = loading.result() if loading.done() else await asyncio.shield(loading)

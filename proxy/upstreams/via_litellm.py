@@ -39,9 +39,10 @@ class ViaLitellm:
         format = request.api.outbound
         if format.only_counts:
             return await Estimate().prepare(endpoint, request, prompt, on_life)
-        arguments = await arguments_for(endpoint, request, prompt)
-        LITELLM_APIS[format].adapt(arguments, endpoint)
-        if not (can_be_stopped() and LITELLM_APIS[format].is_tapped(endpoint)):
+        api = LITELLM_APIS[format]
+        arguments = await arguments_for(endpoint, request, prompt, api.complete)
+        api.adapt(arguments, endpoint)
+        if not (can_be_stopped() and api.is_tapped(endpoint)):
             _add_without_tap(arguments, endpoint)
         return self._call(endpoint, format, arguments, on_life)
 

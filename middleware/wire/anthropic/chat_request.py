@@ -3,12 +3,11 @@
 from hashlib import sha256
 
 from ...errors import ApiError
-from ...support import Json
-from ..formats import names
+from ...support import Json, word_set
 
-_TRANSLATED = names("messages metadata output_config stop_sequences system thinking tool_choice tools")
+_TRANSLATED = word_set("messages metadata output_config stop_sequences system thinking tool_choice tools")
 # These only tune Anthropic's own service: its cache, its speed, and its editing of the context.
-_HINTS = names("""cache_control context_management diagnostics fallback_credit_token fallbacks resumption
+_HINTS = word_set("""cache_control context_management diagnostics fallback_credit_token fallbacks resumption
     server_timeout_minutes service_tier speed""")
 _ONLY_ANTHROPIC = ("compaction", "container", "mcp_servers", "thread")
 _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}

@@ -4,9 +4,9 @@ import re
 from collections import Counter, defaultdict
 
 from ...messages import NO_TEXT, SYSTEM_ROLES, WRITTEN, Message
-from ...support import Json, dumps, loads
+from ...support import Json, dumps, loads, word_set
 from ..caching import CACHE_CONTROL
-from ..formats import Decoder, Outbound, names
+from ..formats import Decoder, Outbound
 from .asides import after_questions
 from .decoder import MessagesDecoder
 from .reading import is_signed_by_us
@@ -25,9 +25,9 @@ class MessagesOut(Outbound):
     carries_blocks = True
     needs_version = True
     cache_marks = CACHE_CONTROL
-    fields = names("""cache_control container context_management inference_geo max_tokens mcp_servers messages
-        metadata model output_config service_tier speed stop_sequences stream system temperature thinking
-        tool_choice tools top_k top_p""")
+    fields = word_set("""cache_control container context_management inference_geo max_tokens mcp_servers
+        messages metadata model output_config service_tier speed stop_sequences stream system temperature
+        thinking tool_choice tools top_k top_p""")
 
     def decoder(self) -> Decoder:
         return MessagesDecoder()

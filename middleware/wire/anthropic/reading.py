@@ -9,8 +9,8 @@ from itertools import groupby
 
 from ...messages import BLOCKS, SETTINGS, WRITTEN, Message
 from ...support import Json, dumps
-from ..blocks import parts_of, text_of_result
-from .schema import HOLD_BLOCKS, OUR_SIGNATURE, THINKING
+from ..blocks import THINKING, parts_of, text_of_result
+from .schema import HOLD_BLOCKS, OUR_SIGNATURE
 from .writing import blocks_for
 
 _USUAL_CALLER = {"type": "direct"}

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, ValidationError, convert
 
-THINKING = ("thinking", "redacted_thinking")
 HOLD_BLOCKS = ("tool_result", "search_result")
 # Clients expect thinking to be signed. This signs what came from another API, and Anthropic never sees it.
 OUR_SIGNATURE = "YmFja3Njcm9sbA=="

@@ -17,8 +17,7 @@ from ...messages import (
     text_of,
 )
 from ...support import Json, loads
-from ..blocks import block_of
-from .schema import THINKING
+from ..blocks import THINKING, block_of
 
 _THINKING_FIELDS = ("type", "thinking", "signature", "data")
 

@@ -12,13 +12,13 @@ from msgspec import Struct, ValidationError
 
 from ...errors import ApiError
 from ...messages import Message, public, text_of
-from ...support import Json, loader, loads
+from ...support import Json, loader, loads, word_set
 from ..errors import reported_error
-from ..formats import Decoder, conform, join, names, read_usage
+from ..formats import Decoder, conform, join, read_usage
 from .schema import ChatMessage, spell_arguments
 
 # Any other string keeps its first value, since ids and names get repeated.
-_FRAGMENTED = names("""content refusal reasoning reasoning_content arguments input transcript data thinking
+_FRAGMENTED = word_set("""content refusal reasoning reasoning_content arguments input transcript data thinking
     text summary""")
 _FRAGMENTED_OBJECTS = ("audio", "function_call")
 _BLOCK_TEXTS = ("thinking", "text", "summary", "signature")

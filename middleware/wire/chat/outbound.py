@@ -1,10 +1,10 @@
 """Chat Completions, as we speak it to a provider."""
 
 from ...messages import SYSTEM_ROLES, Message, public
-from ...support import Json
+from ...support import Json, word_set
 from ..blocks import without_blocks
 from ..caching import BREAKPOINTS
-from ..formats import COMMON_FIELDS, Decoder, Outbound, names
+from ..formats import COMMON_FIELDS, Decoder, Outbound
 from .decoder import ChatDecoder
 
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")  # Two names for one setting.
@@ -14,7 +14,7 @@ class ChatOut(Outbound):
     path = "/chat/completions"
     messages_field = "messages"
     cache_marks = BREAKPOINTS
-    fields = COMMON_FIELDS | names("""messages audio frequency_penalty function_call functions logit_bias
+    fields = COMMON_FIELDS | word_set("""messages audio frequency_penalty function_call functions logit_bias
         logprobs max_completion_tokens max_tokens modalities n prediction presence_penalty reasoning_effort
         response_format seed stop verbosity web_search_options""")
 

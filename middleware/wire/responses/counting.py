@@ -1,7 +1,7 @@
 """OpenAI's `input_tokens`. It gets the prompt that Responses would, and stores nothing."""
 
-from ...support import Json
-from ..formats import Decoder, Unread, names
+from ...support import Json, word_set
+from ..formats import Decoder, Unread
 from .inbound import ResponsesIn
 from .outbound import ResponsesOut
 
@@ -9,7 +9,7 @@ from .outbound import ResponsesOut
 class InputTokensOut(ResponsesOut):
     path = "/responses/input_tokens"
     only_counts = True
-    fields = ResponsesOut.fields | names("access_programs personality")
+    fields = ResponsesOut.fields | word_set("access_programs personality")
 
     def decoder(self) -> Decoder:
         return Unread()

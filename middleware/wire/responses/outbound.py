@@ -1,10 +1,10 @@
 """Responses, as we speak it to a provider."""
 
 from ...messages import ITEMS, SYSTEM_ROLES, Message
-from ...support import Json
+from ...support import Json, word_set
 from ..blocks import without_blocks
 from ..caching import BREAKPOINTS
-from ..formats import COMMON_FIELDS, Decoder, Outbound, names
+from ..formats import COMMON_FIELDS, Decoder, Outbound
 from .decoder import ResponsesDecoder
 from .items import input_items, to_items
 
@@ -16,7 +16,7 @@ class ResponsesOut(Outbound):
     messages_field = "input"
     carries_items = True
     cache_marks = BREAKPOINTS._replace(text_type="input_text")
-    fields = COMMON_FIELDS | names("""input background context_management include instructions
+    fields = COMMON_FIELDS | word_set("""input background context_management include instructions
         max_output_tokens max_tool_calls previous_response_id prompt reasoning text truncation""")
 
     def decoder(self) -> Decoder:

@@ -55,7 +55,7 @@ class Fast:
     ) -> Sending:
         through_litellm = partial(self._litellm.prepare, endpoint, request, prompt, on_life)
         format = request.api.outbound
-        way = _no_way if format is endpoint.lacks else _WAYS.get((endpoint.provider, format), _no_way)
+        way = _WAYS.get((endpoint.provider, format), _no_way) if endpoint.speaks(format) else _no_way
         try:
             call, translator = await way(endpoint, request, prompt)
         except NotKnown:

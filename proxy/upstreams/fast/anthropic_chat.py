@@ -14,11 +14,10 @@ from litellm.llms.base_llm.base_utils import map_developer_role_to_system_role
 
 from middleware.messages import SYSTEM_ROLES, Message, calls_of, public
 from middleware.prompt import Prompt
-from middleware.support import Json, dumps, loads, offload
+from middleware.support import Json, dumps, loads, offload, word_set
 from middleware.turn import TurnRequest
 from middleware.wire import CACHE_CONTROL, CHAT_OUT, MESSAGES_OUT, Translator
 
-from ...providers.fields import words
 from ..endpoint import Endpoint
 from ..http import Call
 from .anthropic_reply import AnthropicReply
@@ -30,10 +29,10 @@ from .way import NotKnown
 _STAND_INS = [{"role": "system", "content": STAND_IN}, *QUESTION]
 _STAND_IN_BLOCKS = [{"type": "text", "text": STAND_IN}]
 # Any other field of a body may bear on how litellm writes the messages, or reads the reply.
-_KNOWN_FIELDS = words("""cache_control max_tokens metadata model output_config output_format service_tier
+_KNOWN_FIELDS = word_set("""cache_control max_tokens metadata model output_config output_format service_tier
     stop_sequences stream temperature thinking tool_choice tools top_k top_p""")
 # litellm leaves these out of a reply that goes back. From others it rebuilds the calls of server tools.
-_REMARKS = words("citations stop_details stop_reason thinking_blocks")
+_REMARKS = word_set("citations stop_details stop_reason thinking_blocks")
 _CALL = b'{"type":"tool_use","id":'
 _MUCH_TO_MEND = 256 << 10  # Bytes.
 

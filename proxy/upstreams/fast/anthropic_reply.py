@@ -9,16 +9,15 @@ from litellm.litellm_core_utils.core_helpers import map_finish_reason
 from litellm.llms.anthropic.chat.handler import ModelResponseIterator
 from msgspec import Meta, Struct
 
-from middleware.support import Json, dumps, loads
+from middleware.support import Json, dumps, loads, word_set
 from middleware.wire import reported_error
 
-from ...providers.fields import words
 from ..litellm_stream import encode
 from .anthropic_usage import chat_usage
 from .chat_reply import ChatReply, as_json, expecting_sense, read_by_litellm
 
-_USUAL_FIELDS = words("content id model role stop_reason stop_sequence type usage")
-_USUAL_BLOCKS = words("redacted_thinking text thinking tool_use")
+_USUAL_FIELDS = word_set("content id model role stop_reason stop_sequence type usage")
+_USUAL_BLOCKS = word_set("redacted_thinking text thinking tool_use")
 _USUAL_REASONS = (None, "end_turn", "max_tokens", "stop_sequence", "tool_use")
 _STREAMED_USAGE = ("completion_tokens", "prompt_tokens", "total_tokens")
 

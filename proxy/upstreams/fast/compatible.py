@@ -15,7 +15,7 @@ from middleware.wire import CHAT_OUT, Translator
 from ...providers.rules import is_claude, make_ids_unique
 from ..endpoint import Endpoint
 from ..http import Call
-from ..litellm_request import cache_points
+from ..litellm_claude import cache_points
 from .compatible_reply import CompatibleReply
 from .messages import KnownMessage, Rewritten, encode_at_once, encode_by_turn, is_only_words
 from .settings import bare_model, plain_chat_settings, wants_usage
@@ -61,7 +61,8 @@ def _for_claude(
 ) -> list[Message]:
     """Messages with the unique ids and the cache markers that they would get on their way to litellm."""
     make_ids_unique(messages)
-    points = cache_points(request, prompt, dumps([request.body | {"messages": None}, messages]))
+    body = dumps([request.body | {"messages": None}, messages])
+    points = cache_points(request, prompt, body, lists_system=True)
     if not points:
         return messages
     options = {"cache_control_injection_points": points}

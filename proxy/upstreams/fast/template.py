@@ -134,7 +134,7 @@ async def _ask_litellm(endpoint: Endpoint, request: TurnRequest) -> Template:
     format = request.api.outbound
     api = LITELLM_APIS[format]
     try:
-        arguments = await arguments_for(endpoint, request, PassThrough())
+        arguments = await arguments_for(endpoint, request, PassThrough(), api.complete)
         api.adapt(arguments, endpoint)
         with stopping():
             reply = await api.call(**arguments)

@@ -8,6 +8,7 @@ server:
 store:
   url: sqlite:///backscroll.db   # Or postgresql://, mysql://, redis://, file:///dir, memory://
   # ttl: 30d                     # Idle conversations expire. Unset, they are kept.
+  # encryption_keys: ["${STORE_KEY}"]   # From `openssl rand -base64 32`. See docs/encryption.md.
 
 # auth:
 #   keys:

@@ -2,8 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from ..messages import INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public, storable
-from ..messages.tokens import count_message
+from ..messages import INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public
 from ..stores import Head, Key
 from ..support import Json, offload
 from .access import Author
@@ -55,29 +54,19 @@ class Conversation:
     async def write(self, build: Build) -> None:
         self.log = await self._logs.write(self.log, build, by=self._author)
 
-    async def add(
-        self, messages: list[Message], metadata: dict[str, str] | None = None, *, unless_changed: bool = False
-    ) -> list[Entry]:
-        """Add messages that come with no request. System messages among them become the system prompt.
-
-        With `unless_changed`, nothing is added if another writer has come first.
-        """
+    async def add(self, messages: list[Message], metadata: dict[str, str] | None = None) -> list[Entry]:
+        """Add messages that come with no request. System messages among them become the system prompt."""
         system = [message for message in messages if message["role"] in SYSTEM_ROLES]
         said = [message for message in messages if message["role"] not in SYSTEM_ROLES]
         added: list[Entry] = []
 
         def fill(draft: Draft) -> Draft:
-            if metadata is not None:
-                draft.note("metadata", metadata)
-            if system:
-                draft.note("system", System("", list(map(storable, system)), sum(map(count_message, system))))
+            draft.preface(system, metadata)
             added.extend(draft.add(said).entries)
             return draft
 
         async def build(log: Log) -> Draft | None:
             added.clear()
-            if unless_changed and log.length != self.log.length:
-                return None
             draft = await Draft.begin(log)
             return await offload(bool(messages), lambda: fill(draft))
 
@@ -138,6 +127,6 @@ def _row(entry: Entry, message: Message, row_id: str, status: str) -> Json:
     record = entry.record
     row = public(message)
     row.update(id=row_id, created_at=record.at, status=status, turn=record.turn, tokens=0)
-    if MODEL in message:
-        row["model"] = message[MODEL].partition("#")[0]
+    if model := message.get(MODEL, "").partition("#")[0]:
+        row["model"] = model
     return row

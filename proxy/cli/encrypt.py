@@ -65,7 +65,7 @@ async def _renew_all(store: EncryptedStore, title: str) -> Renewal:
     renewal = Renewal(store)
     async with every_key(store, await store.tenants()) as (keys, count):
         with tqdm(desc=title, total=count, unit=" logs", leave=False, disable=None) as bar:  # On a terminal.
-            async for _ in each(renewal.renew, keys, _AT_ONCE):
+            async for _ in each(renewal.renew, keys, at_once=_AT_ONCE):
                 bar.update()
     return renewal
 

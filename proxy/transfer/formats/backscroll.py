@@ -1,4 +1,4 @@
-"""Reads an export into a spool."""
+"""An export of ours, whose records go into the spool as they are."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -10,26 +10,27 @@ from middleware.history import Record, check_id, check_tenant
 from middleware.stores import FORMAT, Head, Key
 from middleware.support import loads
 
-from .lines import Conversation, Deleted, End, Start
-from .spool import Incoming, Spool
-from .verify import Chain, Place, require
+from ..lines import Conversation, Deleted, End, Start
+from ..spool import Incoming, Spool
+from ..verify import Chain, Place, require
 
 
-def is_export(line: bytes) -> bool:
+def recognises(first_line: str) -> bool:
     try:
-        return _is(loads(line), Start)
+        return _is(loads(first_line), Start)
     except (ValueError, RecursionError):
         return False
 
 
-def read_export(lines: Iterable[bytes], spool: Spool, tenant: str | None) -> None:
+def read(lines: Iterable[tuple[int, bytes]], spool: Spool, tenant: str | None, place: Place) -> None:
     """Several exports may follow one another. `tenant` replaces the one that the file names."""
-    with Place() as place:
-        _Reader(lines, spool, tenant, place).read()
+    _Reader(lines, spool, tenant, place).read()
 
 
 class _Reader:
-    def __init__(self, lines: Iterable[bytes], spool: Spool, tenant: str | None, place: Place) -> None:
+    def __init__(
+        self, lines: Iterable[tuple[int, bytes]], spool: Spool, tenant: str | None, place: Place
+    ) -> None:
         self._spool = spool
         self._tenant = tenant
         self._replaced: str | None = None
@@ -54,6 +55,7 @@ class _Reader:
     def _conversation(self, line: Conversation) -> None:
         number, key = self._number, self._key(line)
         chain = Chain(line.updated, partial(self._spool.record, number))
+        size = 0
         for seq in range(1, line.records + 1):
             row, value = self._next()
             if _is(value, Deleted):
@@ -61,8 +63,10 @@ class _Reader:
             require(not _is(value, Conversation, End, Start), f"`{key.id}` lacks some of its records")
             chain.add(convert(value, Record))
             self._spool.add(number, seq, row)
+            size += len(row)
         require(chain.last.turn == line.turns, f"`{key.id}` should end with turn {line.turns}")
-        self._spool.put(Incoming(number, key, Head(0, line.records, line.turns, line.created, line.updated)))
+        head = Head(0, line.records, line.turns, line.created, line.updated)
+        self._spool.put(Incoming(number, key, head, size))
 
     def _key(self, line: Conversation) -> Key:
         if self._tenant is not None:
@@ -80,8 +84,8 @@ class _Reader:
             raise ValueError("The export is cut short after this line")
         return line
 
-    def _parse(self, lines: Iterable[bytes]) -> Iterator[tuple[bytes, Any]]:
-        for number, line in enumerate(lines, 1):
+    def _parse(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[tuple[bytes, Any]]:
+        for number, line in lines:
             if row := line.strip():
                 self._number, self._place.name = number, f"line {number}"
                 try:

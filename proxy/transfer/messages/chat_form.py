@@ -13,8 +13,8 @@ from msgspec import convert
 from middleware.messages import Message, is_text, public
 from middleware.support import Json, dumps
 
+from ..verify import require
 from .parts import describe, picture_part, text_part, to_parts, unusable
-from .verify import require
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _ALIASES = {"human": "user", "ai": "assistant"}
@@ -58,7 +58,7 @@ def function_call(call_id: str | None, name: str | None, arguments: Any) -> Json
 
 def reasoning_in(block: Json) -> str:
     """The readable text of a reasoning block or item."""
-    parts = convert([*(block.get("summary") or ()), *(block.get("content") or ())], list[Json])
+    parts = [part for name in ("summary", "content") for part in convert(block.get(name) or [], list[Json])]
     texts = [block.get("thinking"), block.get("reasoning"), *(part.get("text") for part in parts)]
     return "\n".join(text for text in texts if isinstance(text, str))
 

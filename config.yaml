@@ -24,7 +24,8 @@ memory:
   policy: token_budget
   max_tokens: 8000
   keep_resent: true              # What a client sends itself is cut only for the model's context window.
-  # recall: {max_tokens: 1500}   # Also bring back older messages that bear on the question.
+  # Also bring back older messages that bear on the question, from any of the user's conversations:
+  # recall: {max_tokens: 1500, scope: user}
 
 # A request's `model` picks the route: by its exact name, else the first glob that matches.
 routes:

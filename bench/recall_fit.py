@@ -17,6 +17,7 @@ import numpy as np
 from middleware.history.records import group, tokens_in
 from middleware.prompt import Policy
 from middleware.prompt.cut import cut_for
+from middleware.recall.corpus import Corpus
 from middleware.recall.index import Index
 from middleware.recall.meaning.vectors import Vectors, compact, cosines, standardised
 from middleware.recall.question import read_question
@@ -42,14 +43,14 @@ class Trial(NamedTuple):
     dataset: str
     sample: Sample
     question: Question
-    index: Index
+    corpus: Corpus
     recent: str
     search: Search
     candidates: Candidates
 
     def outcome(self, weights: dict[str, Weight]) -> Outcome:
         quotes = self.search.pack(self.candidates, self.candidates.scores(weights), RECALLED_TOKENS)
-        return outcome_of(self.sample, self.question, quotation(self.index, quotes)[0] + self.recent)
+        return outcome_of(self.sample, self.question, quotation(self.corpus, quotes)[0] + self.recent)
 
     def features(self) -> Scores:
         """A row for each candidate, and a column for each weight."""
@@ -73,15 +74,16 @@ def trials_of(dataset: str, sample: Sample, embeddings: list[str] | None) -> Ite
     # A turn that is over the budget would be shortened.
     whole = kept if tokens_in(kept) <= RECENT_TOKENS else []
     recent = "\n".join(message["content"] for turn in whole for message in turn.messages)
-    older = range(index.place_of(kept[0].number))
+    corpus = Corpus(index, below=kept[0].number)
+    older = range(corpus.length)
     vectors = _embed(embeddings, list(map(index.gist, older))) if embeddings else None
     for question in sample.questions:
-        read = read_question([question.text], index, today=sample.times[-1] // DAY)
-        search = Search(index, read, below=kept[0].number)
+        read = read_question([question.text], corpus, today=sample.times[-1] // DAY)
+        search = Search(corpus, read)
         closeness = None
         if embeddings and vectors is not None:
             closeness = standardised(cosines(vectors, _embed(embeddings, [read.gist])[0]))
-        yield Trial(dataset, sample, question, index, recent, search, search.candidates(closeness))
+        yield Trial(dataset, sample, question, corpus, recent, search, search.candidates(closeness))
 
 
 def fit(trials: list[Trial]) -> Scores:

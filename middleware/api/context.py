@@ -48,6 +48,7 @@ async def show(request: Request) -> Json:
         "summary": _summary(prompt),
         "summary_status": await _summary_status(log, route, prompt),
         "recalled": prompt.pin.recalled,
+        "recalled_from": [origin._asdict() for origin in prompt.origins],
         "recalled_tokens": _sum(prompt.recalled),
         "recalled_text": text_of(prompt.recalled[0].messages[0]) if prompt.recalled else None,
         "recall_embedded": prompt.embedded if route.embedder else None,

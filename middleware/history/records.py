@@ -29,13 +29,15 @@ _BYTES_A_VALUE = 80
 _SMALL_ROW = 4096  # Bytes. Below this, an estimate that counts the commas in text too will do.
 
 
-class Quote(Struct, array_like=True, frozen=True, gc=False):
+class Quote(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
     """A recalled part of a message's plain text."""
 
     turn: int
     position: int  # Of the message, within its turn.
     start: int  # In characters.
     end: int
+    source: int = 0  # If it is from another of the user's conversations, that one's generation.
+    version: int = 0  # And there, the latest record that wrote the message or may have changed it.
 
 
 class Pin(Struct, omit_defaults=True):
@@ -44,7 +46,7 @@ class Pin(Struct, omit_defaults=True):
     first: int  # The oldest turn of history.
     room: int | None = None  # Tokens that the context window left for history, if that was a constraint.
     summary: int = 0
-    recalled: list[int] = []  # The turns that are quoted from.
+    recalled: list[int] = []  # The conversation's own turns that are quoted from.
     quotes: list[Quote] = []  # Version 1 has none.
     recall_tokens: int = 0
     examples: list[int] = []

@@ -18,12 +18,15 @@ _SETTINGS = {
 class Recall(Struct, forbid_unknown_fields=True):
     max_tokens: Positive = 1500
     embeddings: str | UnsetType | None = UNSET  # A route or, embedded, a model of the app's.
+    scope: Literal["conversation", "user"] = "conversation"
 
     def __post_init__(self) -> None:
         _check_positive("max_tokens", self.max_tokens)
         is_name = isinstance(self.embeddings, str) and self.embeddings != ""
         if not is_name and self.embeddings not in (UNSET, None):
             raise ValueError("`embeddings` must be a name")
+        if self.scope not in ("conversation", "user"):
+            raise ValueError("`scope` must be conversation or user")
 
 
 class Policy(Struct, forbid_unknown_fields=True, omit_defaults=True):

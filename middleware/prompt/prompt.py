@@ -1,6 +1,6 @@
 """What the provider is given, before it is written in one upstream's format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ..history.records import Pin, Stale, Summary, Turn, tokens_in
 from ..messages import Message
+from ..recall import Origin
 from ..support import Json, dumps, offload
 from ..wire import Outbound
 from .caching import Pieces, mark
@@ -48,6 +49,7 @@ class MemoryPrompt(Struct, kw_only=True):
     tokens: int  # In the digest, the history and the recalled turns.
     left_out: int  # Tokens of the turns before the history.
     gap: int  # Turns that are neither summarised nor sent.
+    origins: Sequence[Origin] = ()  # The turns that `recalled` quotes from.
     embedded: float = 0  # The part of the messages that recall searched by meaning too.
     stale: Stale | None = None
     is_pinned: bool = False  # An earlier request of the tool loop chose all this.
@@ -69,7 +71,7 @@ class MemoryPrompt(Struct, kw_only=True):
 
     def without_added_history(self) -> "MemoryPrompt":
         history = [turn for turn in self.history if turn.as_sent]
-        return replace(self, digest=[], history=history, recalled=[], tokens=tokens_in(history))
+        return replace(self, digest=[], history=history, recalled=[], origins=(), tokens=tokens_in(history))
 
     async def encode(self, fields: Json, format: Outbound, rules: PromptRules) -> bytes:
         is_heavy = self.is_heavy or len(self.history) > _MANY_TURNS

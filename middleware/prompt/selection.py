@@ -6,7 +6,7 @@ later request from it, so the prompt's start holds still and the provider's cach
 1. The policy places a cut, and the context window may move it later.
 2. With `keep_resent`, turns before the cut stay if the client sent them. If the window has no room for both,
    what we add gives way first.
-3. Recall picks from the turns that are still left out.
+3. Recall picks from the turns that are still left out, and perhaps from the user's other conversations.
 
 Sizes are in tokens. A policy has a budget. The window has `Space`, for history and the open turn together.
 What that leaves for the summary and the history is the pin's `room`.
@@ -19,9 +19,9 @@ from msgspec.structs import replace
 
 from ..history.log import Log
 from ..history.records import Pin, Summary, Turn, number_of, tokens_in
-from ..messages import text_of
+from ..messages import said_in, text_of
 from ..messages.tokens import count_message
-from ..recall import EARLIER_QUESTIONS, Embedder, Query, Recaller
+from ..recall import EARLIER_QUESTIONS, Embedder, Found, Query, Recaller, Scope
 from ..reconcile import Outline, Plan
 from .context_window import Space
 from .cut import Cut, cut_for, stepped
@@ -42,6 +42,7 @@ class Selector:
         policy: Policy,
         recaller: Recaller,
         embedder: Embedder | None,
+        user: str,
     ) -> None:
         self._log = log
         self._outline = outline
@@ -49,7 +50,8 @@ class Selector:
         self._policy = policy
         self._recaller = recaller
         self._embedder = embedder
-        self._embedded = 0.0
+        self._user = user if policy.recall and policy.recall.scope == "user" else ""
+        self._found = Found()
         self._open = outline.turns[-1]
         self._held = [turn for turn in outline.turns[:-1] if turn.as_sent]
         self._keeps_sent = bool(policy.keep_resent) or outline.is_compacted
@@ -59,8 +61,9 @@ class Selector:
         """`pin` is the one that the open turn's earlier requests had, if any."""
         if pin is None:
             return await self._choose(space)
-        if self._respects_sent(pin):
-            prompt = await self._build(replace(pin))
+        pin = replace(pin)
+        if self._respects_sent(pin) and await self._quote_again(pin):
+            prompt = await self._build(pin)
             if self._fits(prompt, space):
                 prompt.is_pinned = True
                 return prompt
@@ -161,24 +164,41 @@ class Selector:
         oldest_sent = _oldest_sent(pin)
         present = {*pin.examples, *(turn.number for turn in self._held if turn.number >= oldest_sent)}
         has_turns_left_out = len([number for number in present if number < below]) < below - 1
-        if has_turns_left_out:
+        if has_turns_left_out or self._user:
             await self._search(pin, below, present)
-        if not pin.recalled:
+        if not pin.quotes:
             pin.recall_tokens = 0
 
     async def _search(self, pin: Pin, below: int, exclude: set[int]) -> None:
         asked = list(map(_question_in, [*self._history[-EARLIER_QUESTIONS:], self._open]))
-        query = Query(asked, pin.recall_tokens, below, exclude, self._embedder)
-        pin.quotes, self._embedded = await self._recaller.search(self._log, self._revised(pin), query)
-        pin.recalled = sorted({quote.turn for quote in pin.quotes})
+        present = self._texts_in_prompt(pin) if self._user else ()
+        query = Query(asked, pin.recall_tokens, below, exclude, present, self._embedder)
+        self._take(pin, await self._recaller.search(self._scope(pin), query))
 
-    async def _fill_in_quotes(self, pin: Pin) -> None:
-        """A pin of stored format 1 names only turns. They are quoted whole if they fit, and else searched."""
-        revised = self._revised(pin)
-        pin.quotes = await self._recaller.whole_turns(self._log, revised, pin.recalled)
-        _, tokens = await self._recaller.quote(self._log, revised, pin.quotes)
-        if tokens > pin.recall_tokens:
-            await self._search(pin, pin.first, set(range(pin.first)) - set(pin.recalled))
+    def _texts_in_prompt(self, pin: Pin) -> set[str]:
+        turns = [*self._outline.preamble, *self._sent_before_cut(pin), *self._from_cut(pin), self._open]
+        return {said_in(message) for turn in turns for message in turn.messages if message["role"] != "tool"}
+
+    async def _quote_again(self, pin: Pin) -> bool:
+        """False if some of what a pin quotes from other conversations is no longer to be had."""
+        if pin.quotes:
+            found = await self._recaller.quote(self._scope(pin), pin.quotes)
+            if found is None:
+                return False
+            self._take(pin, found)
+        elif pin.recalled:  # Stored format 1 names only turns. They are quoted whole if they fit.
+            found = await self._recaller.whole_turns(self._scope(pin), pin.recalled)
+            if found.tokens > pin.recall_tokens:
+                await self._load(Cut(pin.first))
+                await self._search(pin, pin.first, set(range(pin.first)) - set(pin.recalled))
+            else:
+                self._take(pin, found)
+        return True
+
+    def _take(self, pin: Pin, found: Found) -> None:
+        self._found = found
+        pin.quotes = list(found.quotes)
+        pin.recalled = sorted({quote.turn for quote in found.quotes if not quote.source})
 
     # Building the prompt from a pin.
 
@@ -191,11 +211,8 @@ class Selector:
         if self._held:
             history = self._sent_before_cut(pin) + history
 
-        recalled = []
-        if pin.recalled and not pin.quotes:
-            await self._fill_in_quotes(pin)
-        if pin.quotes:
-            recalled = [quoted(*await self._recaller.quote(self._log, self._revised(pin), pin.quotes))]
+        found = self._found if pin.quotes else Found()
+        recalled = [quoted(found.text, found.tokens)] if found.quotes else []
         open = self._open
         if pin.cleared:
             messages, freed = clear_results(open.messages, pin.cleared)
@@ -213,13 +230,14 @@ class Selector:
             tokens=tokens_in(digest + history + recalled),
             left_out=oldest.before,
             gap=self._gap(oldest, summary),
-            embedded=self._embedded,
+            origins=found.origins,
+            embedded=self._found.embedded,
             starts_as_sent=not self._held or self._held[0].number >= oldest.number,
             is_cacheable=self._policy.policy != "window",
         )
 
     def _inside_cut(self, pin: Pin, digest: list[Turn]) -> list[Turn]:
-        turns = self._history[bisect_left(self._history, pin.first, key=number_of) :]
+        turns = self._from_cut(pin)
         if pin.examples:
             turns = [turn for turn in turns if turn.as_sent or turn.number not in pin.examples]
         if self._outline.repeated:
@@ -261,6 +279,9 @@ class Selector:
         stored = self._log.turns
         return stored[: bisect_left(stored, self._outline.start, key=number_of)] + self._outline.turns[:-1]
 
+    def _from_cut(self, pin: Pin) -> list[Turn]:
+        return self._history[bisect_left(self._history, pin.first, key=number_of) :]
+
     def _reaches_unloaded(self, cut: Cut) -> bool:
         return self._outline.start > 1 and cut.reaches_past(self._history[0] if self._history else self._open)
 
@@ -270,6 +291,9 @@ class Selector:
             self._log = self._log.copy()
             await self._log.reach(cut.reaches_past)
             self._history = self._loaded_history()
+
+    def _scope(self, pin: Pin) -> Scope:
+        return Scope(self._log, self._revised(pin), self._user)
 
     def _revised(self, pin: Pin) -> list[Turn]:
         """The turns before the cut, from the first that the store does not yet have as the request does."""

@@ -1,12 +1,12 @@
 """Finds the later messages that may take back what one says, though they share no word with the question.
 
 Such a message has a word like "actually" or "moved". It is either a brief remark just after the first, or
-is largely about the same things. A user can correct anyone, and an assistant only itself.
+is largely about the same things, in any conversation. A user can correct anyone, and an assistant only itself.
 """
 
 import numpy as np
 
-from .index import Columns, Index
+from .corpus import Corpus
 from .scoring import Mask
 from .terms import ends, sought_in
 
@@ -17,23 +17,23 @@ _MOST_COMPARED = 60  # The nearest and the latest.
 _MOST = 2
 
 
-def corrections_of(place: int, index: Index, columns: Columns, allowed: Mask) -> list[int]:
+def corrections_of(place: int, corpus: Corpus, allowed: Mask) -> list[int]:
     """Their places, latest first. A correction may itself be corrected."""
-    after = slice(place + 1, None)
-    suspects = place + 1 + np.flatnonzero(allowed[after] & (columns.corrects[after] > 0))
+    suspects = corpus.said_after(place, np.flatnonzero(allowed & (corpus.columns.corrects > 0)))
     if len(suspects) == 0:
         return []
-    first = index.utterances[place]
+    first = corpus.said(place)
     # A speaker's name is no subject: it comes with all that they say.
-    name = sought_in(first.speaker, index.languages) if first.speaker else []
+    name = sought_in(first.speaker, corpus.languages) if first.speaker else []
     name_keys = [key for word in name for key in word.keys]
     subject = set(first.keys).difference(name_keys)
     chain = [place]
     for later in ends(suspects.tolist(), _MOST_COMPARED):
-        said = index.utterances[later]
+        said = corpus.said(later)
         if said.role not in ("user", first.role):
             continue
-        is_afterthought = later - chain[-1] <= _JUST_AFTER and said.tokens <= _BRIEF
+        is_just_after = 0 < later - chain[-1] <= _JUST_AFTER and corpus.are_together(later, chain[-1])
+        is_afterthought = is_just_after and said.tokens <= _BRIEF
         shared = len(subject.intersection(said.keys))
         if is_afterthought or shared >= max(1, _SAME_SUBJECT * len(said.keys)):
             chain.append(later)

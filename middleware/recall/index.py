@@ -44,11 +44,13 @@ class Columns(NamedTuple):
     passages: Numbers
     tokens: Numbers
     day: Numbers
+    moment: Numbers  # When it was said. It never goes back, though a clock may.
     speaker: Numbers  # The hash of a name, or 0.
     gist: Numbers  # The hash of the text that an embedding model is given.
     capitals: Numbers  # Capitalised words within sentences.
     new_words: Numbers  # Terms that the messages just before it lack.
     is_user: Numbers
+    is_result: Numbers  # Of a tool.
     asks: Numbers  # It has a question mark. The rest are `cues`.
     is_personal: Numbers
     tells_time: Numbers
@@ -61,7 +63,8 @@ class Columns(NamedTuple):
 class Index:
     """The messages of consecutive turns, and where their terms occur. For one thread at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_tokens: int = MAX_TOKENS) -> None:
+        self.max_tokens = max_tokens
         self.utterances: list[Utterance] = []
         self.postings = Postings()
         self.languages: set[str] = set()
@@ -77,8 +80,13 @@ class Index:
         return self._size + self._table.nbytes + self.postings.size + 40 * len(self._seqs)
 
     @property
+    def table(self) -> Numbers:
+        """The columns, as the rows of one array."""
+        return self._table[:, : len(self.utterances)]
+
+    @property
     def columns(self) -> Columns:
-        return Columns(*self._table[:, : len(self.utterances)])
+        return Columns(*self.table)
 
     def holds(self, turn: Turn) -> bool:
         """Whether this very turn is indexed, and not another that once had its number."""
@@ -106,7 +114,7 @@ class Index:
         """Index consecutive turns, in place of all that is held from the first of them on."""
         if not turns:
             return
-        self._drop_from(turns[0].number)
+        self.drop_from(turns[0].number)
         vocabulary = Vocabulary()
         batch: list[Utterance] = []
         tokens = 0
@@ -130,7 +138,6 @@ class Index:
         last_said = {key: place for place in lately for key in self.utterances[place].keys}
         for place, said in enumerate(batch, start):
             terms = vocabulary.terms_of(_searched(said))
-            said.sitting = self._sitting_at(place)
             first_keys = list(dict.fromkeys(chain.from_iterable(terms.keys[:3])))[:_FIRST_KEYS]
             said.keys = array("q", first_keys)
             new_words = len([key for key in first_keys if last_said.get(key, -_LATELY) <= place - _LATELY])
@@ -143,6 +150,8 @@ class Index:
         if len(self.utterances) > self._table.shape[1]:
             self._table = np.pad(self._table[:, :start], [(0, 0), (0, len(batch) + start // 4)])
         self._table[:, start : len(self.utterances)] = np.array(rows).T
+        moments = self.columns.moment[max(0, start - 1) :]
+        np.maximum.accumulate(moments, out=moments)
 
     def _row(self, place: int, first_passage: int, new_words: int, words: set[str]) -> tuple[int, ...]:
         """A message's values, in the order of `Columns`."""
@@ -155,28 +164,24 @@ class Index:
             len(said.cuts) - 1,
             said.tokens,
             said.day,
+            said.at,
             hash_of(speaker) if speaker else 0,
             hash_of(self.gist(place)),
             len(_CAPITAL.findall(text, 0, _OPENING)),
             new_words,
             said.role == "user",
+            said.role == "tool",
             cues.asks(text),
             cues.FIRST_PERSON.is_in(text, words),
             cues.TIME.is_in(text, words),
             may_correct and cues.CORRECTS.is_in(text, words),
         )
 
-    def _sitting_at(self, place: int) -> int:
-        if place == 0:
-            return 0
-        previous = self.utterances[place - 1]
-        return previous.sitting if previous.day == self.utterances[place].day else previous.sitting + 1
-
     def _next_passage(self) -> int:
         columns = self.columns
         return int(columns.first_passage[-1] + columns.passages[-1]) if self.utterances else 0
 
-    def _drop_from(self, number: int) -> None:
+    def drop_from(self, number: int) -> None:
         """Forget this turn and all later ones. After a gap, forget everything."""
         kept = number - self._first
         if not 0 < kept <= len(self._seqs):
@@ -188,9 +193,9 @@ class Index:
         self.postings.drop_from(self._next_passage())
 
     def _drop_excess(self) -> None:
-        """Forget the oldest turns, until the rest are within MAX_TOKENS."""
+        """Forget the oldest turns, until the rest are within `max_tokens`."""
         dropped = 0
-        while self._weight > MAX_TOKENS and self._first < self.utterances[-1].turn:
+        while self._weight > self.max_tokens and self._first < self.utterances[-1].turn:
             self._first += 1
             del self._seqs[0]
             while self.utterances[dropped].turn < self._first:

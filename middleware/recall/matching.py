@@ -10,7 +10,7 @@ from .scoring import Mask, Numbers, Scores
 from .terms import Sought
 
 K1, _B = 1.2, 0.75  # BM25's customary constants.
-_TEXT_BITS = 20  # An index has under a million passages, and a question under 2,048 words.
+_TEXT_BITS = 20  # A corpus has under a million passages, and a question under 2,048 words.
 
 
 class _Counts(NamedTuple):
@@ -43,8 +43,7 @@ class Matches:
         keys = np.array([key for word in sought for key in word.keys], np.int64)
         word_of_key = np.arange(len(sought)).repeat([len(word.keys) for word in sought])
         place_of_passage = np.arange(len(allowed)).repeat(columns.passages)
-        first = int(columns.first_passage[0])
-        found = postings.find(keys, range(first, first + len(place_of_passage)))
+        found = postings.find(keys, below=len(place_of_passage))
         word, place = word_of_key[found.sought], place_of_passage[found.passage]
         is_allowed = allowed[place]
         is_exact = is_allowed & found.is_exact

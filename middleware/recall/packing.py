@@ -4,11 +4,13 @@ A short message is quoted whole or not at all, and so is a user's of up to a thi
 is cut down to its best passages, and the likelier it is, the more of them it keeps.
 """
 
+from bisect import bisect
+
 import numpy as np
 
 from ..history.records import Quote
-from .index import Columns, Index
-from .quotation import DATE_TOKENS, FRAME_TOKENS, MESSAGE_OVERHEAD, tokens_to_quote
+from .corpus import Corpus
+from .quotation import FRAME_TOKENS, MESSAGE_OVERHEAD, Heading, heading_of, heading_tokens, tokens_to_quote
 from .ranking import Candidates, Weight
 from .scoring import Scores, best_of, spread
 from .utterances import PASSAGE_TOKENS, Spans
@@ -26,17 +28,18 @@ _SMALLEST = 8  # Tokens that hardly any message comes below.
 
 
 class Packer:
-    """One quotation in the making. `passage_scores` are those of all the passages in `columns`."""
+    """One quotation in the making. `passage_scores` are those of all the passages in the corpus."""
 
-    def __init__(self, index: Index, columns: Columns, passage_scores: Scores, budget: int) -> None:
-        self._index = index
-        self._columns = columns
+    def __init__(self, corpus: Corpus, passage_scores: Scores, budget: int) -> None:
+        self._corpus = corpus
+        self._columns = corpus.columns
         self._passage_scores = passage_scores
         self._room = self._left = budget - MESSAGE_OVERHEAD - FRAME_TOKENS
         self._users_share = max(_SHORT, budget // 3)
         self._chances: dict[int, float] = {}
         self._taken: dict[int, Spans] = {}
-        self._dated: set[int] = set()
+        self._order: list[int] = []  # The places that are taken, as they will be quoted.
+        self._headings: list[Heading] = []  # Of each of those.
         self._misses = 0
 
     @property
@@ -63,26 +66,31 @@ class Packer:
         """Add a message, if there is room for it."""
         if place in self._taken:
             return False
-        said = self._index.utterances[place]
-        room = self._left if said.sitting in self._dated else self._left - DATE_TOKENS
+        said, heading = self._corpus.said(place), heading_of(self._corpus, place)
+        position = bisect(self._order, self._corpus.when(place), key=self._corpus.when)
+        room = self._left - self._headings_added(position, heading) * heading_tokens(self._corpus.has_others)
         spans = self._spans_within(place, room)
         if not spans:
             self._misses += 1
             return False
         self._left = room - tokens_to_quote(said, spans)
         self._taken[place] = spans
-        self._dated.add(said.sitting)
+        self._order.insert(position, place)
+        self._headings.insert(position, heading)
         return True
 
     def quotes(self) -> list[Quote]:
-        quotes = []
-        for place, spans in sorted(self._taken.items()):
-            said = self._index.utterances[place]
-            quotes += [Quote(said.turn, said.position, start, end) for start, end in spans]
-        return quotes
+        return [self._corpus.quote(place, *span) for place in self._order for span in self._taken[place]]
+
+    def _headings_added(self, position: int, heading: Heading) -> int:
+        """One is written wherever it changes, so a message that parts two under the same heading adds two."""
+        neighbours = self._headings[max(0, position - 1) : position + 1]
+        if heading in neighbours:
+            return 0
+        return 2 if len(neighbours) == 2 and neighbours[0] == neighbours[1] else 1
 
     def _spans_within(self, place: int, room: int) -> Spans:
-        said = self._index.utterances[place]
+        said = self._corpus.said(place)
         earned = self._room * min(_LARGEST_PART, _ROOM_FOR_A_CHANCE * self._chances.get(place, 0))
         if said.tokens <= max(earned, self._users_share if said.role == "user" else _SHORT):
             is_worth_counting = said.tokens * 3 // 4 <= room
@@ -99,7 +107,7 @@ class Packer:
 
     def _best_passages(self, place: int, wanted: int) -> list[int]:
         """Those that match best, then those around them, then the rest from the start on."""
-        first = self._columns.first_passage[place] - self._columns.first_passage[0]
+        first = self._corpus.passages_before[place]
         scores = self._passage_scores[first : first + self._columns.passages[place]]
         if wanted > 1:
             scores = spread(scores)

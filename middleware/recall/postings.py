@@ -1,7 +1,7 @@
 """An inverted index, in sorted arrays."""
 
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +19,21 @@ class _Run(NamedTuple):
 
     last: int  # No later passage is in it.
     postings: Numbers
+    shift: int = 0  # Among joined postings, what to add to its passages' numbers.
+
+
+class _Ranges(NamedTuple):
+    """Where some postings lie. Each field has a row for each run, and a column for each key."""
+
+    starts: Numbers
+    counts: Numbers
 
 
 class Found(NamedTuple):
     """Occurrences of some keys' families. Each field has a value for each occurrence."""
 
     sought: Numbers  # The position of the key that was asked for.
-    passage: Numbers  # Its place in the span that was searched.
+    passage: Numbers  # Its number.
     is_exact: np.ndarray  # Whether it is that very term.
 
 
@@ -39,6 +47,13 @@ class Postings:
 
     def __init__(self) -> None:
         self._runs: list[_Run] = []
+
+    @classmethod
+    def joined(cls, shifted: Iterable[tuple["Postings", int]]) -> "Postings":
+        """Several as one, to search and not to change. Each comes with what to add to its numbers."""
+        whole = cls()
+        whole._runs = [_Run(run.last, run.postings, shift) for each, shift in shifted for run in each._runs]
+        return whole
 
     @property
     def size(self) -> int:
@@ -63,36 +78,59 @@ class Postings:
                 self._runs.append(_Run(number - 1, earlier))
 
     def drop_before(self, number: int) -> None:
-        """Forget the runs that end before this passage. What is left over lies outside any search's span."""
+        """Forget all passages before this one."""
         while self._runs and self._runs[0].last < number:
             del self._runs[0]
+        if self._runs:
+            postings = self._runs[0].postings
+            self._runs[0] = self._runs[0]._replace(postings=postings[_numbers(postings) >= number])
 
-    def find(self, keys: Numbers, span: range) -> Found:
-        """The occurrences of each key's family. If they are too many, only those of the rarer keys."""
-        ranges = self._ranges(keys >> TERM_BITS << TERM_BITS, TERM_BITS)
-        if np.diff(ranges).sum() > _ENOUGH:
-            ranges = self._ranges(keys, 0)
-            totals = np.diff(ranges).sum((0, 2))
+    def find(self, keys: Numbers, below: int) -> Found:
+        """The occurrences of each key's family, in the passages before `below`.
+
+        If they are too many, only those of the rarer keys themselves.
+        """
+        family, exact = self._ranges(keys)
+        starts, counts = family
+        if counts.sum() > _ENOUGH:
+            starts, counts = exact
+            totals = counts.sum(0)
             rarest_first = np.argsort(totals, kind="stable")
             found_before = totals[rarest_first].cumsum() - totals[rarest_first]
-            ranges[:, rarest_first[found_before > _ENOUGH]] = 0
-        parts = [keys[:0]]
-        for run, of_run in zip(self._runs, ranges.tolist(), strict=True):
-            parts += [run.postings[start:end] for start, end in of_run if start < end]
-        postings = np.concatenate(parts)
-        sought = np.tile(np.arange(len(keys)), len(ranges)).repeat(np.diff(ranges).ravel())
-        places = _numbers(postings) - span.start
-        is_within = (places >= 0) & (places < len(span))
+            counts[:, rarest_first[found_before > _ENOUGH]] = 0
+        in_each_run = counts.sum(1)
+        postings = self._at(_counting_from(starts.ravel(), counts.ravel()), in_each_run)
+        sought = np.tile(np.arange(len(keys)), len(self._runs)).repeat(counts.ravel())
+        passages = _numbers(postings) + np.array([run.shift for run in self._runs], np.int64).repeat(in_each_run)
+        is_within = passages < below
         is_exact = postings >> _NUMBER_BITS == keys[sought]
-        return Found(sought[is_within], places[is_within], is_exact[is_within])
+        return Found(sought[is_within], passages[is_within], is_exact[is_within])
 
-    def _ranges(self, keys: Numbers, free_bits: int) -> Numbers:
-        """For each run and key, the start and end of the postings that differ only in the key's last bits."""
-        bounds = keys[:, None] << _NUMBER_BITS | [0, (1 << free_bits + _NUMBER_BITS) - 1]
-        ranges = [run.postings.searchsorted(bounds) for run in self._runs]
-        return np.array(ranges, np.int64).reshape(len(ranges), len(keys), 2)
+    def _ranges(self, keys: Numbers) -> tuple[_Ranges, _Ranges]:
+        """Where the postings of each key's family lie, and those of the key itself."""
+        own = keys << _NUMBER_BITS
+        family = keys >> TERM_BITS << TERM_BITS << _NUMBER_BITS
+        bounds = np.stack([family, own, own | _ones(_NUMBER_BITS), family | _ones(TERM_BITS + _NUMBER_BITS)], 1)
+        found = np.array([run.postings.searchsorted(bounds) for run in self._runs], np.int64)
+        family_start, start, end, family_end = found.reshape(len(self._runs), len(keys), 4).transpose(2, 0, 1)
+        return _Ranges(family_start, family_end - family_start), _Ranges(start, end - start)
+
+    def _at(self, positions: Numbers, in_each_run: Numbers) -> Numbers:
+        """The postings at these positions, of which so many are in each run."""
+        spans = pairwise([0, *in_each_run.cumsum().tolist()])
+        parts = [run.postings[positions[start:end]] for run, (start, end) in zip(self._runs, spans, strict=True)]
+        return np.concatenate([positions[:0], *parts])
+
+
+def _counting_from(starts: Numbers, counts: Numbers) -> Numbers:
+    """So many consecutive numbers from each start, all in a row."""
+    return np.arange(counts.sum()) + (starts - counts.cumsum() + counts).repeat(counts)
+
+
+def _ones(bits: int) -> int:
+    return (1 << bits) - 1
 
 
 def _numbers(postings: Numbers) -> Numbers:
     """The passage's number in each posting."""
-    return postings & (1 << _NUMBER_BITS) - 1
+    return postings & _ones(_NUMBER_BITS)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from . import cues
 from .dates import days_named
-from .index import Index, hash_of
+from .corpus import Corpus
+from .index import hash_of
 from .terms import Sought, sought_in, words_in
 from .utterances import without_middle
 
@@ -44,21 +45,21 @@ class _Asked(NamedTuple):
     weight: float
 
 
-def read_question(questions: Sequence[str], index: Index, today: int) -> Question:
+def read_question(questions: Sequence[str], corpus: Corpus, today: int) -> Question:
     """The last of these questions. The others came just before it, and it may follow them up."""
     thread = _thread_of(questions)
     sought = {
         word.word: word._replace(weight=word.weight * asked.weight)
         for asked in thread
-        for word in sought_in(asked.text, index.languages)
+        for word in sought_in(asked.text, corpus.languages)
     }
-    speakers = _speakers_among(sought, index)
+    speakers = _speakers_among(sought, corpus)
     names = {word for speaker in speakers for word in words_in(speaker)} & sought.keys()
     for name in names:
         sought[name] = sought[name]._replace(weight=_NAME_WEIGHT)
     texts = [asked.text for asked in thread if asked.weight >= _SURELY_FOLLOWED]
     text = "\n".join(texts)
-    latest = index.utterances[-1].day
+    latest = corpus.latest_day
     return Question(
         _gist(text, names),
         list(sought.values()),
@@ -103,7 +104,7 @@ def _reliance(text: str) -> float:
     return {0: 1, 1: 0.4}.get(subjects, 0) if asks else 0
 
 
-def _speakers_among(sought: dict[str, Sought], index: Index) -> list[str]:
+def _speakers_among(sought: dict[str, Sought], corpus: Corpus) -> list[str]:
     """Those whose first name is one of these words."""
-    regulars = [name for name, messages in index.speakers.items() if messages >= _LEAST_MESSAGES]
+    regulars = [name for name, messages in corpus.speakers.items() if messages >= _LEAST_MESSAGES]
     return [name for name in regulars[:_MOST_SPEAKERS] if sought.keys() & words_in(name)[:1]]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .corpus import Corpus
 from .index import Columns
 from .matching import K1, Matches
 from .question import Question
@@ -74,9 +75,10 @@ class Candidates(NamedTuple):
 
 
 def candidates_for(
-    question: Question, matches: Matches, columns: Columns, allowed: Mask, closeness: Scores | None
+    question: Question, matches: Matches, corpus: Corpus, allowed: Mask, closeness: Scores | None
 ) -> Candidates:
     """There are none unless something matches. `closeness` is of meaning, in standard deviations."""
+    columns = corpus.columns
     is_match = matches.of_messages > 0
     promise = relative(matches.of_messages)
     if question.days:
@@ -92,7 +94,7 @@ def candidates_for(
 
     leads = matched[best_of(promise[matched], _LEADS)]
     # Each lead keeps its whole neighbourhood, so little is lost by closing up the gaps between them.
-    places = np.flatnonzero(_around(leads, _NEARBY, len(allowed)))
+    places = corpus.around(leads, _NEARBY)
     wordiness = _wordiness(columns)
     near = columns.part(places)
     features = _of_matches(matches, places, near, wordiness) | _of_messages(question, near, wordiness)
@@ -162,9 +164,3 @@ def _wordiness(columns: Columns) -> float:
 
 def _within(days: Numbers, span: range) -> Mask:
     return (days >= span.start) & (days < span.stop)
-
-
-def _around(places: Numbers, reach: int, total: int) -> Mask:
-    is_around = np.zeros(total, bool)
-    is_around[(places[:, None] + np.arange(-reach, reach + 1)).clip(0, total - 1)] = True
-    return is_around

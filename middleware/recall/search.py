@@ -1,4 +1,4 @@
-"""One search of an index.
+"""One search of a corpus.
 
 1. `matching` finds the question's words.
 2. `ranking` scores the messages around the best matches. An answer seldom repeats its question's words.
@@ -6,13 +6,11 @@
 4. `packing` takes as many as fit.
 """
 
-from collections.abc import Collection
-
-import numpy as np
+from collections.abc import Collection, Container
 
 from ..history.records import Quote
+from .corpus import Corpus
 from .corrections import corrections_of
-from .index import Index
 from .matching import Matches
 from .packing import Packer
 from .question import Question
@@ -23,30 +21,39 @@ _CHECKED_FOR_CORRECTIONS = 3  # How many of the best messages.
 
 
 class Search:
-    """A search of the turns before `below`, less those in `exclude`. The index must not change meanwhile."""
+    """A search of a corpus that is not empty.
 
-    def __init__(self, index: Index, question: Question, below: int, exclude: Collection[int] = ()) -> None:
-        self._index = index
-        self._columns = columns = index.columns.part(slice(index.place_of(below)))
+    The prompt already has the open conversation's turns in `exclude`, and the texts in `present`. A client
+    that branches a chat sends those from another conversation.
+    """
+
+    def __init__(
+        self, corpus: Corpus, question: Question, exclude: Collection[int] = (), present: Container[str] = ()
+    ) -> None:
+        self._corpus = corpus
         self._question = question
-        self._allowed = ~np.isin(columns.turn, [turn for turn in exclude if turn < below])
-        self._matches = Matches(question.sought, index.postings, columns, self._allowed)
+        self._present = present
+        self._allowed = corpus.allowed(list(exclude))
+        self._matches = Matches(question.sought, corpus.postings(), corpus.columns, self._allowed)
 
     def candidates(self, closeness: Scores | None = None) -> Candidates:
-        return candidates_for(self._question, self._matches, self._columns, self._allowed, closeness)
+        return candidates_for(self._question, self._matches, self._corpus, self._allowed, closeness)
 
     def pack(self, candidates: Candidates, scores: Scores, budget: int) -> list[Quote]:
         """The best that can be quoted in `budget` tokens, in the order in which it was said."""
         if len(scores) == 0:
             return []
-        packer = Packer(self._index, self._columns, self._matches.of_passages, budget)
-        for rank, place in enumerate(packer.in_order_of_merit(candidates, scores)):
+        packer = Packer(self._corpus, self._matches.of_passages, budget)
+        for rank, place in enumerate(filter(self._is_news, packer.in_order_of_merit(candidates, scores))):
             if packer.is_full:
                 break
             is_taken = packer.take(place)
             if rank == 0 and not is_taken:  # Its neighbours would be of no use without it.
                 break
             if rank < _CHECKED_FOR_CORRECTIONS:
-                for later in corrections_of(place, self._index, self._columns, self._allowed):
+                for later in filter(self._is_news, corrections_of(place, self._corpus, self._allowed)):
                     packer.take(later)
         return packer.quotes()
+
+    def _is_news(self, place: int) -> bool:
+        return place >= self._corpus.own.start or self._corpus.said(place).text not in self._present

@@ -31,16 +31,20 @@ class Utterance(Struct, gc=False):
 
     turn: int
     position: int  # Among its turn's messages.
+    record: int  # The one that holds it, or 0 if it is not stored.
     role: str
     name: str
-    day: int  # Since 1970, in UTC.
+    at: int  # When its turn began.
     text: str
     tokens: int  # An estimate. Counting is left until it is quoted.
     cuts: tuple[int, ...]  # Where each passage starts, and where the last one ends.
-    # The index sets these two.
-    sitting: int = 0  # Goes up at each change of day, even one that a skewed clock makes backwards.
-    keys: Sequence[int] = ()  # Of its first few distinct terms.
+    keys: Sequence[int] = ()  # Of its first few distinct terms. The index sets them.
     counted: tuple[Spans, int] = ((), 0)  # The last quotation of it, and that one's tokens.
+
+    @property
+    def day(self) -> int:
+        """Since 1970, in UTC."""
+        return self.at // DAY
 
     @property
     def passages(self) -> list[str]:
@@ -86,14 +90,13 @@ def utterances_of(turn: Turn) -> Iterator[Utterance]:
     limit = _TURN_CHARACTERS
     while sum(min(len(text), limit) for text in texts) > _TURN_CHARACTERS:
         limit = limit * 7 // 8
-    day = turn.at // DAY
+    records = {id(message): entry.seq for entry in turn.entries for message in entry.record.messages}
     for (position, message), whole in zip(messages, texts, strict=True):
         if text := without_middle(whole, limit):
             name = _NOT_IN_NAME.sub("", str(message.get("name") or "")[:64])
             tokens = 1 + int(len(text.encode(errors="replace")) / _BYTES_A_TOKEN)
-            yield Utterance(
-                turn.number, position, message["role"], name, day, text, tokens, _cuts(text, tokens)
-            )
+            record, cuts = records.get(id(message), 0), _cuts(text, tokens)
+            yield Utterance(turn.number, position, record, message["role"], name, turn.at, text, tokens, cuts)
 
 
 def without_middle(text: str, characters: int) -> str:

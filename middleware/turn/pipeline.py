@@ -236,7 +236,7 @@ def _memory_headers(request: TurnRequest, prompt: MemoryPrompt | None) -> Header
         (b"x-memory-tokens", b"%d" % (prompt.tokens if prompt else 0)),
     ]
     if prompt and policy.recall:
-        headers.append((b"x-memory-recalled", b"%d" % len(prompt.pin.recalled)))
+        headers.append((b"x-memory-recalled", b"%d" % len(prompt.origins)))
     if prompt and prompt.gap:
         headers.append((b"x-memory-gap", b"%d" % prompt.gap))
     return headers

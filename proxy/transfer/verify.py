@@ -144,7 +144,7 @@ class Chain:
         check_messages(message for _, message in pin.asides)
         turns = pin.first, *pin.recalled, *pin.examples
         require(all(1 <= turn <= self._seq for turn in turns), "`pin` names a turn that does not exist")
-        quoted = {quote.turn for quote in pin.quotes}
+        quoted = {quote.turn for quote in pin.quotes if not quote.source}
         require(quoted.issubset(pin.recalled), "`pin` quotes a turn that it does not recall")
 
     def _check_pointer(self, name: str, target: int) -> None:

@@ -1,6 +1,7 @@
 """Small indexes, and searches of them."""
 
 from middleware.history.records import Entry, Record, Turn
+from middleware.recall.corpus import Corpus
 from middleware.recall.index import Index
 from middleware.recall.question import read_question
 from middleware.recall.quotation import quotation
@@ -32,9 +33,10 @@ def apart(*texts):
 
 
 def quotes(index, question, below=EVERYTHING, budget=500, exclude=(), after=()):
-    if not index.place_of(below):
+    corpus = Corpus(index, below)
+    if not corpus.length:
         return []
-    search = Search(index, read_question([*after, question], index, today=40), below, exclude)
+    search = Search(corpus, read_question([*after, question], corpus, today=40), exclude)
     candidates = search.candidates()
     return search.pack(candidates, candidates.scores(), budget)
 
@@ -45,7 +47,7 @@ def found(*arguments, **options):
 
 
 def quoted(index, question, **options):
-    return quotation(index, quotes(index, question, **options))[0]
+    return quotation(Corpus(index), quotes(index, question, **options))[0]
 
 
 def best(index, question, **options):

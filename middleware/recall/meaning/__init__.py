@@ -12,7 +12,7 @@ briefly. Whatever goes wrong, it goes on with words alone.
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -24,11 +24,12 @@ from ...history.log import Deleted, Log
 from ...history.logs import Logs
 from ...stores import Key
 from ...support import HEAVY_BYTES, Tasks, offload
+from ..corpus import Part
 from ..indexes import Indexes
 from ..scoring import Numbers, Scores
-from .job import Job, wanted_in
+from .job import MOST_MESSAGES, Job, wanted_in
 from .model import Embedder, Signature, embed
-from .shelf import Shelf, gists_in
+from .shelf import Shelf, Stored, gists_in
 from .vectors import cosines, standardised
 
 __all__ = ["Embedder", "Likeness", "Meanings"]
@@ -47,8 +48,8 @@ class Likeness(NamedTuple):
     gists: Numbers
     cosines: Scores
 
-    def closeness(self, gists: Numbers) -> tuple[Scores | None, float]:
-        """Of these texts, in standard deviations, and the part of them that has vectors. Any other gets 0."""
+    def closeness(self, gists: Numbers, total: int) -> tuple[Scores | None, float]:
+        """Of these texts, in standard deviations, and the part of `total` that has vectors. Others get 0."""
         by_gist = np.argsort(self.gists)
         rows = by_gist[np.searchsorted(self.gists, gists, sorter=by_gist).clip(max=len(by_gist) - 1)]
         has_vector = self.gists[rows] == gists
@@ -56,7 +57,7 @@ class Likeness(NamedTuple):
             return None, 0
         closeness = np.zeros(len(gists))
         closeness[has_vector] = standardised(self.cosines[rows[has_vector]])
-        return closeness, float(has_vector.mean())
+        return closeness, int(has_vector.sum()) / total
 
 
 class _Backoff:
@@ -115,15 +116,15 @@ class Meanings:
         self._writes = Tasks()
         self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
 
-    async def compare(self, key: Key, question: str, embedder: Embedder) -> Likeness | None:
-        """None if the conversation has no vectors of this model's, or the model does not answer in time."""
+    async def compare(self, key: Key, others: Sequence[Part], question: str, embedder: Embedder) -> Likeness | None:
+        """None if the conversations have no vectors of this model's, or the model does not answer in time."""
         known = self._known_of(key, embedder)
         if known.questions.is_paused:
             return None
         batches = []
         with known.questions.catching():
             async with asyncio.timeout(QUESTION_SECONDS):
-                if (stored := await self._shelf.load(key)).batches:
+                if (stored := await self._vectors_of(key, others)).batches:
                     known.model, (vector,) = await embed(embedder, [question])
                     known.questions.succeeded()
                     batches = stored.of_model(known.model)
@@ -144,7 +145,7 @@ class Meanings:
         """Erase the vectors of texts that are no longer in the transcript."""
         await self._stop([log.key])
         if (stored := await self._shelf.load(log.key)).batches:
-            _, wanted = wanted_in(await self._indexes.get(log), log)
+            _, wanted = wanted_in(await self._indexes.get(log))
             if not np.isin(gists_in(stored.batches), wanted).all():
                 await self._shelf.keep_only(log, stored.batches, wanted)
 
@@ -155,6 +156,18 @@ class Meanings:
     async def close(self) -> None:
         await self._stop(list(self._running))
         await self._writes.drain()
+
+    async def _vectors_of(self, key: Key, others: Sequence[Part]) -> Stored:
+        """Those of a conversation, and of the newest of the others until there are MOST_MESSAGES."""
+        batches = list((await self._shelf.load(key)).batches)
+        count = len(gists_in(batches))
+        for part in reversed(others):
+            if count >= MOST_MESSAGES:
+                break
+            more = (await self._shelf.load_if_due(part.key, part.updated)).batches
+            batches += more
+            count += len(gists_in(more))
+        return Stored(batches=batches)
 
     async def _run(self, key: Key, embedder: Embedder) -> None:
         known = self._known_of(key, embedder)

@@ -53,7 +53,7 @@ class Job:
         """False when nothing is missing, or another process is at work on it."""
         stored = await self._shelf.load(log.key)
         index = await self._indexes.get(log)
-        places, wanted = wanted_in(index, log)
+        places, wanted = wanted_in(index)
         usable = stored.of_model(self.model)
         was_rewound = not np.isin(self._just_added, wanted).all()  # While the model worked on that batch.
         if was_rewound or len(gists_in(stored.batches)) > 2 * len(wanted) + _SPARE:
@@ -87,10 +87,9 @@ class Job:
         return model, vectors
 
 
-def wanted_in(index: Index, log: Log) -> tuple[Numbers, Numbers]:
+def wanted_in(index: Index) -> tuple[Numbers, Numbers]:
     """The places of the messages that should have vectors, in order, and their texts' distinct hashes."""
-    end = index.place_of(log.last.turn + 1)  # After a rewind, the index may hold more.
-    start = max(0, end - MOST_MESSAGES)
+    start = max(0, len(index.utterances) - MOST_MESSAGES)
     gists = index.columns.gist
-    places = start + np.sort(np.unique(gists[start:end], return_index=True)[1])
+    places = start + np.sort(np.unique(gists[start:], return_index=True)[1])
     return places, gists[places]

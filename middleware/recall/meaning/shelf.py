@@ -8,13 +8,14 @@ All of them can be made again, so an export has none.
 """
 
 import secrets
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from typing import NamedTuple
 
 import numpy as np
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -28,6 +29,7 @@ from .model import Signature
 from .vectors import Vectors
 
 _PAGE = 64  # Records that are read at once.
+_MOST_TIMED = 20_000  # Conversations.
 _BATCH_BYTES = 256 << 10  # Small batches are joined in memory, up to this size.
 
 
@@ -83,11 +85,27 @@ class Stored(NamedTuple):
 
 
 class Shelf:
-    """Loads and writes vectors. Snapshots are cached, and checked against the store at every use."""
+    """Loads and writes vectors. Snapshots are cached, and `load` checks them against the store."""
 
     def __init__(self, store: Store, cache_bytes: int) -> None:
         self._store = store
         self._cache: TTLCache[Key, Stored] = TTLCache(cache_bytes, IDLE_SECONDS, getsizeof=lambda s: s.size)
+        self._loaded_at: LRUCache[Key, float] = LRUCache(_MOST_TIMED)
+
+    async def load_if_due(self, key: Key, updated: int) -> Stored:
+        """The cached snapshot, unless it is older than the conversation's `updated` was when it was loaded.
+
+        Vectors follow a conversation's last write closely. So the store is asked at intervals that double.
+        """
+        stored, loaded_at = self._cache.get(key), self._loaded_at.get(key, 0)
+        now = time.time()
+        if stored is None or now - loaded_at > loaded_at - updated / 1e6:
+            stored = await self.load(key)
+            self._loaded_at[key] = now
+            if not stored.head:
+                with suppress(ValueError):  # Larger than the whole cache.
+                    self._cache[key] = stored
+        return stored
 
     async def load(self, key: Key) -> Stored:
         own_key, stored = _own_key(key), self._cache.get(key, Stored())

@@ -14,7 +14,7 @@ import uvloop
 from .lab import Failure, Lab
 from .report import Table
 
-SUITES = ["peer", "ways", "scale", "agent", "backends", "recall", "load", "grid"]
+SUITES = ["peer", "ways", "scale", "agent", "backends", "recall", "user_recall", "load", "grid"]
 OTHERS = "Each of bench.soak, bench.stores, bench.summaries and bench.transfer is a command of its own."
 
 

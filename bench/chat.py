@@ -40,6 +40,7 @@ class Chat:
     expects: int | None = 10  # Turns that must reach the provider, word for word.
     base: str = ""  # In place of the server's own /v1.
     stateless: bool = False
+    user: str = ""
     history: list[Message] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -86,6 +87,8 @@ class Chat:
     def post(self, body: Any, mode: str | None = None) -> Any:
         """The response, to be entered with `async with`."""
         headers = {} if self.stateless else {"x-conversation-id": self.id}
+        if self.user:
+            headers["x-user-id"] = self.user
         if mode:
             headers["x-conversation-mode"] = mode
         if isinstance(body, bytes) and len(body) > 1 << 20:

@@ -105,9 +105,6 @@ class Recaller:
         ]
         return _found(scope, Corpus(index), quotes)
 
-    def forget_user(self, tenant: str, user: str) -> None:
-        """Drop what this process holds of a user's conversations as a whole."""
-
     async def erase(self, key: Key) -> None:
         """Erase a conversation's index and vectors."""
         try:

@@ -58,7 +58,9 @@ class Corpus:
         """Those of all parts, with the passages numbered along the corpus. It must not be empty."""
         starts = [start for start in self._starts if start < self.length]
         shifts = self.passages_before[starts] - self.columns.first_passage[starts]
-        return Postings.joined(zip([part.index.postings for part in self.parts], shifts.tolist(), strict=False))
+        return Postings.joined(
+            zip([part.index.postings for part in self.parts], shifts.tolist(), strict=False)
+        )
 
     def allowed(self, exclude: Sequence[int]) -> Mask:
         """What may be quoted: not these turns of the open conversation, nor any other's tool results."""
@@ -83,7 +85,8 @@ class Corpus:
         """Those of some ascending places that were said after this one, in that order."""
         moments, moment = self.columns.moment[places], self.columns.moment[place]
         is_later = (moments > moment) | (moments == moment) & (places > place)
-        return places[is_later][np.argsort(moments[is_later], kind="stable")]
+        later: Numbers = places[is_later]
+        return later[np.argsort(moments[is_later], kind="stable")]
 
     def are_together(self, place: int, other: int) -> bool:
         """Whether two messages are of one conversation."""
@@ -94,7 +97,9 @@ class Corpus:
         edges = np.array([*self._starts, self.length])
         parts = edges.searchsorted(places, "right")[:, None] - 1
         is_near = np.zeros(self.length, bool)
-        is_near[(places[:, None] + np.arange(-reach, reach + 1)).clip(edges[parts], edges[parts + 1] - 1)] = True
+        is_near[(places[:, None] + np.arange(-reach, reach + 1)).clip(edges[parts], edges[parts + 1] - 1)] = (
+            True
+        )
         near = np.flatnonzero(is_near)
         if not self.has_others:
             return near

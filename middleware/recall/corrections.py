@@ -1,7 +1,8 @@
 """Finds the later messages that may take back what one says, though they share no word with the question.
 
 Such a message has a word like "actually" or "moved". It is either a brief remark just after the first, or
-is largely about the same things, in any conversation. A user can correct anyone, and an assistant only itself.
+is largely about the same things, in whichever conversation.
+A user can correct anyone, and an assistant only itself.
 """
 
 import numpy as np

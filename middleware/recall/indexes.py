@@ -70,7 +70,9 @@ class Indexes:
         """The conversation's index. `revised` turns, which a request has yet to store, replace their like."""
         indexed = self._indexes.get(log.key) or Indexed(log.key)
         if revised or not indexed.is_at(log.head):
-            self.forget(log.key)  # It leaves the cache while it changes, so no other request sees it half done.
+            self.forget(
+                log.key
+            )  # It leaves the cache while it changes, so no other request sees it half done.
             await indexed.update(log, revised)
             with suppress(ValueError):  # Larger than the whole cache.
                 self._indexes[log.key] = indexed

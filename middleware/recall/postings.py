@@ -101,7 +101,9 @@ class Postings:
         in_each_run = counts.sum(1)
         postings = self._at(_counting_from(starts.ravel(), counts.ravel()), in_each_run)
         sought = np.tile(np.arange(len(keys)), len(self._runs)).repeat(counts.ravel())
-        passages = _numbers(postings) + np.array([run.shift for run in self._runs], np.int64).repeat(in_each_run)
+        passages = _numbers(postings) + np.array([run.shift for run in self._runs], np.int64).repeat(
+            in_each_run
+        )
         is_within = passages < below
         is_exact = postings >> _NUMBER_BITS == keys[sought]
         return Found(sought[is_within], passages[is_within], is_exact[is_within])
@@ -110,7 +112,9 @@ class Postings:
         """Where the postings of each key's family lie, and those of the key itself."""
         own = keys << _NUMBER_BITS
         family = keys >> TERM_BITS << TERM_BITS << _NUMBER_BITS
-        bounds = np.stack([family, own, own | _ones(_NUMBER_BITS), family | _ones(TERM_BITS + _NUMBER_BITS)], 1)
+        bounds = np.stack(
+            [family, own, own | _ones(_NUMBER_BITS), family | _ones(TERM_BITS + _NUMBER_BITS)], 1
+        )
         found = np.array([run.postings.searchsorted(bounds) for run in self._runs], np.int64)
         family_start, start, end, family_end = found.reshape(len(self._runs), len(keys), 4).transpose(2, 0, 1)
         return _Ranges(family_start, family_end - family_start), _Ranges(start, end - start)
@@ -118,13 +122,17 @@ class Postings:
     def _at(self, positions: Numbers, in_each_run: Numbers) -> Numbers:
         """The postings at these positions, of which so many are in each run."""
         spans = pairwise([0, *in_each_run.cumsum().tolist()])
-        parts = [run.postings[positions[start:end]] for run, (start, end) in zip(self._runs, spans, strict=True)]
+        parts = [
+            run.postings[positions[start:end]] for run, (start, end) in zip(self._runs, spans, strict=True)
+        ]
         return np.concatenate([positions[:0], *parts])
 
 
 def _counting_from(starts: Numbers, counts: Numbers) -> Numbers:
     """So many consecutive numbers from each start, all in a row."""
-    return np.arange(counts.sum()) + (starts - counts.cumsum() + counts).repeat(counts)
+    ends = counts.cumsum()
+    numbers: Numbers = np.arange(counts.sum()) + (starts + counts - ends).repeat(counts)
+    return numbers
 
 
 def _ones(bits: int) -> int:

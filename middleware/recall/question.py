@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import cues
-from .dates import days_named
 from .corpus import Corpus
+from .dates import days_named
 from .index import hash_of
 from .terms import Sought, sought_in, words_in
 from .utterances import without_middle

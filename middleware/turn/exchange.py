@@ -81,7 +81,13 @@ class Exchange:
         space = self._space_in(window).within(at_most) if window.tokens else at_most
         embedder = self._request.route.embedder
         selector = Selector(
-            self.log, self._outline, self._planned.plan, self.policy, self._recaller, embedder, self._request.user
+            self.log,
+            self._outline,
+            self._planned.plan,
+            self.policy,
+            self._recaller,
+            embedder,
+            self._request.user,
         )
         prompt = await selector.select(self._pin, space)
         prompt.system = self._system.messages

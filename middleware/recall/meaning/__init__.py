@@ -116,7 +116,9 @@ class Meanings:
         self._writes = Tasks()
         self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
 
-    async def compare(self, key: Key, others: Sequence[Part], question: str, embedder: Embedder) -> Likeness | None:
+    async def compare(
+        self, key: Key, others: Sequence[Part], question: str, embedder: Embedder
+    ) -> Likeness | None:
         """None if the conversations have no vectors of this model's, or the model does not answer in time."""
         known = self._known_of(key, embedder)
         if known.questions.is_paused:

@@ -16,12 +16,13 @@ from msgspec import Struct
 from ..history.records import Quote
 from ..stores import Key
 from .index import Columns, Index
-from .postings import Postings
+from .postings import Finder
 from .scoring import Mask, Numbers
 from .utterances import Utterance
 
 # It ends a corpus of several conversations, and stands in for all that lies beyond the edge of one.
-_BLANK = Columns(*np.zeros((len(Columns._fields), 1), np.int64))._replace(tokens=np.ones(1, np.int64))
+_BLANK = np.zeros((len(Columns._fields), 1), np.int64)
+Columns(*_BLANK).tokens.fill(1)  # Its logarithm is taken.
 
 
 class Part(Struct):
@@ -45,22 +46,19 @@ class Corpus:
         tables[-1] = tables[-1][:, : own.place_of(below)]
         *self._starts, self.length = accumulate([table.shape[1] for table in tables], initial=0)
         self.own = slice(self._starts[-1], self.length)  # The places of the open conversation.
-        self.columns = Columns(*(np.hstack([*tables, _BLANK]) if others else tables[0]))
+        self.columns = Columns(*(np.concatenate([*tables, _BLANK], axis=1) if others else tables[0]))
         self.passages_before = self.columns.passages.cumsum() - self.columns.passages  # For each place.
-        self.languages = {language for index in indexes for language in index.languages}
-        self.latest_day = max([index.utterances[-1].day for index in indexes if index.utterances], default=0)
+        self.languages = set[str]().union(*[index.languages for index in indexes])
+        self.latest_day = int(max(self.columns.day.max(initial=0), own.columns.day.max(initial=0)))
         self.speakers: Counter[str] = Counter()  # How many messages each has.
         for index in indexes:
             if index.speakers:
                 self.speakers.update(index.speakers)
 
-    def postings(self) -> Postings:
-        """Those of all parts, with the passages numbered along the corpus. It must not be empty."""
-        starts = [start for start in self._starts if start < self.length]
-        shifts = self.passages_before[starts] - self.columns.first_passage[starts]
-        return Postings.joined(
-            zip([part.index.postings for part in self.parts], shifts.tolist(), strict=False)
-        )
+    def finder(self) -> Finder:
+        """Of the terms in all parts, with the passages numbered along the corpus. It must not be empty."""
+        shifts = (self.passages_before - self.columns.first_passage)[self._starts]
+        return Finder([part.index.postings for part in self.parts], shifts)
 
     def allowed(self, exclude: Sequence[int]) -> Mask:
         """What may be quoted: not these turns of the open conversation, nor any other's tool results."""

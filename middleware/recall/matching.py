@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .index import Columns
-from .postings import Postings
+from .postings import Finder
 from .scoring import Mask, Numbers, Scores
 from .terms import Sought
 
@@ -39,11 +39,11 @@ class Matches:
     "painter" when "painting" is sought.
     """
 
-    def __init__(self, sought: list[Sought], postings: Postings, columns: Columns, allowed: Mask) -> None:
+    def __init__(self, sought: list[Sought], finder: Finder, columns: Columns, allowed: Mask) -> None:
         keys = np.array([key for word in sought for key in word.keys], np.int64)
         word_of_key = np.arange(len(sought)).repeat([len(word.keys) for word in sought])
         place_of_passage = np.arange(len(allowed)).repeat(columns.passages)
-        found = postings.find(keys, below=len(place_of_passage))
+        found = finder.find(keys, below=len(place_of_passage))
         word, place = word_of_key[found.sought], place_of_passage[found.passage]
         is_allowed = allowed[place]
         is_exact = is_allowed & found.is_exact

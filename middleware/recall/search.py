@@ -34,7 +34,7 @@ class Search:
         self._question = question
         self._present = present
         self._allowed = corpus.allowed(list(exclude))
-        self._matches = Matches(question.sought, corpus.postings(), corpus.columns, self._allowed)
+        self._matches = Matches(question.sought, corpus.finder(), corpus.columns, self._allowed)
 
     def candidates(self, closeness: Scores | None = None) -> Candidates:
         return candidates_for(self._question, self._matches, self._corpus, self._allowed, closeness)

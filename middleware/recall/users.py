@@ -23,6 +23,10 @@ from .indexes import Indexed
 
 MOST_CONVERSATIONS = 500
 
+_FEW_RECORDS, _MANY_RECORDS = (
+    4,
+    64,
+)  # Read at first, of a conversation that is indexed and of one that is not.
 _BYTES_A_TOKEN = 48  # In an index, at the most. English takes under half of that.
 
 _Name = tuple[str, str]  # A tenant and a user.
@@ -94,13 +98,14 @@ class UserIndexes:
     async def _read(self, held: _User, user: str, key: Key) -> Indexed | None:
         """None if the conversation has gone since it was listed. Another user's may have its id by now."""
         with suppress(Deleted):
-            log = await self._logs.peek(key)
+            is_new = key.id not in held.conversations
+            log = await self._logs.peek(key, _MANY_RECORDS if is_new else _FEW_RECORDS)
             if log.head and log.head.user == user:
-                return await self._update(held, log, is_one_of_many=key.id not in held.conversations)
+                return await self._update(held, log, in_thread=is_new)
         return None
 
     async def _update(
-        self, held: _User, log: Log, revised: Sequence[Turn] = (), is_one_of_many: bool = False
+        self, held: _User, log: Log, revised: Sequence[Turn] = (), in_thread: bool = False
     ) -> Indexed:
         key = log.key
         indexed = held.conversations.get(key.id) or Indexed(key, self._max_tokens)
@@ -108,7 +113,7 @@ class UserIndexes:
             return indexed
         self.forget(key)  # It stays out while it changes, in case that is never finished.
         self._holders[key] = held
-        await indexed.update(log, revised, in_thread=is_one_of_many)
+        await indexed.update(log, revised, in_thread)
         if self._holders.get(key) is held:  # Or it was deleted meanwhile.
             held.conversations[key.id] = indexed
         return indexed

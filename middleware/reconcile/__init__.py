@@ -10,8 +10,8 @@ All of it is pure. Two questions are kept apart, so that a wrong guess about one
 - outline.py   and what the model is given (with sections.py, preamble.py and asides.py)
 """
 
+from ..messages.likeness import same_but_for_digits
 from .asides import Aside
-from .likeness import same_but_for_digits
 from .notes import MAX_FINGERPRINTS
 from .outline import Outline, outline_for
 from .pairing import MAX_EXAMPLES, common_start, pair_turns, pair_whole

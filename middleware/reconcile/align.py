@@ -11,7 +11,7 @@ from heapq import nlargest
 from typing import NamedTuple
 
 from ..messages import text_of
-from .likeness import DISTINCTIVE, resembles, same_but_for_digits
+from ..messages.likeness import DISTINCTIVE, resembles, same_but_for_digits
 from .shape import Shape, Stored, is_distinctive
 
 WHOLE = 2  # The score of a turn that matches in both question and reply.

@@ -6,7 +6,7 @@ request that resends one of the attempts shows that the others were given up.
 
 from ..history.records import Turn
 from ..messages import Message
-from .likeness import resembles, same_but_for_digits
+from ..messages.likeness import resembles, same_but_for_digits
 from .pairing import Pair
 from .shape import Stored, words_of
 

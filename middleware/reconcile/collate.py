@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from ..history.records import Turn
 from ..messages import MODEL, Message, actions_of, calls_of, short_id
+from ..messages.likeness import resembles
 from ..support import dumps
-from .likeness import resembles
 from .shape import Round, Shape, Stored, is_void, words_of
 
 _MAX_COMPARED = 8  # Unmatched messages on each side that are searched for a rewording.

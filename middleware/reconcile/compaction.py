@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..messages import Message
+from ..messages.likeness import resembles
 from .collate import Collation
-from .likeness import resembles
 from .notes import without_notes
 from .pairing import Pairing
 from .shape import Shape, Stored, words_of

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from ..history.records import Turn
 from ..messages import Message, calls_of, media_of
-from .likeness import fingerprint, fingerprint_of_start
+from ..messages.likeness import fingerprint, fingerprint_of_start
 from .pairing import Pairing
 from .shape import Shape, Stored, words_of
 from .transcript import Transcript

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from ..history.records import Turn
 from ..messages import SENT, SYSTEM_ROLES, Message, text_of
+from ..messages.likeness import DISTINCTIVE
 from .asides import Aside, place_asides
 from .collate import Slot
-from .likeness import DISTINCTIVE
 from .preamble import replaced_examples, split_preamble
 from .reading import Reading
 from .sections import Count, Section, sections_of

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from ..history.records import Turn
 from ..messages import Message, is_prefill
+from ..messages.likeness import resembles
 from .align import WHOLE, Link, align, is_over, match
 from .collate import last_collation
-from .likeness import resembles
 from .shape import Shape, Stored, is_distinctive, reply_key, words_of
 from .splitter import Splitter
 from .transcript import Transcript

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ..history.records import Entry, Turn
 from ..messages import MODEL, REWORDED, Message, is_blank, is_prefill, join_prefill, storable, text_of
-from .likeness import resembles, same_but_for_digits
+from ..messages.likeness import resembles, same_but_for_digits
 from .reading import Reading
 
 _MAX_REWORDINGS = 6

@@ -16,7 +16,7 @@ from ..messages import (
     signature_of,
     text_of,
 )
-from .likeness import DISTINCTIVE
+from ..messages.likeness import DISTINCTIVE
 
 Round = list[Message]  # A reply, and all that follows it before the next.
 Words = tuple[str, tuple[Hashable, ...]]  # Text, and what identifies each piece of media.

@@ -12,10 +12,10 @@ from middleware.history.draft import Draft
 from middleware.history.log import Log
 from middleware.history.records import State, group
 from middleware.messages import MODEL, SENT
+from middleware.messages.likeness import fingerprint, fingerprint_of_start, resembles, same_but_for_digits
 from middleware.messages.tokens import count_message
 from middleware.prompt import Policy
 from middleware.reconcile import Aside, Transcript, outline_for, pair_turns, plan_for, read, read_plain
-from middleware.reconcile.likeness import fingerprint, fingerprint_of_start, resembles, same_but_for_digits
 from middleware.turn import planner
 from middleware.wire import RESPONSES_IN
 from tests.middleware.direct import Direct

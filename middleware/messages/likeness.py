@@ -3,7 +3,7 @@
 import re
 from zlib import crc32
 
-from ..messages import Message, spoken_text, text_of
+from . import Message, spoken_text, text_of
 
 DISTINCTIVE = 16  # Characters in a text that is unlikely to come twice by chance.
 

@@ -8,6 +8,7 @@ from starlette.types import Receive, Send
 from .errors import ApiError
 from .history import CACHE_BYTES, Actor, Conversation, check_tenant, note_key
 from .history.catalog import Catalog
+from .history.erasure import Eraser
 from .history.logs import Logs
 from .history.notes import Notes
 from .messages.tokens import encoding
@@ -38,6 +39,7 @@ class Memory:
         logs = Logs(store, ttl, cache_bytes)
         self.notes = Notes(logs)
         self.catalog = Catalog(logs)
+        self._eraser = Eraser()
         recaller = Recaller(logs, cache_bytes)
         self._services = Services(logs, self.notes, Gates(), recaller, Summarizer(logs), Tasks())
 
@@ -119,6 +121,12 @@ class Memory:
         had_requests = services.gates.mark_deleted(key)
         await services.recaller.erase(key)  # Another request may have made more meanwhile.
         return existed or had_requests
+
+    async def erase_message(self, conversation: Conversation, message_id: str) -> None:
+        """Erase a message, its copies, and all that was made from it. It is safe to repeat."""
+        await self._eraser.erase(conversation, message_id)
+        self._services.summarizer.cancel(conversation.key)
+        await self._services.recaller.forget_erased(conversation.log)
 
     async def erase_user(self, tenant: str, user: str) -> bool:
         """Delete a user's conversations and note. False if there were none.

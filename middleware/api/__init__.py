@@ -36,6 +36,7 @@ _CALLS: dict[tuple[str, str], _Call] = {
     ("GET", "conversations/*/items"): _Call(transcript.items, transcript.ItemsQuery),
     ("POST", "conversations/*/items"): _Call(transcript.add_items),
     ("GET", "conversations/*/items/*"): _Call(transcript.item),
+    ("DELETE", "conversations/*/items/*"): _Call(conversations.erase_item),
     ("GET", "users"): _Call(users.index, users.UsersQuery),
     ("GET", "users/*"): _Call(users.retrieve),
     ("DELETE", "users/*"): _Call(users.delete),

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from ..history import Conversation, no_conversation
 from ..support import Json
 from .request import Request
-from .transcript import Items, messages_in
+from .transcript import Items, item_in_path, messages_in
 
 Metadata = Annotated[
     dict[Annotated[str, Meta(max_length=64)], Annotated[str, Meta(max_length=512)]], Meta(max_length=16)
@@ -62,6 +62,13 @@ async def rewind(request: Request) -> Json:
     body = await request.body(_RewindBody)
     conversation = await request.conversation()
     await request.memory.rewind(conversation, body.get("turns") or request.query(Rewind).turns)
+    return await _describe(conversation)
+
+
+async def erase_item(request: Request) -> Json:
+    conversation = await request.conversation()
+    with item_in_path():
+        await request.memory.erase_message(conversation, request.ids[1])
     return await _describe(conversation)
 
 

@@ -1,15 +1,15 @@
 """Calls on a conversation's transcript, as chat messages or as Responses items."""
 
-from collections.abc import Callable
-from contextlib import aclosing
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from ..errors import ApiError
 from ..history import Conversation, Entry, Log
-from ..history.conversation import listed_messages
-from ..history.lookup import find_items, items_of, locate_items, seq_in
+from ..history.conversation import HIDDEN, listed_messages
+from ..history.lookup import erased_items, find_items, items_of, locate_items, seq_in
 from ..messages import Message
 from ..support import Json
 from ..wire import RESPONSES_IN, Item
@@ -51,14 +51,24 @@ async def items(request: Request) -> Json:
     query = request.query(ItemsQuery)
     log = (await request.conversation()).log
     start = (await locate_items(log, [query.after]))[query.after].seq if query.after else None
-    return await _page(log, lambda entry, _: items_of(entry), query, start, with_superseded=False)
+    return await _page(log, _listed_items, query, start, with_superseded=False)
 
 
 async def item(request: Request) -> Json:
     log = (await request.conversation()).log
     item_id = request.ids[1]
+    with item_in_path():
+        entry = (await locate_items(log, [item_id]))[item_id]
+    if item_id in erased_items(entry):
+        raise ApiError(404, f"Item with id {item_id[:100]!r} has been erased.", "not_found")
+    return next(item for item in items_of(entry) if item["id"] == item_id)
+
+
+@contextmanager
+def item_in_path() -> Iterator[None]:
+    """An unknown id is a 400 in a body, and a 404 here."""
     try:
-        return (await find_items(log, [item_id]))[item_id]
+        yield
     except ApiError as error:
         if error.status == 400:
             error.status = 404
@@ -77,6 +87,12 @@ async def messages_in(conversation: Conversation, items: list[Json]) -> list[Mes
     body = {"input": items}
     referenced = await find_items(conversation.log, RESPONSES_IN.references(body))
     return RESPONSES_IN.read(body, referenced, isolate_as=conversation.key.tenant)
+
+
+def _listed_items(entry: Entry, is_live: bool) -> list[Json]:
+    """With the erased ones, since a client that deletes as it pages will name one as `after`."""
+    erased = erased_items(entry)
+    return [item | {"status": "erased"} if item["id"] in erased else item for item in items_of(entry)]
 
 
 async def _edge_of_turn(log: Log, turn: int, wants_last: bool) -> int:
@@ -117,7 +133,7 @@ async def _page(
             if with_superseded:
                 rows += found
             elif is_live:
-                rows += [row for row in found if row["status"] != "superseded"]
+                rows += [row for row in found if row["status"] not in HIDDEN]
             if len(rows) > query.limit:
                 break
     return page(rows, query.limit)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from ..messages import INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public, storable
+from ..messages import ERASED, INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public, storable
 from ..messages.tokens import count_message
 from ..stores import Head, Key
 from ..support import Json, offload
@@ -10,8 +10,10 @@ from .access import Author
 from .draft import Draft
 from .log import Log
 from .logs import Build, Logs
-from .lookup import message_id
+from .lookup import former_id, message_id
 from .records import Entry, Spent, Summary, System
+
+HIDDEN = ("superseded", "erased")  # The statuses of messages that are listed only on request.
 
 
 class Conversation:
@@ -49,7 +51,7 @@ class Conversation:
         """The transcript, as it is listed."""
         async for entry, is_live in self.log.transcript():
             for row in listed_messages(entry, is_live):
-                if superseded or row["status"] != "superseded":
+                if superseded or row["status"] not in HIDDEN:
                     yield row
 
     async def write(self, build: Build) -> None:
@@ -120,7 +122,7 @@ def listed_messages(entry: Entry, is_live: bool) -> list[Json]:
     rows = []
     for position, message in enumerate(entry.former or ()):
         if message not in record.messages:
-            rows.append(_row(entry, message, f"{message_id(entry, position)}_former", "superseded"))
+            rows.append(_row(entry, message, former_id(entry, position), "superseded"))
     for position, message in enumerate(record.messages):
         rows.append(_row(entry, message, message_id(entry, position), _status(entry, is_live)))
     if rows:  # Tokens are stored for a record as a whole, so its last message carries them.
@@ -137,6 +139,8 @@ def _status(entry: Entry, is_live: bool) -> str:
 def _row(entry: Entry, message: Message, row_id: str, status: str) -> Json:
     record = entry.record
     row = public(message)
+    if ERASED in message:
+        status = "erased"
     row.update(id=row_id, created_at=record.at, status=status, turn=record.turn, tokens=0)
     if MODEL in message:
         row["model"] = message[MODEL].partition("#")[0]

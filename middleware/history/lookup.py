@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import AsyncIterator, Callable, Collection
+from typing import NamedTuple
 
 from ..errors import ApiError
-from ..messages import RESPONSE, Message
+from ..messages import ERASED, RESPONSE, Message
 from ..support import Json
 from ..wire import listed_items
 from .log import Log
@@ -13,8 +14,21 @@ from .records import Entry, Turn
 Ids = Callable[[Entry], list[str]]
 
 
+class Located(NamedTuple):
+    """A message, with the number of its record and its position there."""
+
+    seq: int
+    position: int
+    message: Message
+
+
 def message_id(entry: Entry, position: int) -> str:
     return f"msg_{entry.record.id}_{entry.seq}_{position}"
+
+
+def former_id(entry: Entry, position: int) -> str:
+    """The id of a message as it was before its record was amended."""
+    return f"{message_id(entry, position)}_former"
 
 
 def seq_in(row_id: str) -> int:
@@ -25,10 +39,29 @@ def seq_in(row_id: str) -> int:
 
 def items_of(entry: Entry) -> list[Json]:
     """An entry's messages as items, each with an id: the provider's if it gave one, else ours."""
-    items = []
-    for position, message in enumerate(entry.record.messages):
-        items += listed_items(message, message_id(entry, position))
-    return items
+    return [item for position in range(len(entry.record.messages)) for item in _items_at(entry, position)]
+
+
+def erased_items(entry: Entry) -> set[str]:
+    """The ids of those of its items that have been erased. They are empty, and can still be referred to."""
+    erased = (message[ERASED] for message in entry.record.messages if ERASED in message)
+    return {item["id"] for marks in erased for item in marks["items"]}
+
+
+async def locate_message(log: Log, name: str) -> Located:
+    """The message that has this id, or an item with it. Raises ApiError."""
+    if 1 <= (seq := seq_in(name)) <= log.length:
+        async for entry, _ in log.transcript(seq, seq):
+            for messages, id_at in (entry.record.messages, message_id), (entry.former or [], former_id):
+                for position, message in enumerate(messages):
+                    if id_at(entry, position) == name:
+                        return Located(seq, position, message)
+    entry = (await locate_items(log, [name]))[name]
+    return next(
+        Located(entry.seq, position, message)
+        for position, message in enumerate(entry.record.messages)
+        if any(item["id"] == name for item in _items_at(entry, position))
+    )
 
 
 async def find_items(log: Log, ids: Collection[str]) -> dict[str, Json]:
@@ -57,6 +90,13 @@ async def branch_from(log: Log, response: str) -> tuple[int, list[Message]]:
 async def _is_live(log: Log, seq: int) -> bool:
     await log.reach(lambda oldest: oldest.entries[0].seq > seq)
     return any(entry.seq == seq for turn in reversed(log.turns) for entry in turn.entries)
+
+
+def _items_at(entry: Entry, position: int) -> list[Json]:
+    message = entry.record.messages[position]
+    if ERASED in message:
+        return list(message[ERASED]["items"])
+    return listed_items(message, message_id(entry, position))
 
 
 def _item_ids(entry: Entry) -> list[str]:

@@ -54,6 +54,7 @@ class Pin(Struct, omit_defaults=True):
     unsigned: int = 0  # Messages of the open turn whose signatures a moved prompt has voided.
     first_sent: int = 0  # If not 0, turns before `first` stay from this one on, because the client sent them.
     all_sent: bool = False  # All that the client sent stays, and stays whole.
+    erased: int = 0  # That of the `State`. A later erasure changes the prompt, and may void its summary.
 
 
 class Stale(Struct, frozen=True):

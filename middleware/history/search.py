@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterator
 from functools import partial
 
-from ..messages import Message, said_in, spoken_text
+from ..messages import ERASED, Message, said_in, spoken_text
 from ..support import HEAVY_TEXT, Json, offload
 from .log import Log
 from .lookup import message_id
@@ -50,7 +50,8 @@ class Words:
 async def preview_of(log: Log) -> str:
     """The start of the latest question, or else of the first words that followed it."""
     await log.reach_back(1)
-    texts = map(spoken_text, log.turns[-1].messages) if log.turns else ()
+    messages = log.turns[-1].messages if log.turns else ()
+    texts = (spoken_text(message) for message in messages if ERASED not in message)
     return _excerpt(next(filter(None, texts), ""), 0)
 
 
@@ -60,7 +61,8 @@ async def _latest_first(log: Log) -> AsyncIterator[tuple[Entry, int, Message]]:
         for turn in reversed(log.turns[: len(log.turns) - seen]):
             for entry in reversed(turn.entries):
                 for position, message in reversed(list(enumerate(entry.record.messages))):
-                    yield entry, position, message
+                    if ERASED not in message:
+                        yield entry, position, message
         seen = len(log.turns)
         if not await log.extend():
             return

@@ -18,12 +18,13 @@ SETTINGS = "@settings"  # The other fields of a system message in Anthropic's li
 RESPONSE = "@response"  # The id of the response that carried them.
 PREFILL = "@prefill"  # How many of this reply's first characters the client supplied.
 REWORDED = "@reworded"  # How often the client has changed this message.
+ERASED = "@erased"  # Marks a placeholder. `erased.py` says what it holds.
 # For the length of one request.
 WIRE = "@wire"  # The Responses items exactly as the client wrote them.
 WRITTEN = "@written"  # Its share of an Anthropic message, exactly as the client wrote it.
 SENT = "@sent"  # In a prompt, marks the client's own message. The value is our stored copy, or None.
 NEVER_STORED = frozenset((WIRE, WRITTEN, SENT))
-_OURS = NEVER_STORED | {MODEL, INTERRUPTED, ITEMS, BLOCKS, SETTINGS, RESPONSE, PREFILL, REWORDED}
+_OURS = NEVER_STORED | {MODEL, INTERRUPTED, ITEMS, BLOCKS, SETTINGS, RESPONSE, PREFILL, REWORDED, ERASED}
 
 NO_TEXT = "[Empty]"  # Sent in place of an empty message, which some providers refuse.
 

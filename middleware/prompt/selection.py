@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from ..history.log import Log
 from ..history.records import Pin, Summary, Turn, number_of, tokens_in
-from ..messages import text_of
+from ..messages import ERASED, text_of
 from ..messages.tokens import count_message
 from ..recall import EARLIER_QUESTIONS, Embedder, Query, Recaller
 from ..reconcile import Outline, Plan
@@ -59,7 +59,7 @@ class Selector:
         """`pin` is the one that the open turn's earlier requests had, if any."""
         if pin is None:
             return await self._choose(space)
-        if self._respects_sent(pin):
+        if pin.erased == self._log.state.erased and self._respects_sent(pin):
             prompt = await self._build(replace(pin))
             if self._fits(prompt, space):
                 prompt.is_pinned = True
@@ -183,8 +183,9 @@ class Selector:
     # Building the prompt from a pin.
 
     async def _build(self, pin: Pin) -> MemoryPrompt:
+        pin.erased = self._log.state.erased
         summary = await self._log.note(pin.summary, Summary) if pin.summary else None
-        digest = [quoted_summary(summary, self._policy, pin.room)] if summary else []
+        digest = [quoted_summary(summary, self._policy, pin.room)] if summary and summary.text else []
         if self._reaches_unloaded(cut := Cut(pin.first)):
             await self._load(cut)
         history = self._inside_cut(pin, digest)
@@ -280,7 +281,8 @@ class Selector:
 
 
 def _question_in(turn: Turn) -> str:
-    return "\n".join(text_of(message) for message in turn.messages if message["role"] == "user")
+    asked = (message for message in turn.messages if message["role"] == "user" and ERASED not in message)
+    return "\n".join(map(text_of, asked))
 
 
 def _oldest_sent(pin: Pin) -> int:

@@ -78,6 +78,11 @@ class Recaller:
     def forget_user(self, tenant: str, user: str) -> None:
         """Drop what this process holds of a user's conversations as a whole."""
 
+    async def forget_erased(self, log: Log) -> None:
+        """Erase what was made from a conversation's erased messages."""
+        self._indexes.forget(log.key)
+        await self.meanings.prune(log)
+
     async def erase(self, key: Key) -> None:
         """Erase a conversation's index and vectors."""
         try:

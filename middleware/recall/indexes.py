@@ -17,7 +17,7 @@ from .index import MAX_TOKENS, Index
 
 class _Indexed(Struct):
     index: Index
-    generation: int
+    generation: tuple[int, int]  # With the latest erasure.
     length: int  # Of the log, when the index was last brought up to date.
     is_revised: bool = False  # It has since been given turns that may never be stored.
 
@@ -44,7 +44,7 @@ class Indexes:
         self._indexes.pop(key, None)
 
     async def _stored_index(self, log: Log) -> Index:
-        generation = log.head.generation if log.head else 0
+        generation = (log.head.generation if log.head else 0, log.state.erased)
         indexed = self._indexes.get(log.key)
         if not indexed or indexed.generation != generation:
             indexed = _Indexed(Index(), generation, 0)

@@ -8,7 +8,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from ..history.records import Turn
-from ..messages import said_in
+from ..messages import ERASED, said_in
 from .terms import ends
 
 GAP = " […] "
@@ -82,7 +82,7 @@ class Utterance(Struct, gc=False):
 def utterances_of(turn: Turn) -> Iterator[Utterance]:
     """In a huge turn, the middle messages are left out, and the longest lose their middles."""
     messages = ends(list(enumerate(turn.messages)), _TURN_MESSAGES)
-    texts = [said_in(message) for _, message in messages]
+    texts = ["" if ERASED in message else said_in(message) for _, message in messages]
     limit = _TURN_CHARACTERS
     while sum(min(len(text), limit) for text in texts) > _TURN_CHARACTERS:
         limit = limit * 7 // 8

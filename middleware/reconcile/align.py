@@ -10,7 +10,8 @@ from collections.abc import Hashable
 from heapq import nlargest
 from typing import NamedTuple
 
-from ..messages import text_of
+from ..messages import ERASED, Message, text_of
+from ..messages.erased import fits
 from ..messages.likeness import DISTINCTIVE, resembles, same_but_for_digits
 from .shape import Shape, Stored, is_distinctive
 
@@ -56,6 +57,8 @@ def align(sent: list[Shape], stored: list[Stored], ends_open: bool) -> list[Link
                 continue
             previous = above.get(j - 1)
             if score := match(theirs, stored[j], previous is not None, last - j, is_unique):
+                if stored[j].has_erased and _is_another(theirs, j, holders):
+                    score = 1
                 row[j] = _link(score, j, i, stored, best[j], previous)
         for j, link in sorted(row.items()):
             end = bisect_right(best, link.score, j + 1, key=_score)
@@ -79,6 +82,12 @@ def align(sent: list[Shape], stored: list[Stored], ends_open: bool) -> list[Link
     return links[::-1]
 
 
+def _is_another(theirs: Shape, j: int, holders: dict[Hashable, list[int]]) -> bool:
+    """Whether a turn is word for word a stored one other than this, which is a better claim than size."""
+    others = set(holders[theirs.words][-_TRIED:]).intersection(holders[theirs.last_key][-_TRIED:])
+    return bool(others) and j not in others
+
+
 def is_over(ours: Stored, theirs: Shape) -> bool:
     """A finished turn reopens only at a reply of ours. A client may put its own under every question."""
     return ours.finished and not ours.wrote(theirs.last_key)
@@ -89,6 +98,8 @@ def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int, is_unique:
 
     `later` stored turns follow this one. `is_unique` says that no other has the client's reply.
     """
+    if ours.has_erased and (score := _match_erased(theirs, ours, is_adjacent, later)):
+        return score
     key = theirs.last_key
     same_question = _asks_the_same(theirs, ours)
     same_reply = bool(ours.find(key)) if key else ours.void
@@ -105,6 +116,33 @@ def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int, is_unique:
     else:
         is_trusted = _starts_alike(theirs, ours)
     return 1 if is_trusted else 0
+
+
+def _match_erased(theirs: Shape, ours: Stored, is_adjacent: bool, later: int) -> int:
+    """An erased question or reply matches any. Its size and the rest of its turn say how sure that is."""
+    if not (theirs.rounds and ours.rounds):
+        return 0
+    erased_questions = [message for message in ours.question if ERASED in message]
+    erased_replies = [round[0] for round in ours.rounds[-1:] if ERASED in round[0]]
+    if not (erased_questions or erased_replies):
+        return 0
+    same_question, same_reply = _asks_the_same(theirs, ours), bool(ours.find(theirs.last_key))
+    question_fits = same_question or _any_fits(theirs.question, erased_questions)
+    reply_fits = same_reply or _any_fits(theirs.rounds[-1][:1], erased_replies)
+    if question_fits and reply_fits:
+        return WHOLE
+    if same_question and erased_replies and len(theirs.words[0]) >= DISTINCTIVE:
+        return WHOLE
+    if same_reply and erased_questions and theirs.question and is_distinctive(theirs.last_key):
+        return WHOLE
+    nothing_differs = (question_fits or erased_questions) and (reply_fits or erased_replies)
+    if question_fits or reply_fits:
+        return 1 if is_adjacent or ((nothing_differs or not theirs.question) and not later) else 0
+    return 1 if is_adjacent and nothing_differs else 0
+
+
+def _any_fits(messages: list[Message], erased: list[Message]) -> bool:
+    return any(fits(message, other) for message in messages[-_TRIED:] for other in erased)
 
 
 def _asks_the_same(theirs: Shape, ours: Stored) -> bool:
@@ -185,7 +223,7 @@ def _link(
 
 def _ends_alike(sent: list[Shape], stored: list[Stored]) -> bool:
     ends = zip(reversed(sent[_KEPT_FIRST:] or sent[-1:]), reversed(stored), strict=False)
-    return all(match(theirs, ours, False, 0) == WHOLE for theirs, ours in ends)
+    return all(match(theirs, ours, False, 0) == WHOLE and not ours.has_erased for theirs, ours in ends)
 
 
 def _score(link: Link | None) -> float:

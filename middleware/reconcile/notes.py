@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from ..history.records import Turn
-from ..messages import Message, calls_of, media_of
+from ..messages import ERASED, Message, calls_of, media_of
 from ..messages.likeness import fingerprint, fingerprint_of_start
 from .pairing import Pairing
 from .shape import Shape, Stored, words_of
@@ -50,7 +50,8 @@ class Notes:
             is_replaced = id(message) in asked and fingerprint_of_start(message) in self._elsewhere
             return is_replaced or id(message) in self._latest_write
 
-        return [message for message in dropped if not media_of(message) and has_moved(message)]
+        texts = (message for message in dropped if not media_of(message) and ERASED not in message)
+        return list(filter(has_moved, texts))
 
     def moved_turns(self, skipped: list[Turn], following: Turn, is_between: bool) -> list[Turn]:
         """The context pairs among the turns that the request skips before one that it holds."""

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..history.records import Turn
-from ..messages import Message, is_prefill
+from ..messages import ERASED, Message, is_prefill
 from ..messages.likeness import resembles
 from .align import WHOLE, Link, align, is_over, match
 from .collate import last_collation
@@ -97,7 +97,7 @@ def common_start(sent: list[Message], turns: list[Turn]) -> int:
     for entry in (entry for turn in turns for entry in turn.entries):
         ours = entry.record.messages
         theirs = sent[position : position + len(ours)]
-        if list(map(_gist, ours)) != list(map(_gist, theirs)):
+        if len(theirs) < len(ours) or not all(map(_is_copy, theirs, ours)):
             break
         last, position = entry.seq, position + len(ours)
     return last
@@ -115,6 +115,12 @@ def pair_whole(sent: list[Message], turns: list[Turn]) -> Pairing:
         pairs.append(Pair(turn, Shape(sent[start:end])))
         start = end
     return Pairing(Splitter(sent[start:], []).turns_before(len(sent) - start, len(sent)), pairs)
+
+
+def _is_copy(theirs: Message, ours: Message) -> bool:
+    if ERASED in ours:
+        return bool(theirs["role"] == ours["role"])
+    return _gist(theirs) == _gist(ours)
 
 
 def _gist(message: Message) -> object:
@@ -153,7 +159,8 @@ def _example_for(shape: Shape, unused: list[Turn], transcript: Transcript) -> in
     """The position of the example that this is: the same turn, or the next one with other words."""
     for position, turn in enumerate(unused):
         ours = Stored.of(turn)
-        if ours.words == shape.words and ours.keys == shape.keys:
+        is_same = ours.words == shape.words and ours.keys == shape.keys
+        if is_same or (ours.has_erased and match(shape, ours, False, 1) == WHOLE):
             return position if position <= 2 else None
     if Stored.of(unused[0]).keys == shape.keys and shape.question and not _is_stored(shape, transcript):
         return 0
@@ -266,6 +273,8 @@ def _fits_before(theirs: Shape, turn: Turn) -> bool:
     ours = Stored.of(turn)
     if not match(theirs, ours, True, 1):
         return False
+    if ours.has_erased and match(theirs, ours, False, 1):
+        return True
     if turn.number == 1 or not (theirs.question and ours.question):
         return True
     return resembles(theirs.question[-1], ours.question[-1])

@@ -8,8 +8,10 @@ from operator import attrgetter
 from msgspec import Struct
 
 from ..history.records import Entry, Turn
-from ..messages import MODEL, REWORDED, Message, is_blank, is_prefill, join_prefill, storable, text_of
+from ..messages import ERASED, MODEL, REWORDED, Message, is_blank, is_prefill, join_prefill, storable, text_of
+from ..messages.erased import placeholder, sizes_of
 from ..messages.likeness import resembles, same_but_for_digits
+from .erased import kept_erased
 from .reading import Reading
 
 _MAX_REWORDINGS = 6
@@ -37,7 +39,11 @@ class Plan(Struct):
         return self.amendments[0][0].record.turn if self.amendments else self.first_superseded
 
     def with_reply(self, reply: Message) -> list[Message]:
-        return [*self.messages, join_prefill(self.prefill, reply) if self.prefill else reply]
+        if self.prefill:
+            reply = join_prefill(self.prefill, reply)
+            if ERASED in self.prefill:  # They are one message, and that has been erased.
+                reply = placeholder(reply, sizes_of(self.prefill))
+        return [*self.messages, reply]
 
 
 def plan_for(reading: Reading, turns: list[Turn], may_edit: bool = True) -> Plan:
@@ -50,6 +56,8 @@ def plan_for(reading: Reading, turns: list[Turn], may_edit: bool = True) -> Plan
         _apply(plan, edits, minor_edits, turns, reading.last_kept)
     plan.supersede_from = plan.supersede_from or next(entries_after(turns, reading.last_kept), None)
     new = reading.to_store
+    if plan.supersede_from:
+        new = kept_erased(new, replaced_by(reading, turns))
     if new and is_prefill(new[-1]) and MODEL not in new[-1]:
         new, plan.prefill = new[:-1], _whole_prefill(new[-1], reading)
     plan.messages += new
@@ -62,6 +70,16 @@ def entries_after(turns: list[Turn], seq: int) -> Iterator[Entry]:
     return (entry for turn in turns[start:] for entry in turn.entries if entry.seq > seq)
 
 
+def replaced_by(reading: Reading, turns: list[Turn]) -> list[Message]:
+    """The stored messages in whose place a request's new ones stand, up to the first reply of ours."""
+    replaced = [message for message in reading.removed if message["role"] == "assistant"]
+    for entry in entries_after(turns, reading.last_kept):
+        replaced += entry.record.messages
+        if MODEL in replaced[-1]:
+            break
+    return replaced
+
+
 def _edits(reading: Reading) -> tuple[Edits, Edits]:
     """The changes that are worth a write, and those that are made only where a record is written anyway."""
     edits: Edits = dict.fromkeys(map(id, reading.removed))
@@ -71,7 +89,7 @@ def _edits(reading: Reading) -> tuple[Edits, Edits]:
             if not (part.collation and part.collation.is_changed):
                 continue
             for sent, stored, reworded, _ in part.slots:
-                if not (reworded and sent and stored) or is_blank(sent):
+                if not (reworded and sent and stored) or is_blank(sent) or ERASED in stored:
                     continue
                 if may_replace or sent["role"] != "user" or resembles(sent, stored):
                     chosen = minor_edits if _is_minor(sent, stored) else edits

@@ -11,6 +11,7 @@ from .anchor import goes_back, is_better_appended
 from .attempts import first_attempts
 from .collate import Collation, Slot, collate
 from .compaction import compacts_end, compacts_held_part, resumes
+from .erased import filled_in
 from .notes import MAX_PAIRS, Notes, without_notes
 from .pairing import PREAMBLE_TURNS, Pairing
 from .reading import Part, Reading, appended
@@ -19,6 +20,8 @@ from .transcript import Transcript
 
 
 def read(pairing: Pairing, transcript: Transcript, may_supersede: bool) -> Reading:
+    if transcript.state.erased:
+        pairing, transcript = filled_in(pairing, transcript)
     has_recap = compacts_end(pairing, transcript)
     supersedes = may_supersede and not has_recap and bool(pairing.pairs) and goes_back(pairing, transcript)
     if pairing.pairs and not supersedes and is_better_appended(pairing, transcript):

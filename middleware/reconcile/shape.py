@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ..history.records import Turn
 from ..messages import (
+    ERASED,
     INTERRUPTED,
     MODEL,
     PREFILL,
@@ -100,6 +101,7 @@ class Stored(Shape):
         self.answered = any(MODEL in round[0] for round in self.rounds)  # By us, and not by the client.
         self.finished = MODEL in messages[-1] and not calls_of(messages[-1])
         self.void = not self.rounds or is_void(self.rounds[-1])
+        self.has_erased = any(ERASED in message for message in messages)
         self.index: dict[Hashable, list[int]] = {}
         for position, (key, round) in enumerate(zip(self.keys, self.rounds, strict=True)):
             for alias in {key, *_aliases(round)}:

@@ -1,6 +1,6 @@
 """What a request is compared with."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..history.records import State, Turn
@@ -22,6 +22,9 @@ class Transcript:
     def held(self) -> int:
         """How many of the last turns the previous request held, or 0 if it resent none."""
         return self.turns[-1].entries[-1].record.held if self.turns else 0
+
+    def with_turns(self, turns: list[Turn]) -> "Transcript":
+        return replace(self, turns=turns)
 
     def after(self, turn: Turn) -> list[Turn]:
         return self.between(turn.number + 1, self.turns[-1].number + 1)

@@ -39,6 +39,7 @@ class Job:
         self._claimed = False
         self._writer: Writer | None = None
         self._stored_spent = Spent()
+        self._read_at = log.length  # The log's length when we read the turns.
         self._last_read = 0
         self._live_through = 0  # No record up to this one has been superseded since we read the turns.
 
@@ -56,7 +57,7 @@ class Job:
         self._writer = writer
         while self._claimed:
             log = self._log.copy()  # The backlog may be long, and should not stay in the cache.
-            self._last_read = self._live_through = log.length
+            self._read_at = self._last_read = self._live_through = log.length
             _, summary = await log.summary()
             uncovered = Cut(summary.turn + 1 if summary else 1)
             await log.reach(uncovered.reaches_past)
@@ -71,7 +72,7 @@ class Job:
         async def build(log: Log) -> Draft:
             draft = Draft(log)
             draft.set(claim=0)
-            if error is None:
+            if error is None or self._is_outdated(log):  # The error may quote what has been erased.
                 return draft.note()
             return draft.note("failure", _failure(error, await last_failure(log)))
 
@@ -105,18 +106,23 @@ class Job:
             await asyncio.wait([task])
 
     async def _publish(self, summary: Summary, more_to_fold: bool, log: Log) -> Draft | None:
-        """The summary is dropped if, meanwhile, its turns were superseded or another one was written."""
+        """The summary is dropped if, meanwhile, its turns were changed or another one was written."""
         async for entry in log.scan(self._last_read + 1):
             self._last_read = entry.seq
             if entry.record.parent != entry.seq - 1:
                 self._live_through = min(self._live_through, entry.record.parent)
         is_valid = log.state.summary == summary.previous and summary.through <= self._live_through
+        is_valid = is_valid and not self._is_outdated(log)
         await log.reach_back(1)
         # Turns may have piled up while we worked, and no other request may come to notice.
         self._claimed = is_valid and (more_to_fold or summary_due(self._policy, log.turns[-1], summary))
         draft = Draft(log)
         draft.set(claim=int(time.time()) + LEASE if self._claimed else 0, failure=0)
         return draft.note("summary", summary) if is_valid else draft.note()
+
+    def _is_outdated(self, log: Log) -> bool:
+        """Whether a message has been erased since we read the turns."""
+        return log.state.erased > self._read_at
 
     async def _write(self, build: Build) -> None:
         """Each write adds the usage of the calls since the last one."""

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from ..history.records import Turn
-from ..messages import Message, said_in
+from ..messages import ERASED, Message, said_in
 from ..messages.tokens import count
 from ..prompt.quoting import without_tags
 from ..prompt.shorten import shorten
@@ -42,6 +42,8 @@ class Transcript:
         for turn in turns:
             date = f"Date: {datetime.fromtimestamp(turn.at, UTC):%A %Y-%m-%d}\n"
             for message in shorten(turn, _MAX_TURN_TOKENS).messages:
+                if ERASED in message:
+                    continue
                 speaker = _speaker(message)
                 words = "\n ".join(without_tags(said_in(message)).splitlines())
                 heading = date if date != last_date else ""

@@ -10,7 +10,7 @@ from msgspec import Struct
 from ..history.log import Log
 from ..history.logs import MIN_TURNS
 from ..history.lookup import branch_from
-from ..history.records import Entry, Record, Turn, truncate
+from ..history.records import Entry, Record, State, Turn, truncate
 from ..messages import INTERRUPTED, MODEL, Message, is_blank
 from ..reconcile import (
     Plan,
@@ -19,11 +19,13 @@ from ..reconcile import (
     appended,
     common_start,
     entries_after,
+    kept_erased,
     pair_turns,
     pair_whole,
     plan_for,
     read,
     read_plain,
+    replaced_by,
     words_of,
 )
 from ..support import offload
@@ -72,7 +74,9 @@ class Planner:
             reading = await self._read(log, unanswered.record.parent, [])
             plan = plan_for(reading, log.turns)
         if plan.supersede_from and self._is_overtaken(log, plan.supersede_from, unconfirmed):
+            spared = replaced_by(reading, log.turns)
             reading = await self._read(log, log.length, [], may_supersede=False)
+            reading.to_store = kept_erased(reading.to_store, spared)
             plan = plan_for(reading, log.turns, may_edit=False)
         return Planned(reading, plan, self._examples)
 
@@ -130,7 +134,11 @@ class Planner:
         def compare() -> tuple[Reading, bool]:
             turns = truncate(log.turns, end)
             kept = truncate(turns, common_start(self._sent, turns))
-            return read(pair_whole(self._sent, kept), Transcript(kept), may_supersede=True), False
+            return read(
+                pair_whole(self._sent, kept),
+                Transcript(kept, State(erased=log.state.erased)),
+                may_supersede=True,
+            ), False
 
         reading, _ = await self._work(compare)
         return reading

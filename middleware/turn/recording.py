@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from ..history.draft import Draft
 from ..history.log import Log
 from ..history.records import Amendment, Pin, Stale
-from ..messages import Message, text_of
+from ..messages import ERASED, Message, text_of
 from ..messages.tokens import TokenCounter
 from ..reconcile import MAX_EXAMPLES, MAX_FINGERPRINTS, Reading
 from ..support import HEAVY_TEXT, offload
@@ -55,10 +55,10 @@ async def draft_exchange(
 
 
 async def draft_new_reply(log: Log, write_id: str, reply: Message) -> Draft | None:
-    """Replaces the reply of a write, if that is still the latest."""
+    """Replaces the reply of a write, if that is still the latest and has not been erased."""
     await log.reach_back(2)
     latest = log.turns[-1].entries[-1] if log.turns else None
-    if latest is None or latest.record.id != write_id:
+    if latest is None or latest.record.id != write_id or ERASED in latest.record.messages[-1]:
         return None
     old = latest.record
     draft = await Draft.begin(log, latest)

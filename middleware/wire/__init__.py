@@ -38,7 +38,7 @@ from .refusals import (
 from .reply import Headers, KeepAlive, Reply, begun
 from .responses import RESPONSES_IN, RESPONSES_OUT
 from .responses.ids import restore_items
-from .responses.items import Item, client_calls, listed_items, to_items, to_messages
+from .responses.items import Item, client_calls, emptied_item, listed_items, to_items, to_messages
 from .responses.outbound import ResponsesOut
 from .translation import translated
 
@@ -90,6 +90,7 @@ __all__ = [
     "check_depth",
     "client_calls",
     "conform",
+    "emptied_item",
     "error_from_body",
     "error_response",
     "error_response_at",

@@ -34,7 +34,7 @@ def read_messages(text: str) -> list[Message]:
         for name, value in _entries(text, place):
             place.name = name
             require(isinstance(value, dict), "Expected a message, which is a JSON object")
-            if value.get("status") != "superseded":
+            if value.get("status") not in ("superseded", "erased"):
                 _add(value, sequence)
     return sequence.finish()
 

@@ -9,6 +9,7 @@ from middleware.errors import ApiError
 from middleware.history import Amendment, Failure, Pin, Record, Summary, System
 from middleware.messages import (
     BLOCKS,
+    ERASED,
     ITEMS,
     MODEL,
     NEVER_STORED,
@@ -42,6 +43,11 @@ class Place:
             raise BadFile(f"{self.name}: {problem.rstrip('.')}.") from error
 
 
+class _Erased(Struct, gc=False):
+    sizes: list[int]
+    items: list[Item]
+
+
 class _Ours(Struct, gc=False):
     model: str = field(name=MODEL, default="")
     response: str | None = field(name=RESPONSE, default=None)
@@ -50,6 +56,7 @@ class _Ours(Struct, gc=False):
     settings: dict[str, object] = field(name=SETTINGS, default={})
     prefill: int = field(name=PREFILL, default=0)
     reworded: int = field(name=REWORDED, default=0)
+    erased: _Erased | None = field(name=ERASED, default=None)
 
 
 def require(condition: object, problem: str) -> None:
@@ -60,7 +67,8 @@ def require(condition: object, problem: str) -> None:
 def check_messages(messages: Iterable[Message]) -> None:
     for message in messages:
         convert(message, ChatMessage)
-        convert(message, _Ours)
+        if erased := convert(message, _Ours).erased:
+            require(all(item.id for item in erased.items), "An erased item has no id")
         require(NEVER_STORED.isdisjoint(message), "A message has a key that is never stored")
         check_depth(message)
 
@@ -100,15 +108,18 @@ class Chain:
         )
         opens = bool(record.messages) and not record.continues
         require(record.turn == parent.turn + opens, "`turn` does not follow from its parent's")
+        has_erased = any(ERASED in message for message in record.messages)
         may_have_tokens = bool(record.messages) or record.state.amended == self._seq
         require(0 <= record.tokens < (2**32 if may_have_tokens else 1), "`tokens` does not fit its messages")
-        require(record.total == parent.total + record.tokens, "`total` does not follow from its parent's")
+        lost = record.total - parent.total - record.tokens  # An erasure lowers `tokens` and leaves `total`.
+        fits = 0 <= lost < 2**32 if has_erased else lost == 0
+        require(fits, "`total` does not follow from its parent's")
 
     def _check_state(self, record: Record) -> None:
         state, seq = record.state, self._seq
         if state == self.last.state:
             return
-        for name in ("system", "summary", "metadata", "amended", "failure"):
+        for name in ("system", "summary", "metadata", "amended", "failure", "erased"):
             if (target := getattr(state, name)) not in (seq, getattr(self.last.state, name)):
                 self._check_pointer(name, target)
         if state.system == seq:

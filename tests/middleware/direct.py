@@ -63,9 +63,20 @@ class Direct:
         await log.reach(lambda _: True)
         return [message if private else public(message) for turn in log.turns for message in turn.messages]
 
-    async def stored_bytes(self):
+    async def listed(self, superseded=False):
+        conversation = await Memory(self.store).conversation(Key("t", "c"))
+        return [row async for row in conversation.messages(superseded)]
+
+    async def erase(self, message_id):
+        replica = self._chance.choice(self._replicas)
+        await replica.erase_message(await replica.conversation(Key("t", "c")), message_id)
+
+    async def rows(self):
         head, _ = await self.store.tail(Key("t", "c"), 0, 0)
-        return sum(map(len, await self.store.read(Key("t", "c"), head.generation, 1, head.length)))
+        return await self.store.read(Key("t", "c"), head.generation, 1, head.length)
+
+    async def stored_bytes(self):
+        return sum(map(len, await self.rows()))
 
     async def close(self):
         for replica in self._replicas:

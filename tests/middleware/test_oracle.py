@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import pytest
 
@@ -46,10 +47,15 @@ class Chat:
             await self._answer()
             if chance.random() < 0.1:
                 await self._continue()
+            await self._between_requests()
         client.ask()
         await self._answer()  # Each request settles the one before.
         self.stored = await self.direct.stored()
+        self.rows = await self.direct.rows()
         await self.direct.close()
+
+    async def _between_requests(self):
+        pass
 
     async def _answer(self):
         client, chance = self.client, self.chance
@@ -60,6 +66,7 @@ class Chat:
                 task = [system("You are a sub-agent."), user(client.text("Subtask"))]
                 await self._send(task, assistant(client.text("Subresult")), check=False)
             client.take_call(call)
+            await self._between_requests()
         reply = assistant(client.text("A"), reasoning_content="hm")
         await self._send(client.request(), reply)
         client.take_answer(reply)
@@ -81,6 +88,29 @@ class Chat:
             self._check(self.client, messages, without_reasoning(api.prompt_in(self.direct.prompts[-1])))
 
 
+class ChatWithErasures(Chat):
+    """Someone erases messages, recent ones above all, and the program knows nothing of it."""
+
+    def __init__(self, *args, **memory):
+        super().__init__(*args, **memory)
+        self.erased = set()  # By their first words.
+
+    async def _between_requests(self):
+        chance = self.chance
+        if chance.random() > 0.3:
+            return
+        rows = await self.direct.listed()
+        turn = rows[-1]["turn"] - chance.choice([0, 0, 1, 2, 5])
+        rows = [
+            row
+            for row in rows
+            if row["turn"] == turn and (_marked([row["content"] or ""]) or "tool_calls" in row)
+        ]
+        for row in rows if chance.random() < 0.3 else chance.sample(rows, min(1, len(rows))):
+            await self.direct.erase(row["id"])
+            self.erased.update(_marked([row["content"] or ""]))
+
+
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("seed", sorted({*range(SEEDS), *CLOCK_AND_SHORT_REPLY}))
 async def test_with_room_to_spare_the_model_gets_what_was_sent(api, seed):
@@ -95,6 +125,23 @@ async def test_with_room_to_spare_the_model_gets_what_was_sent(api, seed):
     assert _marked(stored) == _marked(said), chat.client.habits
     passing = [text for text in stored if text.startswith(("[Note", "<reminder>", "Recap", "Sub", "go on"))]
     assert len(passing) <= 1, chat.client.habits  # One that came once is not yet known to move.
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+async def test_what_is_erased_still_reaches_the_model_and_is_never_stored_again(api, seed):
+    def check(client, sent, got):
+        assert got == sent, client.habits
+
+    chat = ChatWithErasures(APIS[api], seed, check)
+    await chat.run()
+
+    words = set(re.findall(r"\w+", b"".join(chat.rows).decode()))
+    assert not chat.erased & words, chat.client.habits
+    said = _marked(message["content"] or "" for turn in chat.client.said for message in turn)
+    stored = [message["content"] or "" for message in chat.stored if "tool_calls" not in message]
+    expected = ["Qerased" if word in chat.erased else word for word in said]
+    assert _marked(text.replace("[Erased]", "Qerased") for text in stored) == expected, chat.client.habits
 
 
 def _marked(texts):

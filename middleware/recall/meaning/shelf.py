@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from ...history.keys import NO_TENANT
 from ...history.log import Log
 from ...history.logs import IDLE_SECONDS
+from ...history.records import decode
 from ...stores import Head, Key, Store
 from ...support import dumps, loader
 from ..scoring import Numbers
@@ -106,16 +107,15 @@ class Shelf:
         return stored
 
     async def add(self, log: Log, stored: Stored, batches: list[Batch]) -> bool:
-        """Append to a snapshot. False if another writer came first, or the conversation is gone."""
+        """Append to a snapshot. False if another writer came first, or `log` may have text that is gone."""
         assert log.head
         head = stored.head or Head(secrets.randbits(52), 0, 0, log.head.updated, 0)
         head = replace(head, length=head.length + len(batches), updated=log.head.updated)
         try:
             is_added = await self._store.append(_own_key(log.key), head, list(map(dumps, batches)))
         finally:
-            # A delete erases the conversation and then its vectors. So either it sees these, or we see it.
-            current, _ = await self._store.tail(log.key, 0, 0)
-            is_gone = not current or current.generation != log.head.generation
+            # An erasure takes the text and then its vectors. So either it sees these, or we see it.
+            is_gone = await self._has_lost_text(log)
             if is_gone:
                 await self.erase(log.key)
         return is_added and not is_gone
@@ -132,6 +132,14 @@ class Shelf:
         head, _ = await self._store.tail(_own_key(key), 0, 0)
         if head:  # Looking costs far less than deleting.
             await self._store.delete(_own_key(key))
+
+    async def _has_lost_text(self, log: Log) -> bool:
+        """Whether the conversation, or a message in it, has been erased since this snapshot."""
+        assert log.head
+        current, newer = await self._store.tail(log.key, log.length, 1)
+        if not current or current.generation != log.head.generation:
+            return True
+        return any(decode(row).state.erased != log.state.erased for row in newer)
 
 
 def gists_in(batches: Sequence[Batch]) -> Numbers:

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from ...messages import INTERRUPTED, ITEMS, WIRE, Message, calls_of, is_text, signature_of, text_of
+from ...messages.erased import ERASED_TEXT
 from ...support import Json, dumps
 from ..chat.schema import Part
 
@@ -226,6 +227,24 @@ def listed_items(message: Message, message_id: str) -> list[Json]:
             listed["content"] = [_text_part(item["role"], item["content"])]
         items.append(listed)
     return items
+
+
+def emptied_item(listed: Json) -> Json:
+    """What a reference to an erased item stands for. Like a placeholder, it is plain and holds no words."""
+    named = {"id": listed["id"], "status": "completed"}
+    if _is_result(listed):
+        return named | {
+            "type": "function_call_output",
+            "call_id": listed.get("call_id"),
+            "output": ERASED_TEXT,
+        }
+    if client_calls([listed]):
+        call = {"call_id": listed["call_id"], "name": listed.get("name") or listed["type"], "arguments": "{}"}
+        return named | {"type": "function_call", **call}
+    if listed["type"] == "message" or _is_input(listed):
+        role = listed.get("role", "user")
+        return named | {"type": "message", "role": role, "content": [_text_part(role, ERASED_TEXT)]}
+    return named | {"type": "reasoning", "summary": []}  # Reasoning that is only an id is never sent.
 
 
 def _text_part(role: str, text: str) -> Json:

@@ -1,9 +1,10 @@
 """Loose comparisons of text, for telling a changed message from a different one."""
 
 import re
+from collections.abc import Collection
 from zlib import crc32
 
-from . import Message, spoken_text, text_of
+from . import Message, calls_of, media_of, spoken_text, text_of
 
 DISTINCTIVE = 16  # Characters in a text that is unlikely to come twice by chance.
 
@@ -34,6 +35,13 @@ def fingerprint_of_start(message: Message) -> int:
     """Recognises a note of which all but the start changes."""
     start = _DIGITS.sub("0", spoken_text(message).strip()[: 4 * DISTINCTIVE])[:DISTINCTIVE]
     return crc32(f"{message['role']} {start}".encode(errors="replace"))
+
+
+def is_known(message: Message, fingerprints: Collection[int]) -> bool:
+    """Whether a message is a note with one of these fingerprints."""
+    if not fingerprints or message["role"] == "tool" or calls_of(message) or media_of(message):
+        return False
+    return fingerprint(message) in fingerprints or fingerprint_of_start(message) in fingerprints
 
 
 def _words(message: Message) -> set[str]:

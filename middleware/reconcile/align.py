@@ -6,13 +6,13 @@ directly following the pair before. Only a few likely pairs are tried for each t
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from heapq import nlargest
 from typing import NamedTuple
 
-from ..messages import ERASED, Message, text_of
-from ..messages.erased import fits
-from ..messages.likeness import DISTINCTIVE, resembles, same_but_for_digits
+from ..messages import Message, text_of
+from ..messages.erased import fits, size_of, sizes_of
+from ..messages.likeness import DISTINCTIVE, is_known, resembles, same_but_for_digits
 from .shape import Shape, Stored, is_distinctive
 
 WHOLE = 2  # The score of a turn that matches in both question and reply.
@@ -22,6 +22,8 @@ _UNANSWERED = 0.01  # Taken off for a turn that we never answered, which may be 
 _KEPT_FIRST = 3  # Turns at the start that a client may keep while it drops those in the middle.
 _TRIED = 12
 _MAX_SEARCHED = 100_000
+# What a question or a reply says for pairing a turn in which the other, or both, have been erased.
+_UNLIKE, _POSSIBLE, _LIKELY, _SURE = range(4)
 
 
 class Link(NamedTuple):
@@ -33,12 +35,19 @@ class Link(NamedTuple):
     before: "Link | None"
 
 
-def align(sent: list[Shape], stored: list[Stored], ends_open: bool) -> list[Link]:
-    """The best alignment, oldest pair first. With `ends_open`, the last turn sent is the one to answer."""
+def align(sent: list[Shape], stored: list[Stored], ends_open: bool, notes: Collection[int] = ()) -> list[Link]:
+    """The best alignment, oldest pair first. With `ends_open`, the last turn sent is the one to answer.
+
+    `notes` are the fingerprints of those that the client moves.
+    """
     holders: defaultdict[Hashable, list[int]] = defaultdict(list)
+    by_size: defaultdict[int, list[int]] = defaultdict(list)  # The turns whose questions were erased.
     for j, ours in enumerate(stored):
         for key in (ours.words, *ours.index):
             holders[key].append(j)
+        if ours.is_obscured:
+            for size in {size for erased in ours.erased_question for size in sizes_of(erased)}:
+                by_size[size].append(j)
 
     last = len(stored) - 1
     best: list[Link | None] = [None] * (len(stored) + 1)  # best[j] ends before stored turn j.
@@ -49,6 +58,8 @@ def align(sent: list[Shape], stored: list[Stored], ends_open: bool) -> list[Link
         likely = {*holders[theirs.words][-_TRIED:], *holders[theirs.last_key][-_TRIED:]}
         from_end = last + 1 - len(sent) + i
         likely |= {i, from_end, from_end - 1}
+        if by_size and theirs.question and not holders[theirs.words]:
+            likely.update(by_size.get(size_of(theirs.question[-1]), [])[-_TRIED:])
         is_unique = len(holders[theirs.last_key]) <= 1
         likely.update(link.stored + 1 for link in nlargest(_TRIED, above.values(), key=_rank))
         is_open = ends_open and i == len(sent) - 1
@@ -56,9 +67,10 @@ def align(sent: list[Shape], stored: list[Stored], ends_open: bool) -> list[Link
             if not 0 <= j <= last or (is_open and is_over(stored[j], theirs)):
                 continue
             previous = above.get(j - 1)
-            if score := match(theirs, stored[j], previous is not None, last - j, is_unique):
-                if stored[j].has_erased and _is_another(theirs, j, holders):
-                    score = 1
+            score = match(theirs, stored[j], previous is not None, last - j, is_unique)
+            if score and stored[j].is_obscured:
+                score = min(score, _claim_on_erased(theirs, j, holders, notes))
+            if score:
                 row[j] = _link(score, j, i, stored, best[j], previous)
         for j, link in sorted(row.items()):
             end = bisect_right(best, link.score, j + 1, key=_score)
@@ -82,10 +94,12 @@ def align(sent: list[Shape], stored: list[Stored], ends_open: bool) -> list[Link
     return links[::-1]
 
 
-def _is_another(theirs: Shape, j: int, holders: dict[Hashable, list[int]]) -> bool:
-    """Whether a turn is word for word a stored one other than this, which is a better claim than size."""
+def _claim_on_erased(theirs: Shape, j: int, holders: dict[Hashable, list[int]], notes: Collection[int]) -> int:
+    """The most that a turn can score in an erased one's place. That is less if we know it as another."""
+    if is_known(theirs.messages[-1], notes):
+        return 0
     others = set(holders[theirs.words][-_TRIED:]).intersection(holders[theirs.last_key][-_TRIED:])
-    return bool(others) and j not in others
+    return 1 if others and j not in others else WHOLE
 
 
 def is_over(ours: Stored, theirs: Shape) -> bool:
@@ -98,7 +112,7 @@ def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int, is_unique:
 
     `later` stored turns follow this one. `is_unique` says that no other has the client's reply.
     """
-    if ours.has_erased and (score := _match_erased(theirs, ours, is_adjacent, later)):
+    if ours.is_obscured and (score := _match_erased(theirs, ours, is_adjacent, later)):
         return score
     key = theirs.last_key
     same_question = _asks_the_same(theirs, ours)
@@ -122,27 +136,28 @@ def _match_erased(theirs: Shape, ours: Stored, is_adjacent: bool, later: int) ->
     """An erased question or reply matches any. Its size and the rest of its turn say how sure that is."""
     if not (theirs.rounds and ours.rounds):
         return 0
-    erased_questions = [message for message in ours.question if ERASED in message]
-    erased_replies = [round[0] for round in ours.rounds[-1:] if ERASED in round[0]]
-    if not (erased_questions or erased_replies):
-        return 0
-    same_question, same_reply = _asks_the_same(theirs, ours), bool(ours.find(theirs.last_key))
-    question_fits = same_question or _any_fits(theirs.question, erased_questions)
-    reply_fits = same_reply or _any_fits(theirs.rounds[-1][:1], erased_replies)
-    if question_fits and reply_fits:
+    key = theirs.last_key
+    if ours.erased_question:
+        question = _judge_erased(theirs.question, ours.erased_question)
+    elif _asks_the_same(theirs, ours) or _shares_a_message(theirs, ours):
+        question = _SURE if len(theirs.words[0]) >= DISTINCTIVE else _LIKELY
+    else:
+        question = _LIKELY if _asks_about_the_same(theirs, ours) else _UNLIKE
+    if ours.find(key) or _continues_reply(theirs, ours):
+        reply = _SURE if is_distinctive(key) else _LIKELY
+    else:
+        reply = _judge_erased(theirs.rounds[-1][:1], ours.erased_reply) if ours.erased_reply else _UNLIKE
+    evidence = (question if theirs.question else _POSSIBLE) + reply
+    if evidence >= _SURE + _POSSIBLE:
         return WHOLE
-    if same_question and erased_replies and len(theirs.words[0]) >= DISTINCTIVE:
-        return WHOLE
-    if same_reply and erased_questions and theirs.question and is_distinctive(theirs.last_key):
-        return WHOLE
-    nothing_differs = (question_fits or erased_questions) and (reply_fits or erased_replies)
-    if question_fits or reply_fits:
-        return 1 if is_adjacent or ((nothing_differs or not theirs.question) and not later) else 0
-    return 1 if is_adjacent and nothing_differs else 0
+    if evidence >= _LIKELY + _POSSIBLE and not later:
+        return 1
+    return 1 if is_adjacent and evidence >= _POSSIBLE + _POSSIBLE else 0
 
 
-def _any_fits(messages: list[Message], erased: list[Message]) -> bool:
-    return any(fits(message, other) for message in messages[-_TRIED:] for other in erased)
+def _judge_erased(sent: list[Message], erased: list[Message]) -> int:
+    has_size = any(fits(message, other) for message in sent[-_TRIED:] for other in erased)
+    return _LIKELY if has_size else _POSSIBLE
 
 
 def _asks_the_same(theirs: Shape, ours: Stored) -> bool:
@@ -223,7 +238,7 @@ def _link(
 
 def _ends_alike(sent: list[Shape], stored: list[Stored]) -> bool:
     ends = zip(reversed(sent[_KEPT_FIRST:] or sent[-1:]), reversed(stored), strict=False)
-    return all(match(theirs, ours, False, 0) == WHOLE and not ours.has_erased for theirs, ours in ends)
+    return all(match(theirs, ours, False, 0) == WHOLE and not ours.is_obscured for theirs, ours in ends)
 
 
 def _score(link: Link | None) -> float:

@@ -42,9 +42,9 @@ def kept_erased(new: list[Message], replaced: list[Message]) -> list[Message]:
 
 
 def _filled(pair: Pair) -> Pair:
-    ours = Stored.of(pair.turn)
-    if not ours.has_erased:
+    if not any(ERASED in message for message in pair.turn.messages):
         return pair
+    ours = Stored.of(pair.turn)
     known = {said_in(message) for message in ours.messages if ERASED not in message}
     unknown = [(place, message) for place, message in _places(pair.shape) if said_in(message) not in known]
     copies: dict[int, Message] = {}  # By the identity of a placeholder.

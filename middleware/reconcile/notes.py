@@ -9,7 +9,7 @@ from functools import cached_property
 
 from ..history.records import Turn
 from ..messages import ERASED, Message, calls_of, media_of
-from ..messages.likeness import fingerprint, fingerprint_of_start
+from ..messages.likeness import fingerprint, fingerprint_of_start, is_known
 from .pairing import Pairing
 from .shape import Shape, Stored, words_of
 from .transcript import Transcript
@@ -71,7 +71,7 @@ class Notes:
         return start if start in self._elsewhere and whole not in self._elsewhere else whole
 
     def _has_surely_moved(self, message: Message) -> bool:
-        if _is_known(message, self._known) or fingerprint(message) in self._beside_questions:
+        if is_known(message, self._known) or fingerprint(message) in self._beside_questions:
             return True
         return fingerprint_of_start(message) in self._put_into_old_questions
 
@@ -148,24 +148,18 @@ def _prints(messages: Iterable[Message]) -> set[int]:
     return {mark for message in messages for mark in (fingerprint(message), fingerprint_of_start(message))}
 
 
-def _is_known(message: Message, fingerprints: Collection[int]) -> bool:
-    if not fingerprints or message["role"] == "tool" or calls_of(message) or media_of(message):
-        return False
-    return fingerprint(message) in fingerprints or fingerprint_of_start(message) in fingerprints
-
-
 def _is_pair(ours: Stored) -> bool:
     return not ours.answered and len(ours.rounds) == 1 and not calls_of(ours.rounds[0][0])
 
 
 def _is_known_pair(shape: Shape, fingerprints: Collection[int]) -> bool:
     """A pair is known by its reply, which is the part that stays the same."""
-    return len(shape.rounds) == 1 and bool(shape.question) and _is_known(shape.messages[-1], fingerprints)
+    return len(shape.rounds) == 1 and bool(shape.question) and is_known(shape.messages[-1], fingerprints)
 
 
 def _without_known_notes(shape: Shape, fingerprints: Collection[int]) -> Shape:
     """If a question is all notes by their looks, we cannot tell which is real, and all stay."""
-    question = [message for message in shape.question if not _is_known(message, fingerprints)]
-    rounds = [message for round in shape.rounds for message in round if not _is_known(message, fingerprints)]
+    question = [message for message in shape.question if not is_known(message, fingerprints)]
+    rounds = [message for round in shape.rounds for message in round if not is_known(message, fingerprints)]
     kept = (question or shape.question) + rounds
     return Shape(kept) if 0 < len(kept) < len(shape.messages) else shape

@@ -80,7 +80,7 @@ def _pair(sent: list[Message], transcript: Transcript) -> Pairing:
     turns = transcript.turns
     if examples and turns[0].number <= examples[-1].turn.number and examples[0].turn.number == 1:
         turns = [turn for turn in turns if turn.number > examples[-1].turn.number]
-    pairing = _agreeing(sent, turns) or _aligned(sent, turns, transcript.is_exhaustive)
+    pairing = _agreeing(sent, turns) or _aligned(sent, turns, transcript)
     follows_on = pairing.pairs and examples and pairing.pairs[0].turn.number == examples[-1].turn.number + 1
     if len(examples) <= PREAMBLE_TURNS or not (follows_on or pairing.unloaded):
         pairing.examples = examples
@@ -160,7 +160,7 @@ def _example_for(shape: Shape, unused: list[Turn], transcript: Transcript) -> in
     for position, turn in enumerate(unused):
         ours = Stored.of(turn)
         is_same = ours.words == shape.words and ours.keys == shape.keys
-        if is_same or (ours.has_erased and match(shape, ours, False, 1) == WHOLE):
+        if is_same or (ours.is_obscured and match(shape, ours, False, 1) == WHOLE):
             return position if position <= 2 else None
     if Stored.of(unused[0]).keys == shape.keys and shape.question and not _is_stored(shape, transcript):
         return 0
@@ -230,13 +230,14 @@ def _agrees(theirs: Shape, turn: Turn, is_open: bool, has_company: bool) -> bool
     return may_be_reworded and bool(ours.question) and resembles(theirs.question[-1], ours.question[-1])
 
 
-def _aligned(sent: list[Message], turns: list[Turn], is_exhaustive: bool) -> Pairing:
+def _aligned(sent: list[Message], turns: list[Turn], transcript: Transcript) -> Pairing:
+    is_exhaustive = transcript.is_exhaustive
     limit = _MAX_ALIGNED if is_exhaustive else len(turns) + 8
     shapes = Splitter(sent, turns).turns_before(len(sent), limit)
     unloaded = sent[: len(sent) - sum(len(shape.messages) for shape in shapes)]
     stored = [Stored.of(turn) for turn in turns]
     ends_open = bool(shapes[-1].rounds)
-    links = align(shapes if ends_open else shapes[:-1], stored, ends_open)
+    links = align(shapes if ends_open else shapes[:-1], stored, ends_open, transcript.state.passing)
     # An open turn can only be a recent one, so it is no reason to look further.
     expected = min(len(shapes) - 1, max(1, len(turns) - 2))
     wants_older_turns = not is_exhaustive and len(links) < expected
@@ -273,7 +274,7 @@ def _fits_before(theirs: Shape, turn: Turn) -> bool:
     ours = Stored.of(turn)
     if not match(theirs, ours, True, 1):
         return False
-    if ours.has_erased and match(theirs, ours, False, 1):
+    if ours.is_obscured and match(theirs, ours, False, 1):
         return True
     if turn.number == 1 or not (theirs.question and ours.question):
         return True

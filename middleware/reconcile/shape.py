@@ -101,7 +101,9 @@ class Stored(Shape):
         self.answered = any(MODEL in round[0] for round in self.rounds)  # By us, and not by the client.
         self.finished = MODEL in messages[-1] and not calls_of(messages[-1])
         self.void = not self.rounds or is_void(self.rounds[-1])
-        self.has_erased = any(ERASED in message for message in messages)
+        self.erased_question = [message for message in self.question if ERASED in message]
+        self.erased_reply = [round[0] for round in self.rounds[-1:] if ERASED in round[0]]
+        self.is_obscured = bool(self.erased_question or self.erased_reply)  # What identifies it is gone.
         self.index: dict[Hashable, list[int]] = {}
         for position, (key, round) in enumerate(zip(self.keys, self.rounds, strict=True)):
             for alias in {key, *_aliases(round)}:

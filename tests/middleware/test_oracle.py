@@ -94,6 +94,16 @@ class ChatWithErasures(Chat):
     def __init__(self, *args, **memory):
         super().__init__(*args, **memory)
         self.erased = set()  # By their first words.
+        self._asked = []
+
+    async def _send(self, messages, reply, check=True):
+        said = _marked(turn[0]["content"] for turn in self.client.said)
+        replaced = self._asked[len(said) - 1 : len(said)]
+        self._asked = said
+        await super()._send(messages, reply, check)
+        is_edit_of_erased = self.erased.intersection(replaced) and replaced != said[-1:]
+        if is_edit_of_erased and f'"{said[-1]}'.encode() not in b"".join(await self.direct.rows()):
+            self.erased.add(said[-1])  # It has the same size, and so cannot be told from a regenerate.
 
     async def _between_requests(self):
         chance = self.chance

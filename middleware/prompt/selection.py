@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from ..history.log import Log
 from ..history.records import Pin, Summary, Turn, number_of, tokens_in
-from ..messages import said_in, text_of
+from ..messages import ERASED, said_in, text_of
 from ..messages.tokens import count_message
 from ..recall import EARLIER_QUESTIONS, Embedder, Found, Query, Recaller, Scope
 from ..reconcile import Outline, Plan
@@ -62,7 +62,8 @@ class Selector:
         if pin is None:
             return await self._choose(space)
         pin = replace(pin)
-        if self._respects_sent(pin) and await self._quote_again(pin):
+        is_valid = pin.erased == self._log.state.erased and self._respects_sent(pin)
+        if is_valid and await self._quote_again(pin):
             prompt = await self._build(pin)
             if self._fits(prompt, space):
                 prompt.is_pinned = True
@@ -203,8 +204,9 @@ class Selector:
     # Building the prompt from a pin.
 
     async def _build(self, pin: Pin) -> MemoryPrompt:
+        pin.erased = self._log.state.erased
         summary = await self._log.note(pin.summary, Summary) if pin.summary else None
-        digest = [quoted_summary(summary, self._policy, pin.room)] if summary else []
+        digest = [quoted_summary(summary, self._policy, pin.room)] if summary and summary.text else []
         if self._reaches_unloaded(cut := Cut(pin.first)):
             await self._load(cut)
         history = self._inside_cut(pin, digest)
@@ -304,7 +306,8 @@ class Selector:
 
 
 def _question_in(turn: Turn) -> str:
-    return "\n".join(text_of(message) for message in turn.messages if message["role"] == "user")
+    asked = (message for message in turn.messages if message["role"] == "user" and ERASED not in message)
+    return "\n".join(map(text_of, asked))
 
 
 def _oldest_sent(pin: Pin) -> int:

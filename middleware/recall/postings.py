@@ -102,7 +102,7 @@ class Finder:
         return Found(sought[is_within], passages[is_within], is_exact[is_within])
 
     def _ranges(self, keys: Numbers, free_bits: int) -> tuple[Numbers, Numbers]:
-        """For each run and key, the start and count of the postings that differ only in the key's last bits."""
+        """For each run and key, the start and count of the postings that differ only in its last bits."""
         bounds = (keys[:, None] << _NUMBER_BITS | [0, (1 << free_bits + _NUMBER_BITS) - 1]).ravel()
         found = np.array([run.searchsorted(bounds) for run in self._runs], np.int64)
         starts, ends = found.reshape(len(self._runs), len(keys), 2).transpose(2, 0, 1)

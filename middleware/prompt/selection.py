@@ -19,15 +19,15 @@ from msgspec.structs import replace
 
 from ..history.log import Log
 from ..history.records import Pin, Summary, Turn, number_of, tokens_in
-from ..messages import ERASED, said_in, text_of
 from ..messages.tokens import count_message
-from ..recall import EARLIER_QUESTIONS, Embedder, Found, Query, Recaller, Scope
+from ..recall import Embedder, Found, Recaller
 from ..reconcile import Outline, Plan
 from .context_window import Space
 from .cut import Cut, cut_for, stepped
 from .policy import Policy
 from .prompt import MemoryPrompt
 from .quoting import quoted, quoted_summary
+from .recalling import Recalling
 from .shorten import LEAST, clear_results, shorten
 
 
@@ -48,10 +48,8 @@ class Selector:
         self._outline = outline
         self._plan = plan
         self._policy = policy
-        self._recaller = recaller
-        self._embedder = embedder
-        self._user = user if policy.recall and policy.recall.scope == "user" else ""
-        self._found = Found()
+        is_across = policy.recall is not None and policy.recall.scope == "user"
+        self._recalling = Recalling(log, outline, plan, recaller, embedder, user if is_across else "")
         self._open = outline.turns[-1]
         self._held = [turn for turn in outline.turns[:-1] if turn.as_sent]
         self._keeps_sent = bool(policy.keep_resent) or outline.is_compacted
@@ -63,7 +61,7 @@ class Selector:
             return await self._choose(space)
         pin = replace(pin)
         is_valid = pin.erased == self._log.state.erased and self._respects_sent(pin)
-        if is_valid and await self._quote_again(pin):
+        if is_valid and await self._recalling.repeat(pin, self._history):
             prompt = await self._build(pin)
             if self._fits(prompt, space):
                 prompt.is_pinned = True
@@ -95,7 +93,7 @@ class Selector:
         elif self._keeps_sent and self._held and space:
             pin.first_sent = self._first_sent_within(space, await self._build(pin))
         if pin.recall_tokens:
-            await self._recall(pin)
+            await self._recalling.choose(pin, self._history, self._sent_before_cut(pin))
         prompt = await self._build(pin)
         if pin.all_sent and space and prompt.size > space.free:
             nothing_added = Pin(self._open.number, examples=pin.examples, all_sent=True)
@@ -160,47 +158,6 @@ class Selector:
             to_drop -= turn.tokens
         return prompt.pin.first
 
-    async def _recall(self, pin: Pin) -> None:
-        below = self._open.number if self._outline.is_compacted else pin.first
-        oldest_sent = _oldest_sent(pin)
-        present = {*pin.examples, *(turn.number for turn in self._held if turn.number >= oldest_sent)}
-        has_turns_left_out = len([number for number in present if number < below]) < below - 1
-        if has_turns_left_out or self._user:
-            await self._search(pin, below, present)
-        if not pin.quotes:
-            pin.recall_tokens = 0
-
-    async def _search(self, pin: Pin, below: int, exclude: set[int]) -> None:
-        asked = list(map(_question_in, [*self._history[-EARLIER_QUESTIONS:], self._open]))
-        present = self._texts_in_prompt(pin) if self._user else ()
-        query = Query(asked, pin.recall_tokens, below, exclude, present, self._embedder)
-        self._take(pin, await self._recaller.search(self._scope(pin), query))
-
-    def _texts_in_prompt(self, pin: Pin) -> set[str]:
-        turns = [*self._outline.preamble, *self._sent_before_cut(pin), *self._from_cut(pin), self._open]
-        return {said_in(message) for turn in turns for message in turn.messages if message["role"] != "tool"}
-
-    async def _quote_again(self, pin: Pin) -> bool:
-        """False if some of what a pin quotes from other conversations is no longer to be had."""
-        if pin.quotes:
-            found = await self._recaller.quote(self._scope(pin), pin.quotes)
-            if found is None:
-                return False
-            self._take(pin, found)
-        elif pin.recalled:  # Stored format 1 names only turns. They are quoted whole if they fit.
-            found = await self._recaller.whole_turns(self._scope(pin), pin.recalled)
-            if found.tokens > pin.recall_tokens:
-                await self._load(Cut(pin.first))
-                await self._search(pin, pin.first, set(range(pin.first)) - set(pin.recalled))
-            else:
-                self._take(pin, found)
-        return True
-
-    def _take(self, pin: Pin, found: Found) -> None:
-        self._found = found
-        pin.quotes = list(found.quotes)
-        pin.recalled = sorted({quote.turn for quote in found.quotes if not quote.source})
-
     # Building the prompt from a pin.
 
     async def _build(self, pin: Pin) -> MemoryPrompt:
@@ -213,7 +170,7 @@ class Selector:
         if self._held:
             history = self._sent_before_cut(pin) + history
 
-        found = self._found if pin.quotes else Found()
+        found = self._recalling.found if pin.quotes else Found()
         recalled = [quoted(found.text, found.tokens)] if found.quotes else []
         open = self._open
         if pin.cleared:
@@ -233,13 +190,13 @@ class Selector:
             left_out=oldest.before,
             gap=self._gap(oldest, summary),
             origins=found.origins,
-            embedded=self._found.embedded,
+            embedded=self._recalling.found.embedded,
             starts_as_sent=not self._held or self._held[0].number >= oldest.number,
             is_cacheable=self._policy.policy != "window",
         )
 
     def _inside_cut(self, pin: Pin, digest: list[Turn]) -> list[Turn]:
-        turns = self._from_cut(pin)
+        turns = self._history[bisect_left(self._history, pin.first, key=number_of) :]
         if pin.examples:
             turns = [turn for turn in turns if turn.as_sent or turn.number not in pin.examples]
         if self._outline.repeated:
@@ -281,9 +238,6 @@ class Selector:
         stored = self._log.turns
         return stored[: bisect_left(stored, self._outline.start, key=number_of)] + self._outline.turns[:-1]
 
-    def _from_cut(self, pin: Pin) -> list[Turn]:
-        return self._history[bisect_left(self._history, pin.first, key=number_of) :]
-
     def _reaches_unloaded(self, cut: Cut) -> bool:
         return self._outline.start > 1 and cut.reaches_past(self._history[0] if self._history else self._open)
 
@@ -293,21 +247,6 @@ class Selector:
             self._log = self._log.copy()
             await self._log.reach(cut.reaches_past)
             self._history = self._loaded_history()
-
-    def _scope(self, pin: Pin) -> Scope:
-        return Scope(self._log, self._revised(pin), self._user)
-
-    def _revised(self, pin: Pin) -> list[Turn]:
-        """The turns before the cut, from the first that the store does not yet have as the request does."""
-        if self._outline.is_compacted:
-            return []
-        first = min(self._plan.first_changed, self._log.last.turn + 1)
-        return [turn for turn in self._outline.turns if first <= turn.number < pin.first]
-
-
-def _question_in(turn: Turn) -> str:
-    asked = (message for message in turn.messages if message["role"] == "user" and ERASED not in message)
-    return "\n".join(map(text_of, asked))
 
 
 def _oldest_sent(pin: Pin) -> int:

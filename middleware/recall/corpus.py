@@ -77,7 +77,7 @@ class Corpus:
 
     def when(self, place: int) -> tuple[int, int]:
         """Sorts messages into the order in which they were said."""
-        return int(self.columns.moment[place]), place
+        return self.columns.moment.item(place), place
 
     def said_after(self, place: int, places: Numbers) -> Numbers:
         """Those of some ascending places that were said after this one, in that order."""
@@ -94,19 +94,21 @@ class Corpus:
         """These messages and their neighbours, in order. Between two conversations come `reach` blanks."""
         edges = np.array([*self._starts, self.length])
         parts = edges.searchsorted(places, "right")[:, None] - 1
+        first, last = edges[parts], edges[parts + 1] - 1  # Of each one's conversation.
+        neighbours = places[:, None] + np.arange(-reach, reach + 1)
         is_near = np.zeros(self.length, bool)
-        is_near[(places[:, None] + np.arange(-reach, reach + 1)).clip(edges[parts], edges[parts + 1] - 1)] = (
-            True
-        )
+        is_near[neighbours.clip(first, last)] = True
         near = np.flatnonzero(is_near)
         if not self.has_others:
             return near
         return np.insert(near, np.unique(near.searchsorted(edges)).repeat(reach), self.length)
 
     def quote(self, place: int, start: int, end: int) -> Quote:
-        said, part = self.said(place), self.parts[self.part_at(place)]
-        version = _version(said, part) if part.generation else 0
-        return Quote(said.turn, said.position, start, end, part.generation, version)
+        said = self.said(place)
+        if place >= self.own.start:
+            return Quote(said.turn, said.position, start, end)
+        part = self.parts[self.part_at(place)]
+        return Quote(said.turn, said.position, start, end, part.generation, _version(said, part))
 
     def places_of(self, quotes: Sequence[Quote]) -> list[int | None]:
         """Where each one's message is, or None if it has gone or may have changed."""

@@ -38,7 +38,7 @@ class Packer:
         self._users_share = max(_SHORT, budget // 3)
         self._chances: dict[int, float] = {}
         self._taken: dict[int, Spans] = {}
-        self._order: list[int] = []  # The places that are taken, as they will be quoted.
+        self._order: list[tuple[int, int]] = []  # `Corpus.when` of those, as they will be quoted.
         self._headings: list[Heading] = []  # Of each of those.
         self._misses = 0
 
@@ -67,7 +67,8 @@ class Packer:
         if place in self._taken:
             return False
         said, heading = self._corpus.said(place), heading_of(self._corpus, place)
-        position = bisect(self._order, self._corpus.when(place), key=self._corpus.when)
+        when = self._corpus.when(place)
+        position = bisect(self._order, when)
         room = self._left - self._headings_added(position, heading) * heading_tokens(self._corpus.has_others)
         spans = self._spans_within(place, room)
         if not spans:
@@ -75,12 +76,12 @@ class Packer:
             return False
         self._left = room - tokens_to_quote(said, spans)
         self._taken[place] = spans
-        self._order.insert(position, place)
+        self._order.insert(position, when)
         self._headings.insert(position, heading)
         return True
 
     def quotes(self) -> list[Quote]:
-        return [self._corpus.quote(place, *span) for place in self._order for span in self._taken[place]]
+        return [self._corpus.quote(place, *span) for _, place in self._order for span in self._taken[place]]
 
     def _headings_added(self, position: int, heading: Heading) -> int:
         """One is written wherever it changes, so a message that parts two under the same heading adds two."""

@@ -27,7 +27,7 @@ _FEW_RECORDS, _MANY_RECORDS = (
     4,
     64,
 )  # Read at first, of a conversation that is indexed and of one that is not.
-_BYTES_A_TOKEN = 48  # In an index, at the most. English takes under half of that.
+_BYTES_A_TOKEN = 48  # A generous figure for an index: English takes half of it.
 
 _Name = tuple[str, str]  # A tenant and a user.
 

@@ -35,7 +35,7 @@ def ada(serve):
 
 
 @pytest.fixture
-def replicas(serve):
+def pair(serve):
     return serve(MEMORY).as_user("ada"), serve(MEMORY).as_user("ada")
 
 
@@ -176,16 +176,28 @@ def test_no_one_recalls_what_is_not_theirs_or_no_longer_there(serve, recalled):
 
 
 @pytest.mark.parametrize("remove", REMOVALS)
-def test_what_one_replica_removes_is_gone_from_anothers_next_prompt(replicas, recalled, remove):
-    one, two = replicas
+def test_what_one_replica_removes_is_gone_from_anothers_next_prompt(pair, recalled, remove):
+    one, two = pair
     one.say(*chatter(2), FACT, id="old")
     assert FACT in recalled(two)
     remove(one)
     assert not recalled(two)
 
 
-def test_a_tool_loop_keeps_its_quotations_on_any_replica_and_stores_none(replicas, provider, tmp_path):
-    one, two = replicas
+def test_every_store_shows_what_is_new_changed_and_gone(replicas, recalled):
+    one, two = (client.as_user("ada") for client in replicas(MEMORY))
+    one.say(FACT, id="old")
+    assert FACT in recalled(two)
+    one.say("INV-2041 is for chairs.", id="old")
+    erase_fact(one)
+    text = recalled(two)
+    assert ("chairs" in text, "Lisbon" in text) == (True, False)
+    one.http.delete("/v1/users/ada").raise_for_status()
+    assert not recalled(two)
+
+
+def test_a_tool_loop_keeps_its_quotations_on_any_replica_and_stores_none(pair, provider, tmp_path):
+    one, two = pair
     one.say(FACT, id="old")
     provider.script += [calls("c1"), "Noted."]
     one.say(QUESTION, id="new")
@@ -199,8 +211,8 @@ def test_a_tool_loop_keeps_its_quotations_on_any_replica_and_stores_none(replica
 
 
 @pytest.mark.parametrize("remove", REMOVALS)
-def test_a_tool_loop_searches_again_when_what_it_quoted_has_gone(replicas, provider, remove):
-    one, two = replicas
+def test_a_tool_loop_searches_again_when_what_it_quoted_has_gone(pair, provider, remove):
+    one, two = pair
     one.say("INV-2041 is for chairs.", id="kept")
     one.say(*chatter(2), FACT, id="old")
     provider.script.append(calls("c1"))
@@ -220,7 +232,7 @@ def test_a_tool_loop_never_cuts_its_quotation_from_a_reworded_message(ada, provi
     ada.say(QUESTION, id="new")
     reworded = "As I said a while ago, the invoice INV-2041 was paid in Porto."
     ada.say(reworded, *later, assistant("A1"), "more", id="old")
-    assert ada.superseded("old") == []
+    assert ada.superseded("old") == [FACT]  # It was changed in its place.
     ada.say(result("c1"), id="new")
     assert f"user: {reworded}\n" in provider.prompt[0]["content"]
 

@@ -94,9 +94,9 @@ class Shelf:
         self._loaded_at: LRUCache[Key, float] = LRUCache(_MOST_TIMED)
 
     async def load_if_due(self, key: Key, updated: int) -> Stored:
-        """The cached snapshot, unless it is older than the conversation's `updated` was when it was loaded.
+        """The cached snapshot of a conversation that was last written to at `updated`, or at times a new one.
 
-        Vectors follow a conversation's last write closely. So the store is asked at intervals that double.
+        Vectors come soon after a write, so the store is asked at intervals that double from then on.
         """
         stored, loaded_at = self._cache.get(key), self._loaded_at.get(key, 0)
         now = time.time()

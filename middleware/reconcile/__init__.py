@@ -3,7 +3,7 @@
 All of it is pure. Two questions are kept apart, so that a wrong guess about one cannot spoil the other:
 
 - plain.py     the quick way, for the usual requests
-- pairing.py   which stored turns the request holds (with splitter.py, shape.py and align.py)
+- pairing.py   which stored turns the request holds (with splitter.py, shape.py, align.py and obscured.py)
 - collate.py   for each, which messages are the same, reworded, hidden or new
 - erased.py    what stands in the place of an erased message
 - reader.py    what that means, as a `Reading` (with anchor.py, compaction.py, notes.py and attempts.py)

@@ -10,9 +10,9 @@ from collections.abc import Collection, Hashable
 from heapq import nlargest
 from typing import NamedTuple
 
-from ..messages import Message, text_of
-from ..messages.erased import fits, size_of, sizes_of
-from ..messages.likeness import DISTINCTIVE, is_known, resembles, same_but_for_digits
+from ..messages import text_of
+from ..messages.likeness import DISTINCTIVE, resembles, same_but_for_digits
+from .obscured import LIKELY, POSSIBLE, Obscured, question_says, reply_says
 from .shape import Shape, Stored, is_distinctive
 
 WHOLE = 2  # The score of a turn that matches in both question and reply.
@@ -22,8 +22,6 @@ _UNANSWERED = 0.01  # Taken off for a turn that we never answered, which may be 
 _KEPT_FIRST = 3  # Turns at the start that a client may keep while it drops those in the middle.
 _TRIED = 12
 _MAX_SEARCHED = 100_000
-# What a question or a reply says for pairing a turn in which the other, or both, have been erased.
-_UNLIKE, _POSSIBLE, _LIKELY, _SURE = range(4)
 
 
 class Link(NamedTuple):
@@ -35,19 +33,18 @@ class Link(NamedTuple):
     before: "Link | None"
 
 
-def align(sent: list[Shape], stored: list[Stored], ends_open: bool, notes: Collection[int] = ()) -> list[Link]:
+def align(
+    sent: list[Shape], stored: list[Stored], ends_open: bool, notes: Collection[int] = ()
+) -> list[Link]:
     """The best alignment, oldest pair first. With `ends_open`, the last turn sent is the one to answer.
 
     `notes` are the fingerprints of those that the client moves.
     """
     holders: defaultdict[Hashable, list[int]] = defaultdict(list)
-    by_size: defaultdict[int, list[int]] = defaultdict(list)  # The turns whose questions were erased.
     for j, ours in enumerate(stored):
         for key in (ours.words, *ours.index):
             holders[key].append(j)
-        if ours.is_obscured:
-            for size in {size for erased in ours.erased_question for size in sizes_of(erased)}:
-                by_size[size].append(j)
+    obscured = Obscured(stored, notes) if any(ours.is_obscured for ours in stored) else None
 
     last = len(stored) - 1
     best: list[Link | None] = [None] * (len(stored) + 1)  # best[j] ends before stored turn j.
@@ -58,8 +55,8 @@ def align(sent: list[Shape], stored: list[Stored], ends_open: bool, notes: Colle
         likely = {*holders[theirs.words][-_TRIED:], *holders[theirs.last_key][-_TRIED:]}
         from_end = last + 1 - len(sent) + i
         likely |= {i, from_end, from_end - 1}
-        if by_size and theirs.question and not holders[theirs.words]:
-            likely.update(by_size.get(size_of(theirs.question[-1]), [])[-_TRIED:])
+        if obscured:
+            likely.update(obscured.candidates(theirs))
         is_unique = len(holders[theirs.last_key]) <= 1
         likely.update(link.stored + 1 for link in nlargest(_TRIED, above.values(), key=_rank))
         is_open = ends_open and i == len(sent) - 1
@@ -68,8 +65,8 @@ def align(sent: list[Shape], stored: list[Stored], ends_open: bool, notes: Colle
                 continue
             previous = above.get(j - 1)
             score = match(theirs, stored[j], previous is not None, last - j, is_unique)
-            if score and stored[j].is_obscured:
-                score = min(score, _claim_on_erased(theirs, j, holders, notes))
+            if obscured and stored[j].is_obscured:
+                score = obscured.limited(score, theirs)
             if score:
                 row[j] = _link(score, j, i, stored, best[j], previous)
         for j, link in sorted(row.items()):
@@ -94,14 +91,6 @@ def align(sent: list[Shape], stored: list[Stored], ends_open: bool, notes: Colle
     return links[::-1]
 
 
-def _claim_on_erased(theirs: Shape, j: int, holders: dict[Hashable, list[int]], notes: Collection[int]) -> int:
-    """The most that a turn can score in an erased one's place. That is less if we know it as another."""
-    if is_known(theirs.messages[-1], notes):
-        return 0
-    others = set(holders[theirs.words][-_TRIED:]).intersection(holders[theirs.last_key][-_TRIED:])
-    return 1 if others and j not in others else WHOLE
-
-
 def is_over(ours: Stored, theirs: Shape) -> bool:
     """A finished turn reopens only at a reply of ours. A client may put its own under every question."""
     return ours.finished and not ours.wrote(theirs.last_key)
@@ -112,7 +101,7 @@ def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int, is_unique:
 
     `later` stored turns follow this one. `is_unique` says that no other has the client's reply.
     """
-    if ours.is_obscured and (score := _match_erased(theirs, ours, is_adjacent, later)):
+    if ours.is_obscured and theirs.rounds and (score := _match_obscured(theirs, ours, is_adjacent, later)):
         return score
     key = theirs.last_key
     same_question = _asks_the_same(theirs, ours)
@@ -132,32 +121,17 @@ def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int, is_unique:
     return 1 if is_trusted else 0
 
 
-def _match_erased(theirs: Shape, ours: Stored, is_adjacent: bool, later: int) -> int:
-    """An erased question or reply matches any. Its size and the rest of its turn say how sure that is."""
-    if not (theirs.rounds and ours.rounds):
-        return 0
-    key = theirs.last_key
-    if ours.erased_question:
-        question = _judge_erased(theirs.question, ours.erased_question)
-    elif _asks_the_same(theirs, ours) or _shares_a_message(theirs, ours):
-        question = _SURE if len(theirs.words[0]) >= DISTINCTIVE else _LIKELY
-    else:
-        question = _LIKELY if _asks_about_the_same(theirs, ours) else _UNLIKE
-    if ours.find(key) or _continues_reply(theirs, ours):
-        reply = _SURE if is_distinctive(key) else _LIKELY
-    else:
-        reply = _judge_erased(theirs.rounds[-1][:1], ours.erased_reply) if ours.erased_reply else _UNLIKE
-    evidence = (question if theirs.question else _POSSIBLE) + reply
-    if evidence >= _SURE + _POSSIBLE:
+def _match_obscured(theirs: Shape, ours: Stored, is_adjacent: bool, later: int) -> int:
+    same_reply = bool(ours.find(theirs.last_key)) or _continues_reply(theirs, ours)
+    evidence = question_says(theirs, ours, _asks_the_same(theirs, ours)) + reply_says(
+        theirs, ours, same_reply
+    )
+    if evidence >= LIKELY + LIKELY:
         return WHOLE
-    if evidence >= _LIKELY + _POSSIBLE and not later:
+    is_recent = later <= 1
+    if is_recent and evidence >= LIKELY + POSSIBLE:
         return 1
-    return 1 if is_adjacent and evidence >= _POSSIBLE + _POSSIBLE else 0
-
-
-def _judge_erased(sent: list[Message], erased: list[Message]) -> int:
-    has_size = any(fits(message, other) for message in sent[-_TRIED:] for other in erased)
-    return _LIKELY if has_size else _POSSIBLE
+    return 1 if is_adjacent and evidence >= POSSIBLE + POSSIBLE else 0
 
 
 def _asks_the_same(theirs: Shape, ours: Stored) -> bool:

@@ -2,7 +2,7 @@
 
 One rule covers it: an erased message matches whatever the client has in its place.
 
-1. `align.py` pairs a turn by what is left of it, and by where it stands.
+1. `obscured.py` has a turn paired by what is left of it, and by where it stands.
 2. `filled_in` lends a paired turn the client's words, for one request. So that request is read as if nothing
    had been erased. A plan is made from the stored turns, and never sees those words.
 3. `kept_erased` is for a request that goes back to ask an erased question again, and would store it anew.

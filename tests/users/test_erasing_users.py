@@ -22,7 +22,11 @@ def test_all_of_theirs_goes_and_nothing_else(replicas, provider):
     one.as_user("ADA").say("U1", id="other user's")
     one.say("U1", id="unowned")
 
-    assert other.http.delete("/v1/users/ada").json() == {"id": "ada", "object": "user.deleted", "deleted": True}
+    assert other.http.delete("/v1/users/ada").json() == {
+        "id": "ada",
+        "object": "user.deleted",
+        "deleted": True,
+    }
     assert one.listed() == ["unowned", "other user's"]
     for method, path in ("GET", ""), ("GET", "/note"), ("DELETE", ""):
         assert one.http.request(method, f"/v1/users/ada{path}").status_code == 404

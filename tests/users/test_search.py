@@ -27,7 +27,12 @@ def test_filters_on_every_store(serve, store):
     assert client.listed(prefix="ticket-") == ["ticket-2", "ticket-1"]
     assert client.listed(q="LATE") == ["Ticket-3", "ticket-1"]
     assert client.listed(q=" late  parcel ") == client.listed(q="late", user="ada") == ["ticket-1"]
-    assert client.listed(q="ket-2") == client.listed(q="STRASSE") == client.listed(q="ticket where") == ["ticket-2"]
+    assert (
+        client.listed(q="ket-2")
+        == client.listed(q="STRASSE")
+        == client.listed(q="ticket where")
+        == ["ticket-2"]
+    )
     assert client.listed(q="包裹") == client.listed(q="%_") == ["chat-1"]
     assert client.listed(q="content") == client.listed(user="nobody") == client.listed(prefix="%") == []
 
@@ -77,7 +82,8 @@ def test_a_cursor_outlives_its_row(client, change):
 
 
 @pytest.mark.parametrize(
-    "query", ["cursor=x", "cursor=é", "cursor=LTEgYQ", "after=a&cursor=MSBh", "user=", "usr=a", "q=" + "x" * 201]
+    "query",
+    ["cursor=x", "cursor=é", "cursor=LTEgYQ", "after=a&cursor=MSBh", "user=", "usr=a", "q=" + "x" * 201],
 )
 def test_a_bad_query_is_refused(client, query):
     assert client.http.get(f"/v1/conversations?{query}").status_code == 400

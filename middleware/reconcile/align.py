@@ -74,6 +74,8 @@ def align(
             best[j + 1 : end] = [link] * (end - j - 1)
         if last in row and stored[last].wrote(theirs.last_key):
             latest = max(row[last], latest, key=_score)
+        if obscured and not row and obscured.is_note(theirs):
+            row = above
 
     anchor = best[-1]
     if anchor and latest and not stored[anchor.stored].answered:

@@ -41,9 +41,13 @@ class Obscured:
 
     def limited(self, score: int, theirs: Shape) -> int:
         """A turn's score in the place of one of them. It is less if we know that turn as something else."""
-        if theirs.rounds and is_known(theirs.rounds[-1][0], self._notes):
+        if self.is_note(theirs):
             return 0
         return min(score, 1) if self._is_intact(theirs) else score
+
+    def is_note(self, theirs: Shape) -> bool:
+        """Whether a turn is a context pair, which stands in no one's place."""
+        return bool(theirs.rounds) and is_known(theirs.rounds[-1][0], self._notes)
 
     def _is_intact(self, theirs: Shape) -> bool:
         return (theirs.words, theirs.last_key) in self._intact

@@ -13,7 +13,9 @@ from middleware.stores import Store, create_store
 from middleware.support import parse_duration
 from middleware.wire import MAX_BODY
 
+from .forwarded import check_tenants
 from .params import read_params
+from .passing import Passed
 from .programs import program_name
 from .values import as_id_source, as_origin, fits_header, is_base_url
 
@@ -63,6 +65,7 @@ class Auth(Struct):
 
     keys: dict[str, list[str]] = {}
     forward: bool = False
+    tenants: dict[str, list[str]] = {}  # Under `forward`: the hashes of each one's keys.
     anonymous: bool = False
 
     def __post_init__(self) -> None:
@@ -72,6 +75,9 @@ class Auth(Struct):
         if len(chosen) > 1:
             raise ValueError("choose one of `keys` (or BACKSCROLL_API_KEY), `forward` and `anonymous`")
         self._check_keys()
+        if self.tenants and not self.forward:
+            raise ValueError("`tenants` needs `forward: true`; without it, list a tenant's keys under `keys`")
+        check_tenants(self.tenants)
 
     @property
     def local_only(self) -> bool:
@@ -121,6 +127,7 @@ class Route(Struct):
     context_window: Positive | None = None
     timeout: Duration = 600
     params: dict[str, Any] = {}
+    passed: Passed = field(default_factory=Passed, name="pass")
 
     def __post_init__(self) -> None:
         if self.model:
@@ -136,6 +143,13 @@ class Route(Struct):
         if self.api_key and not fits_header(self.api_key):
             raise ValueError("`api_key` has a character that cannot go in a header")
         self.params = read_params(self.params)
+        self._check_passed()
+
+    def _check_passed(self) -> None:
+        """A client's field would replace the route's, and with it perhaps a guardrail."""
+        for name in self.passed.fields:
+            if name in self.params or name in self.params.get("extra_body", ()):
+                raise ValueError(f"`{name}` is in both `params` and `pass.fields`. Keep one")
 
 
 class Config(Struct):

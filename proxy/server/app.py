@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+import string
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import lru_cache, partial
 from random import getrandbits
+from urllib.parse import quote
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Router
@@ -22,6 +24,7 @@ from ..providers import catalog
 from ..telemetry import access_log
 from ..telemetry.access_log import Served
 from ..telemetry.metrics import Metrics
+from ..telemetry.tracing import start_tracing
 from ..upstreams import Transports
 from .accepted_keys import AcceptedKeys
 from .capacity import Admission, Capacity
@@ -33,6 +36,8 @@ from .reload import watch
 _EXPOSED_HEADERS = [
     "X-Request-Id",
     "X-Conversation-Id",
+    "X-Served-By",
+    "X-Provider-Request-Id",
     "Retry-After",
     "X-Memory-Policy",
     "X-Memory-Turns",
@@ -54,7 +59,9 @@ class App:
         check_serving(config)
         self._metrics = Metrics()
         timed_store = self._metrics.timed(store) if config.server.metrics else store
-        self._memory = Memory(timed_store, config.store.seconds, config.server.history_cache)
+        self._tracing = start_tracing()
+        new_memory = self._tracing.memory if self._tracing else Memory
+        self._memory = new_memory(timed_store, config.store.seconds, config.server.history_cache)
         self._accepted_keys = AcceptedKeys(self._memory)
         self._pages = Pages(store, self._metrics, lambda: self._gateway)
         self._capacity = Capacity()
@@ -68,6 +75,8 @@ class App:
         served = Served(scope, f"{getrandbits(64):016x}", time.perf_counter())
         send = partial(_send, served, send)
         dispatch: ASGIApp = partial(self._dispatch, served)
+        if self._tracing:
+            dispatch = self._tracing.around(dispatch)
         if origins := self._config.server.cors_origins:
             dispatch = CORSMiddleware(dispatch, origins, ["*"], ["*"], expose_headers=_EXPOSED_HEADERS)
         try:
@@ -122,7 +131,7 @@ class App:
     @asynccontextmanager
     async def _run(self, _: object) -> AsyncIterator[None]:
         self._loop = asyncio.get_running_loop()
-        self._transports = Transports()
+        self._transports = self._tracing.transports() if self._tracing else Transports()
         try:
             await asyncio.gather(self._memory.open(), asyncio.to_thread(catalog.models))
         except StoreError as error:  # It connects later by itself; until then /health says so.
@@ -140,18 +149,28 @@ class App:
             await self._memory.close()
             self._metrics.publish()
             await self._transports.close()
+            if self._tracing:
+                await self._tracing.close()
 
 
 def _send(served: Served, send: Send, message: Message) -> Awaitable[None]:
-    """Sends a message. A response's start gets the request's id, and its status is noted for the log."""
+    """Sends a message. A response's start gets our ids, and its status is noted for the log."""
     if "more_body" in message:
         return send(message)
     if "status" in message:
         served.status = message["status"]
         message["headers"] = [*message["headers"], (b"x-request-id", served.id.encode())]
+        answerer = served.scope.get("answerer")
+        if answerer and answerer.route:
+            message["headers"].append((b"x-served-by", _as_header(answerer.route)))
     elif len(message.get("body", b"")) > _LARGE_REPLY:
         return _send_and_wait(send, message)
     return send(message)
+
+
+@lru_cache(256)
+def _as_header(route: str) -> bytes:
+    return quote(route, safe=string.punctuation).encode()
 
 
 async def _send_and_wait(send: Send, last: Message) -> None:

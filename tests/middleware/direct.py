@@ -25,10 +25,12 @@ class Answered(NamedTuple):
 class Direct:
     """Two replicas on one store. Each request goes to either."""
 
-    def __init__(self, policy=None, context_window=None, chance=None, url="memory://", cache_bytes=1 << 26):
+    def __init__(
+        self, policy=None, context_window=None, chance=None, url="memory://", cache_bytes=1 << 26, replicas=2
+    ):
         self.store = create_store(url)
         self.prompts = []
-        self._replicas = [Memory(self.store, cache_bytes=cache_bytes) for _ in range(2)]
+        self._replicas = [Memory(self.store, cache_bytes=cache_bytes) for _ in range(replicas)]
         self._route = RouteMemory("main", policy or Policy.default(), PromptRules("m"), None, context_window)
         self._chance = chance or random.Random(0)
 

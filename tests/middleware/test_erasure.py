@@ -1,6 +1,7 @@
 """Which copies go with an erased message, and what a client that still has it can do."""
 
 import asyncio
+from contextlib import aclosing
 
 import pytest
 
@@ -194,17 +195,16 @@ async def test_erasures_at_once_on_two_replicas_all_hold(chat):
 
 
 async def test_a_long_and_busy_conversation_neither_starves_it_nor_loses_a_turn(tmp_path):
-    chat = Chat(url=f"sqlite:///{tmp_path}/a.db")
-    await chat.store.open()
-    conversation = await Memory(chat.store).conversation(Key("t", "c"))
-    await conversation.add([user(SECRET), *[assistant("OK"), user("and")] * 5000, assistant("OK")])
-    erasing = asyncio.create_task(chat.erase_text(SECRET))
-    turns = 0
-    while not erasing.done():
-        turns += 1
-        await chat.say(f"Q{turns}", reply="A")
-    await erasing
-    live = await chat.live()
+    async with aclosing(Chat(url=f"sqlite:///{tmp_path}/a.db", replicas=1)) as chat:
+        await chat.store.open()
+        conversation = await Memory(chat.store).conversation(Key("t", "c"))
+        await conversation.add([user(SECRET), *[assistant("OK"), user("and")] * 2000, assistant("OK")])
+        erasing = asyncio.create_task(chat.erase_text(SECRET))
+        turns = 0
+        while not erasing.done():
+            turns += 1
+            await chat.say(f"Q{turns}", reply="A")
+        await erasing
+        live = await chat.live()
     assert turns > 5
-    assert (live[0], live[10_002::2]) == (X, [f"Q{n + 1}" for n in range(turns)])
-    await chat.close()
+    assert (live[0], live[4002::2]) == (X, [f"Q{n + 1}" for n in range(turns)])

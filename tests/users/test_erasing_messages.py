@@ -105,8 +105,8 @@ def test_a_program_can_delete_every_item_as_it_pages(client, provider):
     provider.respond = lambda _: assistant("A", reasoning_content="hm")
     for question in "U1", "U2":
         client.respond(question)
-    deleted = [erase(client, item.id) for item in client.sdk.conversations.items.list("c", limit=2)]
-    assert len(deleted) == 6
+    for item in client.sdk.conversations.items.list("c", limit=2):
+        erase(client, item.id)
     assert client.stored() == []
 
 

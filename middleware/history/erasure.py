@@ -49,6 +49,9 @@ class Eraser:
             await erasure.catch_up(conversation.log)
             with self._logs.holding_appends(conversation.key):
                 await conversation.write(erasure.draft)
+        assert conversation.head
+        # A rewrite may land and then fail to clear the old bytes away. An empty one finishes that, or raises.
+        await self._logs.store.rewrite(conversation.key, conversation.head, [], {})
 
 
 class _Erasure:

@@ -1,15 +1,18 @@
 """Which copies go with an erased message, and what a client that still has it can do."""
 
 import asyncio
-from contextlib import aclosing
+import sqlite3
+from contextlib import aclosing, closing
 
 import pytest
 
+from middleware.errors import StoreError
 from middleware.history import decode
 from middleware.memory import Memory
 from middleware.stores import Key
 from tests.middleware.direct import APIS, Direct
 from tests.provider import assistant, brief, calls, result, user
+from tests.stores.helpers import on_disk
 
 X = "[Erased]"
 SECRET = "my password is zyzzyva"
@@ -40,6 +43,9 @@ class Chat(Direct):
 
     async def everything(self):
         return brief(await self.listed(superseded=True))
+
+    async def aclose(self):
+        await self.close()
 
     async def holds(self, word):
         return word.encode() in b"".join(await self.rows())
@@ -192,6 +198,20 @@ async def test_erasures_at_once_on_two_replicas_all_hold(chat):
     await chat.add(*(f"{kind}{n}" for n in range(12) for kind in "QA"))
     await asyncio.gather(*(chat.erase(row["id"]) for row in await chat.listed()))
     assert await chat.live() == [X] * 24
+
+
+async def test_it_is_not_acknowledged_while_a_reader_keeps_the_text_in_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("middleware.stores.sql.sqlite.connection.TIMEOUT", 0.2)
+    async with aclosing(Chat(url=f"sqlite:///{tmp_path}/a.db")) as chat:
+        await chat.add(SECRET, "A1")
+        question, _ = await chat.listed()
+        with closing(sqlite3.connect(tmp_path / "a.db")) as reader:
+            reader.execute("BEGIN")
+            reader.execute("SELECT * FROM backscroll_conversations").fetchall()
+            with pytest.raises(StoreError):
+                await chat.erase(question["id"])
+        await chat.erase(question["id"])
+        assert b"zyzzyva" not in on_disk(tmp_path)
 
 
 async def test_a_long_and_busy_conversation_neither_starves_it_nor_loses_a_turn(tmp_path):

@@ -4,7 +4,8 @@ import asyncio
 import random
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from cachetools import LRUCache, TTLCache
 
@@ -35,6 +36,7 @@ class Logs:
         self._cache: TTLCache[Key, Log] = TTLCache(cache_bytes, IDLE_SECONDS, getsizeof=_weight)
         # The id of a conversation's latest write, if it may have landed though its client was not told so.
         self.unconfirmed: LRUCache[Key, str] = LRUCache(4096)
+        self._rewritten: dict[Key, asyncio.Event] = {}  # For each log whose appends are held back.
 
     async def load(self, key: Key) -> Log:
         """One round trip, unless the cached snapshot is too far behind to be brought up to date."""
@@ -54,6 +56,17 @@ class Logs:
             return self._keep(log)
         log.last_deletion = await self.store.last_deletion(key)
         return log
+
+    async def reload(self, log: Log) -> Log:
+        """The same conversation, as it is now. Raises `Deleted`."""
+        fresh = await self.load(log.key)
+        if log.head is None:
+            was_deleted = await self._deleted_since(log)
+        else:
+            was_deleted = fresh.head is None or fresh.head.generation != log.head.generation
+        if was_deleted:
+            raise Deleted
+        return fresh
 
     async def peek(self, key: Key, records: int = PAGE) -> Log:
         """A snapshot that stays out of the cache, for those who read many conversations once."""
@@ -79,7 +92,7 @@ class Logs:
         for attempt in range(_CONFLICTS):
             try:
                 if attempt:
-                    log = await self._reload(log)
+                    log = await self.reload(log)
                     if await self._landed(log, unsure):
                         self.unconfirmed.pop(log.key, None)
                         return log
@@ -92,7 +105,7 @@ class Logs:
                 if written := await self._append(log, draft, by):
                     if draft.replacements:  # The snapshot has what was replaced.
                         self.forget(log.key)
-                        return await self._reload(written)
+                        return await self.reload(written)
                     if len(written.turns) > 2 * (keep + MIN_TURNS):
                         written.keep_only(keep + MIN_TURNS)
                     return self._keep(written)
@@ -104,6 +117,16 @@ class Logs:
                     raise
                 await asyncio.sleep(min(0.02 * 3**attempt, 0.5))
         raise StoreError("too many writers on this conversation")
+
+    @contextmanager
+    def holding_appends(self, key: Key) -> Iterator[None]:
+        """Make this process's appends wait for one rewrite, which is slower and would lose every race."""
+        rewritten = self._rewritten[key] = asyncio.Event()
+        try:
+            yield
+        finally:
+            del self._rewritten[key]
+            rewritten.set()
 
     async def append_rows(
         self, key: Key, head: Head | None, rows: Sequence[bytes], created: int, updated: int, user: str
@@ -165,6 +188,8 @@ class Logs:
             replacements = {seq: dumps(record) for seq, record in draft.replacements.items()}
             has_landed = await self.store.rewrite(log.key, head, rows, replacements)
         else:
+            if self._rewritten and log.key in self._rewritten:
+                await self._rewritten[log.key].wait()
             has_landed = await self.store.append(log.key, head, rows)
         if not has_landed:
             return None
@@ -181,16 +206,6 @@ class Logs:
             return False
         erasure = await self.store.last_deletion(note_key(by.actor.tenant, by.actor.user))
         return erasure not in (0, by.last_erasure)
-
-    async def _reload(self, log: Log) -> Log:
-        fresh = await self.load(log.key)
-        if log.head is None:
-            was_deleted = await self._deleted_since(log)
-        else:
-            was_deleted = fresh.head is None or fresh.head.generation != log.head.generation
-        if was_deleted:
-            raise Deleted
-        return fresh
 
     async def _landed(self, log: Log, unsure: dict[str, int]) -> bool:
         """An attempt can land only where it was aimed, so once that place is taken its fate is known."""

@@ -39,7 +39,7 @@ from .reply import Headers, KeepAlive, Reply, begun
 from .responses import RESPONSES_IN, RESPONSES_OUT
 from .responses.counting import INPUT_TOKENS_IN, INPUT_TOKENS_OUT
 from .responses.ids import restore_items
-from .responses.items import Item, client_calls, listed_items, to_items, to_messages
+from .responses.items import Item, client_calls, emptied_item, listed_items, to_items, to_messages
 from .responses.outbound import ResponsesOut
 from .translation import translated
 
@@ -92,6 +92,7 @@ __all__ = [
     "check_depth",
     "client_calls",
     "conform",
+    "emptied_item",
     "error_from_body",
     "error_response",
     "error_response_at",

@@ -44,10 +44,17 @@ def test_client_set_ups(client, language, code):
     assert client.stored("demo")[2] == "Hello"
 
 
-def test_the_readme_prints_what_it_says(client):
+def test_the_readme_prints_what_it_says(spawn, tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text((ROOT / "config.yaml").read_text().replace("# recall:", "recall:"))
     found = blocks(ROOT / "README.md")
     at = next(index for index, (language, _) in enumerate(found) if language == "python")
-    assert run(*found[at], client) == found[at + 1][1]
+    printed = run(*found[at], spawn(config))
+    assert undated(printed) == undated(found[at + 1][1])
+
+
+def undated(text):
+    return re.sub(r"\d{4}-\d\d-\d\d", "DATE", text)
 
 
 def test_every_config_is_valid(monkeypatch):

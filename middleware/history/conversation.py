@@ -2,15 +2,17 @@
 
 from collections.abc import AsyncIterator
 
-from ..messages import INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public
+from ..messages import ERASED, INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public
 from ..stores import Head, Key
 from ..support import Json, offload
 from .access import Author
 from .draft import Draft
 from .log import Log
 from .logs import Build, Logs
-from .lookup import message_id
+from .lookup import former_id, message_id
 from .records import Entry, Spent, Summary, System
+
+HIDDEN = ("superseded", "erased")  # The statuses of messages that are listed only on request.
 
 
 class Conversation:
@@ -48,7 +50,7 @@ class Conversation:
         """The transcript, as it is listed."""
         async for entry, is_live in self.log.transcript():
             for row in listed_messages(entry, is_live):
-                if superseded or row["status"] != "superseded":
+                if superseded or row["status"] not in HIDDEN:
                     yield row
 
     async def write(self, build: Build) -> None:
@@ -109,7 +111,7 @@ def listed_messages(entry: Entry, is_live: bool) -> list[Json]:
     rows = []
     for position, message in enumerate(entry.former or ()):
         if message not in record.messages:
-            rows.append(_row(entry, message, f"{message_id(entry, position)}_former", "superseded"))
+            rows.append(_row(entry, message, former_id(entry, position), "superseded"))
     for position, message in enumerate(record.messages):
         rows.append(_row(entry, message, message_id(entry, position), _status(entry, is_live)))
     if rows:  # Tokens are stored for a record as a whole, so its last message carries them.
@@ -126,6 +128,8 @@ def _status(entry: Entry, is_live: bool) -> str:
 def _row(entry: Entry, message: Message, row_id: str, status: str) -> Json:
     record = entry.record
     row = public(message)
+    if ERASED in message:
+        status = "erased"
     row.update(id=row_id, created_at=record.at, status=status, turn=record.turn, tokens=0)
     if model := message.get(MODEL, "").partition("#")[0]:
         row["model"] = model

@@ -25,10 +25,12 @@ class Answered(NamedTuple):
 class Direct:
     """Two replicas on one store. Each request goes to either."""
 
-    def __init__(self, policy=None, context_window=None, chance=None, url="memory://", cache_bytes=1 << 26):
+    def __init__(
+        self, policy=None, context_window=None, chance=None, url="memory://", cache_bytes=1 << 26, replicas=2
+    ):
         self.store = create_store(url)
         self.prompts = []
-        self._replicas = [Memory(self.store, cache_bytes=cache_bytes) for _ in range(2)]
+        self._replicas = [Memory(self.store, cache_bytes=cache_bytes) for _ in range(replicas)]
         self._route = RouteMemory("main", policy or Policy.default(), PromptRules("m"), None, context_window)
         self._chance = chance or random.Random(0)
 
@@ -63,9 +65,20 @@ class Direct:
         await log.reach(lambda _: True)
         return [message if private else public(message) for turn in log.turns for message in turn.messages]
 
-    async def stored_bytes(self):
+    async def listed(self, superseded=False):
+        conversation = await Memory(self.store).conversation(Key("t", "c"))
+        return [row async for row in conversation.messages(superseded)]
+
+    async def erase(self, message_id):
+        replica = self._chance.choice(self._replicas)
+        await replica.erase_message(await replica.conversation(Key("t", "c")), message_id)
+
+    async def rows(self):
         head, _ = await self.store.tail(Key("t", "c"), 0, 0)
-        return sum(map(len, await self.store.read(Key("t", "c"), head.generation, 1, head.length)))
+        return await self.store.read(Key("t", "c"), head.generation, 1, head.length)
+
+    async def stored_bytes(self):
+        return sum(map(len, await self.rows()))
 
     async def close(self):
         for replica in self._replicas:

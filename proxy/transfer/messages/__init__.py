@@ -26,7 +26,7 @@ __all__ = [
 def add_message(sequence: MessageSequence, value: Any) -> None:
     """Adds a message in any of the forms. Raises ValueError for what no model would be given."""
     require(isinstance(value, dict), "Expected a message, which is a JSON object")
-    if value.get("status") == "superseded":
+    if value.get("status") in ("superseded", "erased"):
         return
     if "role" not in value and "data" in value:
         value = langchain.to_message(value)

@@ -98,7 +98,7 @@ async def encryption(lab: Lab, routes: Json) -> Table:
     # With no room in the cache of histories, every turn reads and decrypts the end of its log.
     for name, settings in {"Ordinary": {}, "History not in memory": {"history_cache": 1}}.items():
         servers = [await lab.backscroll(routes, store=store, server=settings) for store in stores]
-        cpu = await cpu_per_turn(lab, {server: await crowd(server) for server in servers}, seconds=6)
+        cpu = await cpu_per_turn(lab, {server: await crowd(server) for server in servers}, seconds=10)
         encrypted, plain = cpu.values()
         table.add(name, *against(encrypted, plain, 1.1))
         for server in servers:

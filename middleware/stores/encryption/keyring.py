@@ -5,7 +5,7 @@ text that a user writes or imports can pass for it.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class _Encrypted(msgspec.Struct, tag="aes-256-gcm", array_like=True, forbid_unknown_fields=True, gc=False):
-    key_name: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{8}\Z")]  # Messages show it.
+    key_name: str
     data: bytes
 
 
@@ -50,13 +50,14 @@ class Keyring:
             encrypted = _decode(stored)
             if cipher := self._ciphers.get(encrypted.key_name):
                 return cipher.decrypt(key, generation, seq, encrypted.data)
+            name = bytes.fromhex(encrypted.key_name)[:4].hex()  # Only a real name goes into a message.
         except (msgspec.DecodeError, ValueError):
             fault = "fails its encryption's check: it was damaged, altered or moved in the store"
             raise UnreadableRecord(key.id, seq, fault) from None
         lack = (
             "is not among store.encryption_keys" if self._ciphers else "must be set in store.encryption_keys"
         )
-        raise UnreadableRecord(key.id, seq, f"is encrypted with key {encrypted.key_name}, which {lack}")
+        raise UnreadableRecord(key.id, seq, f"is encrypted with key {name}, which {lack}")
 
 
 def name_on(stored: bytes) -> str:

@@ -1,6 +1,7 @@
 """A conversation as an append-only log: its format, and how it is read and written."""
 
 from .access import Actor, beyond_token, no_conversation
+from .catalog import Filter
 from .conversation import Conversation, describe, describe_usage
 from .directory import Listed, walk
 from .draft import Draft
@@ -17,6 +18,7 @@ from .keys import (
 )
 from .log import Deleted, Log
 from .logs import CACHE_BYTES
+from .notes import Note, note_of
 from .records import Amendment, Entry, Failure, Pin, Record, Spent, Summary, System, decode
 
 __all__ = [
@@ -30,8 +32,10 @@ __all__ = [
     "Draft",
     "Entry",
     "Failure",
+    "Filter",
     "Listed",
     "Log",
+    "Note",
     "Pin",
     "Record",
     "Spent",
@@ -48,6 +52,7 @@ __all__ = [
     "is_unfilled",
     "no_conversation",
     "note_key",
+    "note_of",
     "user_in",
     "walk",
 ]

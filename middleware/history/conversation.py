@@ -73,6 +73,14 @@ class Conversation:
         await self.write(build)
         return added
 
+    async def take(self) -> None:
+        """Make an unowned conversation its author's, as any write does, with nothing else changed."""
+
+        async def mark(log: Log) -> Draft:
+            return Draft(log, is_activity=False).note()
+
+        await self.write(mark)
+
     async def rewind(self, turns: int) -> None:
         """Supersede the last turns."""
 

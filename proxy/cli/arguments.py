@@ -8,6 +8,7 @@ from typing import Any
 AddCommand = Callable[..., ArgumentParser]
 
 _ONLY_TENANT = "only this tenant (default: all)"
+_ONLY_USER = "only this user's"
 _WHOSE = "whose it is, if several tenants have this id"
 
 
@@ -28,13 +29,21 @@ def parser() -> ArgumentParser:
 
 
 def _add_command(
-    add_parser: AddCommand, name: str, function: str, summary: str, details: str = "", tenant: str = ""
+    add_parser: AddCommand,
+    name: str,
+    function: str,
+    summary: str,
+    details: str = "",
+    tenant: str = "",
+    user: str = "",
 ) -> ArgumentParser:
-    """`function` is "module:name" in this package. `tenant` is the help for --tenant, if it has one."""
+    """`function` is "module:name" in this package. `tenant` and `user` are those options' help, if any."""
     command = add_parser(name, help=summary, description=f"{summary} {details}")
     command.add_argument("--config", metavar="FILE", help="the config file (default: ./config.yaml)")
     if tenant:
         command.add_argument("--tenant", metavar="NAME", type=_tenant, help=tenant)
+    if user:
+        command.add_argument("--user", metavar="USER", help=user)
     command.set_defaults(function=function)
     return command
 
@@ -56,6 +65,7 @@ def _add_chat_command(command: AddCommand) -> None:
         "Talk to a running server.",
         "Each line of input is one message. Ctrl-C stops a reply, and Ctrl-D leaves.",
         tenant="whose key to take from the config, if it has several tenants",
+        user="the end user to talk as (default: none)",
     )
     chat.add_argument("--id", help="the conversation to start or continue (default: a new one)")
     chat.add_argument("--model", help="the model or route (default: the first that the server lists)")
@@ -65,17 +75,33 @@ def _add_chat_command(command: AddCommand) -> None:
 
 def _add_store_commands(command: AddCommand) -> None:
     listing = command(
-        "list", "conversations:list_", "List conversations, the latest first.", tenant=_ONLY_TENANT
+        "list", "listing:list_", "List conversations, the latest first.", tenant=_ONLY_TENANT, user=_ONLY_USER
     )
     listing.add_argument("--json", action="store_true", help="print one JSON object for each")
+
+    search = command(
+        "search",
+        "listing:search",
+        "Find the conversations that have all of some words, the latest first.",
+        tenant=_ONLY_TENANT,
+        user=_ONLY_USER,
+    )
+    search.add_argument("words", nargs="+", metavar="WORDS", help="in any case, alone or in longer words")
+    search.add_argument("--json", action="store_true", help="print one JSON object for each")
 
     show = command("show", "conversations:show", "Print a conversation.", tenant=_WHOSE)
     show.add_argument("id", metavar="ID", help="the conversation's id")
     show.add_argument("--all", action="store_true", help="include superseded messages")
     show.add_argument("--json", action="store_true", help="print one JSON object, which `import` can read")
 
-    delete = command("delete", "conversations:delete", "Erase a conversation for good.", tenant=_WHOSE)
-    delete.add_argument("id", metavar="ID", help="the conversation's id")
+    delete = command(
+        "delete",
+        "conversations:delete",
+        "Erase a conversation, or a user, for good.",
+        tenant=_WHOSE,
+        user="erase this user's conversations and note; with an ID, only that one, if it is theirs",
+    )
+    delete.add_argument("id", nargs="?", metavar="ID", help="the conversation's id")
 
 
 def _add_transfer_commands(command: AddCommand) -> None:
@@ -85,6 +111,7 @@ def _add_transfer_commands(command: AddCommand) -> None:
         "Write conversations to standard output, as JSON Lines.",
         "`import` restores them exactly, in any store.",
         tenant=_ONLY_TENANT,
+        user="only this user's conversations, and their note",
     )
     export.add_argument("ids", nargs="*", metavar="ID", help="only these conversations (default: all)")
 
@@ -94,6 +121,7 @@ def _add_transfer_commands(command: AddCommand) -> None:
         "Add conversations from Backscroll, ChatGPT, Claude, Open WebUI, data sets or lists of messages.",
         "What the store already has is not added again, and a bad file adds nothing.",
         tenant="who gets them (default: the tenant that an export names, or the config's only one)",
+        user="the owner of those that have none, and of one person's chats from Open WebUI",
     )
     load.add_argument(
         "files", nargs="+", metavar="FILE", help="JSON, JSON Lines or a zip, or - for standard input"

@@ -16,7 +16,7 @@ from middleware.support import dumps, loads
 from middleware.wire import CHAT_OUT, error_from_body, sse
 
 from ..config import Config, Source, host_and_port, is_glob, is_loopback
-from .store import conversation_id
+from .store import conversation_id, user_id
 from .terminal import CommandError, complain, remark, safe
 
 # A server that listens on every address is reached on loopback.
@@ -126,6 +126,8 @@ def _client(arguments: Namespace) -> httpx.Client:
     url = _base_url(arguments.url or _configured_address(read_config()))
     is_local = is_loopback(url.host)
     headers = {}
+    if user := user_id(arguments.user):
+        headers[b"x-user-id"] = user.encode()
     if key := _key(arguments, read_config, is_local):
         headers[b"authorization"] = b"Bearer " + os.fsencode(key.strip())
     timeout = httpx.Timeout(None, connect=10)

@@ -7,13 +7,15 @@ from argparse import Namespace
 from collections.abc import Awaitable, Callable
 
 from middleware.errors import ApiError
-from middleware.history import NO_TENANT, check_id
+from middleware.history import NO_TENANT, check_id, check_user
 from middleware.memory import Memory
-from middleware.stores import Key, Store
+from middleware.stores import Key
 
 from ..config import Config, Source
 from ..transfer.bulk import each
 from .terminal import CommandError
+
+_SEE_LIST = "`backscroll list` shows what there is."
 
 
 def with_memory(
@@ -43,25 +45,49 @@ def with_memory(
 
 
 def conversation_id(text: str) -> str:
+    return _checked(check_id, text, "X-Conversation-Id")
+
+
+def user_id(given: str | None) -> str:
+    """Empty only if the option is absent. A blank one, as from an unset variable, never means everyone."""
+    return "" if given is None else _checked(check_user, given, "X-User-Id")
+
+
+def _checked(check: Callable[[bytes], str], text: str, header: str) -> str:
     try:
-        return check_id(os.fsencode(text))
+        return check(os.fsencode(text))
     except ApiError as error:
-        raise CommandError(str(error).replace(" (X-Conversation-Id)", "")) from None
+        raise CommandError(str(error).replace(f" ({header})", "")) from None
 
 
-async def tenants(store: Store, only: str | None) -> list[str]:
-    return [only] if only else sorted(set(await store.tenants()) - {NO_TENANT})
+async def tenants(memory: Memory, only: str | None, user: str = "") -> list[str]:
+    """The tenants that a command covers. With a user, those that have that user: at least one."""
+
+    async def with_user(tenant: str) -> str | None:
+        return tenant if await memory.catalog.has_user(tenant, user) else None
+
+    names = [only] if only else sorted(set(await memory.store.tenants()) - {NO_TENANT})
+    if not user:
+        return names
+    if found := [name async for name in each(with_user, names) if name]:
+        return found
+    raise CommandError(f"Nothing is stored of user `{user}`{_within(only)}. {_SEE_LIST}")
 
 
-async def find(store: Store, id: str, tenant: str | None) -> list[Key]:
-    """The conversations with this id: at least one."""
+async def find(memory: Memory, id: str, tenant: str | None, user: str = "") -> list[Key]:
+    """The conversations with this id, and with this owner if one is given: at least one."""
 
     async def existing(key: Key) -> Key | None:
-        return key if (await store.tail(key, 0, 0))[0] else None
+        head, _ = await memory.store.tail(key, 0, 0)
+        return key if head and user in ("", head.user) else None
 
     id = conversation_id(id)
-    keys = [Key(name, id) for name in await tenants(store, tenant)]
+    keys = [Key(name, id) for name in await tenants(memory, tenant, user)]
     if found := [key async for key in each(existing, keys) if key]:
         return found
-    owner = f" in tenant `{tenant}`" if tenant else ""
-    raise CommandError(f"There is no conversation `{id}`{owner}. `backscroll list` shows what there is.")
+    owner = f" of user `{user}`" if user else ""
+    raise CommandError(f"There is no conversation `{id}`{owner}{_within(tenant)}. {_SEE_LIST}")
+
+
+def _within(tenant: str | None) -> str:
+    return f" in tenant `{tenant}`" if tenant else ""

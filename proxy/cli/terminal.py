@@ -2,6 +2,7 @@
 
 import re
 import sys
+from datetime import datetime
 
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -13,6 +14,10 @@ class CommandError(Exception):
 def safe(text: str) -> str:
     """The text with control characters but tab and newline as JSON escapes, so JSON keeps its meaning."""
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def local_time(seconds: int) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
 
 
 def say(text: str) -> None:

@@ -19,14 +19,14 @@ from ..transfer.importer import Advance, Importer, Overtaken, Report
 from ..transfer.reader import Names
 from ..transfer.source import open_source
 from ..transfer.verify import BadFile
-from .store import conversation_id, find, tenants, with_memory
+from .store import conversation_id, find, tenants, user_id, with_memory
 from .terminal import CommandError, complain, remark, safe, say, say_json
 
 
 @with_memory
 async def export(arguments: Namespace, _: Config, memory: Memory) -> None:
-    store = memory.store
-    keys = [key for id in arguments.ids for key in await find(store, id, arguments.tenant)]
+    user = user_id(arguments.user)
+    keys = [key for id in arguments.ids for key in await find(memory, id, arguments.tenant, user)]
     on_screen = sys.stdout.isatty()
     output = say_json if on_screen else sys.stdout.buffer.write
     with _bar("Exporting", " lines", hidden=on_screen) as bar:
@@ -36,22 +36,24 @@ async def export(arguments: Namespace, _: Config, memory: Memory) -> None:
             bar.update(len(lines))
 
         if keys:
-            await exporting.export(store, dict.fromkeys(keys), write)
+            await exporting.export(memory, dict.fromkeys(keys), write)
         else:
-            await exporting.export_tenants(store, await tenants(store, arguments.tenant), write)
+            await exporting.export_tenants(memory, await tenants(memory, arguments.tenant, user), write, user)
 
 
 @with_memory
 async def import_(arguments: Namespace, config: Config, memory: Memory) -> None:
     if arguments.id is not None and len(arguments.files) > 1:
         raise CommandError("--id names the conversations of one file, so it takes one file.")
+    user = user_id(arguments.user)
     importer = Importer(memory, config.store.seconds, arguments.expired)
     outcomes: Counter[str] = Counter()
+    note_outcomes: Counter[str] = Counter()
     refused, has_conflicts = 0, False
     for name in arguments.files:
         label = "standard input" if name == "-" else name
         try:
-            report = await _import_file(importer, name, arguments, config)
+            report = await _import_file(importer, name, user, arguments, config)
         except (BadFile, CommandError, Overtaken, OSError) as error:
             problem = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else error
             outcome = "" if isinstance(error, Overtaken | OSError) else " Nothing was imported from it."
@@ -59,23 +61,29 @@ async def import_(arguments: Namespace, config: Config, memory: Memory) -> None:
             refused += 1
             continue
         outcomes += report.outcomes
+        note_outcomes += report.note_outcomes
         for what, count in report.left_out.most_common():
             remark(f"{label}: left out {what}: {count:,}")
+        for text in report.remarks:
+            remark(f"{label}: {text}")
         for conflict in report.conflicts:
             complain(f"{label}: {conflict}")
             has_conflicts = True
     if refused < len(arguments.files):
-        counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
-        say(f"Conversations: {counts or 'none'}.")
+        say(f"Conversations: {_counts(outcomes) or 'none'}.")
+    if note_outcomes:
+        say(f"Notes: {_counts(note_outcomes)}.")
     if (served := _served(config)) and (others := sorted(importer.tenants.difference(served))):
         remark(f"No key in this config opens the conversations of: {', '.join(others)}.")
     if refused or has_conflicts:
         sys.exit(1)
 
 
-async def _import_file(importer: Importer, name: str, arguments: Namespace, config: Config) -> Report:
+async def _import_file(
+    importer: Importer, name: str, user: str, arguments: Namespace, config: Config
+) -> Report:
     tenant, id = arguments.tenant, arguments.id
-    names = Names(tenant, id, partial(_only_tenant, tenant, config), partial(_only_id, id, name))
+    names = Names(tenant, id, user, partial(_only_tenant, tenant, config), partial(_only_id, id, name))
     with ExitStack() as bars, open_source(sys.stdin.fileno() if name == "-" else name) as source:
 
         def progress(stage: str, total: int, unit: str) -> Advance:
@@ -83,6 +91,10 @@ async def _import_file(importer: Importer, name: str, arguments: Namespace, conf
             return bars.enter_context(_bar(f"{Path(name).name}: {stage}", unit, total)).update
 
         return await importer.add(source, names, progress)
+
+
+def _counts(outcomes: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
 
 
 def _only_tenant(given: str | None, config: Config) -> str:

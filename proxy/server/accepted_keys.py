@@ -4,9 +4,12 @@ Under `auth.forward` we cannot tell a real key from a made-up one, but a provide
 a request with it, a key gets nothing that is the operator's, such as a system prompt or the metrics.
 """
 
+from contextlib import aclosing
+
 from cachetools import LRUCache
 
 from middleware.errors import ApiError
+from middleware.history import walk
 from middleware.memory import Memory
 from middleware.messages import MODEL, Message
 from middleware.stores import Key
@@ -34,10 +37,13 @@ class AcceptedKeys:
         """Like `in`, but it also finds what another process saw: a provider's reply, in a recent turn."""
         if tenant in self:
             return True
-        for conversation_id, _ in await self._memory.store.conversations(tenant, _CONVERSATIONS_SEARCHED):
-            if await self._has_providers_reply(Key(tenant, conversation_id)):
-                self.add(tenant)
-                return True
+        async with aclosing(walk(self._memory.store, tenant)) as conversations:
+            for _ in range(_CONVERSATIONS_SEARCHED):
+                if not (listed := await anext(conversations, None)):
+                    break
+                if await self._has_providers_reply(listed.key):
+                    self.add(tenant)
+                    return True
         return False
 
     async def _has_providers_reply(self, key: Key) -> bool:

@@ -1,12 +1,11 @@
 """Ways to go through any number of conversations in bounded memory."""
 
-import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import TypeVar
 
-from middleware.stores import Head, Store
+from middleware.support import all_of
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -16,24 +15,12 @@ _AT_ONCE = 64  # Calls that overlap share a commit, and hide each other's round 
 _BYTES_AT_ONCE = 1 << 20  # Bounds memory, and how long one call waits while the others compute.
 
 
-async def listing(
-    store: Store, tenant: str, after: tuple[str, Head] | None = None
-) -> AsyncIterator[tuple[str, Head]]:
-    """Most recently active first. One that is written to meanwhile may be passed over."""
-    while page := await store.conversations(tenant, PAGE, after):
-        for entry in page:
-            yield entry
-        after = page[-1]
-
-
 async def each(
     work: Callable[[T], Awaitable[R]], items: Iterable[T], size_of: Callable[[T], int] = lambda _: 0
 ) -> AsyncIterator[R]:
-    """The results in order. An error is raised only once no work is under way."""
+    """`all_of`, a batch at a time. The results come in order."""
     for batch in _batches(items, size_of):
-        for result in await asyncio.gather(*map(work, batch), return_exceptions=True):
-            if isinstance(result, BaseException):
-                raise result
+        for result in await all_of(map(work, batch)):
             yield result
 
 

@@ -1,67 +1,100 @@
-"""Writes conversations out, while the server goes on writing to them."""
+"""Writes conversations and notes out, while the server goes on writing to them."""
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from functools import partial
 
+from middleware.history import Listed, is_note, walk
+from middleware.memory import Memory
 from middleware.stores import FORMAT, Head, Key, Store
 from middleware.support import dumps
 
-from .bulk import PAGE, each, listing, scratch
-from .lines import Conversation, Deleted, End, Start
+from .bulk import PAGE, each, scratch
+from .lines import Conversation, Deleted, End, Start, UserNote
+
+Write = Callable[[list[bytes]], object]  # It is given lines without their ends.
 
 _SHORT = 16  # A conversation of this many records comes whole with its head.
 _LAG = 300_000_000  # How far a write's time may trail the latest one's: clocks differ, and commits wait.
 
 
-async def export(store: Store, keys: Iterable[Key], write: Callable[[list[bytes]], object]) -> None:
-    """Each conversation is written as it was at one moment. `write` is given lines without their ends."""
+async def export(memory: Memory, keys: Iterable[Key], write: Write) -> None:
+    """Each conversation is written as it was at one moment."""
+    store = memory.store
 
     async def snapshot(key: Key) -> tuple[Key, Head | None, list[bytes]]:
         return key, *await store.tail(key, 0, _SHORT)
 
     write([dumps(Start(FORMAT))])
-    count = 0
+    end = End(conversations=0)
     async for key, head, tail in each(snapshot, keys):
         if head is None:
             continue
-        count += 1
-        write([dumps(Conversation(*key, head.length, head.turns, head.created, head.updated))])
-        older = head.length - len(tail)
-        for first in range(1, older + 1, PAGE):
-            if not (rows := await store.read(key, head.generation, first, min(older, first + PAGE - 1))):
-                write([dumps(Deleted())])
-                break
-            write(rows)
-        else:
-            write(tail)
-    write([dumps(End(count))])
+        if not is_note(key.id):
+            await _write_conversation(store, key, head, tail, write)
+            end.conversations += 1
+        elif note := await _note_line(memory, key.tenant, head.user):
+            write([dumps(note)])
+            end.notes += 1
+    write([dumps(end)])
 
 
-async def export_tenants(store: Store, tenants: list[str], write: Callable[[list[bytes]], object]) -> None:
+async def _write_conversation(store: Store, key: Key, head: Head, tail: list[bytes], write: Write) -> None:
+    write([dumps(Conversation(*key, head.length, head.turns, head.created, head.updated, head.user))])
+    older = head.length - len(tail)
+    for first in range(1, older + 1, PAGE):
+        if not (rows := await store.read(key, head.generation, first, min(older, first + PAGE - 1))):
+            write([dumps(Deleted())])
+            return
+        write(rows)
+    write(tail)
+
+
+async def _note_line(memory: Memory, tenant: str, user: str) -> UserNote | None:
+    note, head = await memory.notes.read_with_head(tenant, user)
+    return UserNote(tenant, user, note.text, head.created, note.written, head.updated) if head else None
+
+
+async def export_tenants(memory: Memory, tenants: list[str], write: Write, user: str = "") -> None:
+    """All that these tenants have, or all that is one user's in them."""
+    async with every_key(memory.store, tenants, user) as (keys, _):
+        await export(memory, keys, write)
+
+
+@asynccontextmanager
+async def every_key(
+    store: Store, tenants: list[str], user: str = ""
+) -> AsyncIterator[tuple[Iterable[Key], int]]:
+    """The key of each of these tenants' logs, once and in order, and how many there are."""
     with scratch(
         "CREATE TABLE found (tenant TEXT, id TEXT, PRIMARY KEY (tenant, id)) WITHOUT ROWID"
     ) as found:
         for tenant in tenants:
-            async for id in _every_id(store, tenant):
+            async for id in _every_id(store, tenant, user):
                 found.execute("INSERT OR IGNORE INTO found VALUES (?, ?)", (tenant, id))
-        await export(store, map(Key._make, found.execute("SELECT * FROM found ORDER BY tenant, id")), write)
+        [(count,)] = found.execute("SELECT count(*) FROM found")
+        yield map(Key._make, found.execute("SELECT * FROM found ORDER BY tenant, id")), count
 
 
-async def _every_id(store: Store, tenant: str) -> AsyncIterator[str]:
-    """Every conversation at least once, though a write moves one to the part that has been listed."""
-    if not (front := await store.conversations(tenant, 1)):
+async def _every_id(store: Store, tenant: str, user: str) -> AsyncIterator[str]:
+    """Every log at least once, though a write moves one to the part that has been listed."""
+    latest = partial(store.conversations, tenant, user=user)
+    if not (front := await latest(1)):
         return
     began = min(front[0][1].updated, time.time_ns() // 1000)
-    async for id, _ in listing(store, tenant):
-        yield id
+    async for key, _ in walk(store, tenant, user, with_notes=True):
+        yield key.id
     # Those that have moved may move again, so they are fetched in a single page.
     limit = PAGE
-    while len(front := await store.conversations(tenant, limit)) == limit and front[-1][1].updated > began:
+    while len(front := await latest(limit)) == limit and front[-1][1].updated > began:
         limit *= 2
     for id, _ in front:
         yield id
     if len(front) == limit:
-        async for id, head in listing(store, tenant, front[-1]):
+        id, head = front[-1]
+        rest = walk(store, tenant, user, Listed(Key(tenant, id), head), with_notes=True)
+        async for key, head in rest:
             if head.updated < began - _LAG:
                 break
-            yield id
+            yield key.id

@@ -1,7 +1,7 @@
 """The lines of an export.
 
 `Start` comes first and `End` last. Between them, each `Conversation` is followed by its records exactly
-as they are stored, or by some of them and then `Deleted`.
+as they are stored, or by some of them and then `Deleted`. A `UserNote` stands alone.
 """
 
 from typing import Annotated
@@ -15,7 +15,7 @@ class Start(Struct, tag="backscroll-export"):
     format: Annotated[int, Meta(ge=1)]
 
 
-class Conversation(Struct, tag="conversation"):
+class Conversation(Struct, tag="conversation", omit_defaults=True):
     """Times are microseconds since the epoch."""
 
     tenant: str
@@ -24,11 +24,24 @@ class Conversation(Struct, tag="conversation"):
     turns: Count
     created: Count
     updated: Count
+    user: str = ""  # Its owner.
+
+
+class UserNote(Struct, tag="note"):
+    """It has no id and no records, so a file cannot choose where it is stored, or misstate its size."""
+
+    tenant: str
+    user: str
+    text: str
+    created: Count  # When the user first had a note. Two with the same time are versions of one note.
+    written: Count
+    updated: Count
 
 
 class Deleted(Struct, tag="deleted"):
     """The conversation was erased while it was being written out."""
 
 
-class End(Struct, tag="end"):
+class End(Struct, tag="end", omit_defaults=True):
     conversations: Count
+    notes: Count = 0

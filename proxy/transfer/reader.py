@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from middleware.history import check_id
+from middleware.history import check_id, check_user
 from middleware.stores import Key
 from middleware.support import Json
 
@@ -28,6 +28,7 @@ class Names:
 
     tenant: str | None
     id: str | None
+    user: str  # Empty if none was given.
     only_tenant: Callable[[], str]  # For a file that names none.
     only_id: Callable[[], str]  # For a file that is the messages of one conversation.
 
@@ -40,6 +41,7 @@ class FileReader:
     spool: Spool
     names: Names
     left_out: Counter[str]
+    _replaced_user: str = ""
 
     def read(self, on_read: Callable[[int], object]) -> None:
         for member, text in self.source.texts(on_read):
@@ -47,7 +49,7 @@ class FileReader:
                 if not backscroll.recognises(text.first_line()):
                     self._read_items(text, place)
                 elif self.names.id is None:
-                    backscroll.read(text.lines(), self.spool, self.names.tenant, place)
+                    backscroll.read(text.lines(), self.spool, self.names.tenant, self.names.user, place)
                 else:
                     raise BadFile("An export names its own conversations, so --id does not apply.")
 
@@ -76,13 +78,13 @@ class FileReader:
         """A file of messages is named by the user, and counts as active now."""
         chat, spooler = self._spool_chat(read, place)
         key = Key(self.names.only_tenant(), self.names.only_id())
-        spooler.finish(key, chat.metadata, chat.created, updated=0, is_optional=False)
+        spooler.finish(key, self.names.user, chat.metadata, chat.created, updated=0, is_optional=False)
 
     def _read_one_of_many(self, name: str, item: Json, place: Place) -> None:
         chat, spooler = self._spool_chat(partial(FORMATS[name].read, item), place)
         place.name = ""
         id, digest = chat.id, spooler.digest()
-        if not self.spool.is_first(digest, id):
+        if not self.spool.is_first(digest, id, chat.user):
             self.left_out["conversations that come twice"] += 1
             return
         # Data sets give some conversations no id, and some the same. A digest is the same at every import.
@@ -92,9 +94,21 @@ class FileReader:
             id = f"{self.names.id}-{id}"
         key = Key(self.names.only_tenant(), check_id(id.encode(errors="surrogatepass")))
         require(key not in self.spool, f"`{key.id}` comes twice")
-        spooler.finish(
-            key, chat.metadata | {"imported_from": name}, chat.created, chat.updated, is_optional=True
+        metadata = chat.metadata | {"imported_from": name}
+        spooler.finish(key, self._owner_of(chat), metadata, chat.created, chat.updated, is_optional=True)
+
+    def _owner_of(self, chat: Chat) -> str:
+        """Another program's name for a user may be replaced, but two people are never made one."""
+        if not chat.user:
+            return self.names.user
+        if not self.names.user:
+            return check_user(chat.user.encode(errors="surrogatepass"))
+        require(
+            self._replaced_user in ("", chat.user),
+            "--user would merge several users. Leave it out, and each keeps their own id",
         )
+        self._replaced_user = chat.user
+        return self.names.user
 
     def _spool_chat(self, read: Callable[[Chat], None], place: Place) -> tuple[Chat, ChatSpooler]:
         spooler = ChatSpooler(self.spool)

@@ -12,7 +12,7 @@ from itertools import count
 
 from msgspec import Struct
 
-from middleware.history import Record, decode
+from middleware.history import Note, Record, decode
 from middleware.messages import SYSTEM_ROLES, Message, calls_of, media_of, signature_of, text_of
 from middleware.stores import Head, Key
 from middleware.support import dumps, loader
@@ -34,16 +34,18 @@ class Preface(Struct):
 
 
 class Incoming(Struct):
-    """A conversation on its way in."""
+    """A conversation, or a user's note, on its way in."""
 
     number: int  # In an export, the line on which it begins.
     key: Key
-    head: Head  # Its dates, and as its length the number of its rows.
+    head: Head  # Its dates and owner, and as its length the number of its rows.
     size: int  # Of its rows, in bytes.
     preface: Preface | None = None  # None if its rows are records.
+    note: Note | None = None
     is_optional: bool = False  # If it conflicts with the store, the rest of its file is still imported.
     found: Head | None = None  # What the store had when it was compared.
     stored: int = 0  # Rows that the store has.
+    has_erased_text: bool = False  # Some of those rows hold what has since been erased from the store.
 
     @property
     def has_news(self) -> bool:
@@ -137,14 +139,14 @@ class ChatSpooler:
         return self._hash.hexdigest()[:16]
 
     def finish(
-        self, key: Key, metadata: dict[str, str], created: int, updated: int, is_optional: bool
+        self, key: Key, user: str, metadata: dict[str, str], created: int, updated: int, is_optional: bool
     ) -> None:
         """Times are in seconds. One that is 0, or yet to come, is taken as now."""
         now = time.time_ns() // 1000
         created, updated = (min(seconds * 10**6 or now, now) for seconds in (created, updated))
-        head = Head(0, self._rows, 0, min(created, updated), updated)
+        head = Head(0, self._rows, 0, min(created, updated), updated, user)
         preface = Preface(self._system, metadata)
-        self._spool.put(Incoming(self._number, key, head, self._size, preface, is_optional))
+        self._spool.put(Incoming(self._number, key, head, self._size, preface, is_optional=is_optional))
 
 
 def gist(message: Message) -> tuple[object, ...]:

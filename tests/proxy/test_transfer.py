@@ -11,6 +11,7 @@ from langchain_core import messages as lc
 from msgspec.structs import replace
 
 from middleware.errors import StoreError
+from middleware.memory import Memory
 from middleware.stores import FORMAT, Head, Key, create_store
 from middleware.stores.guard import GuardedStore
 from proxy.cli import main
@@ -37,6 +38,12 @@ class Cli:
         main(arguments)
         out, self.remarks = self._capsys.readouterr()
         return out
+
+    def fail(self, *arguments):
+        """The message."""
+        with pytest.raises(SystemExit, match=r"^1$"):
+            self(*arguments)
+        return self._capsys.readouterr().err
 
     def load(self, content, *options, name="c.json"):
         content = content if isinstance(content, str | bytes) else json.dumps(content)
@@ -247,8 +254,8 @@ async def test_export_misses_no_conversation_that_moves(lag):
 
     conversations = store.conversations
 
-    async def list_then_write_to_the_oldest(*arguments):
-        page = await conversations(*arguments)
+    async def list_then_write_to_the_oldest(*arguments, **options):
+        page = await conversations(*arguments, **options)
         for id, head in (await conversations("t", count))[-100:]:
             await store.append(
                 Key("t", id), replace(head, length=head.length + 1, updated=next(clock)), [b"{}"]
@@ -257,7 +264,7 @@ async def test_export_misses_no_conversation_that_moves(lag):
         return page
 
     store.conversations, lines = list_then_write_to_the_oldest, []
-    await export_tenants(store, ["t"], lines.extend)
+    await export_tenants(Memory(store), ["t"], lines.extend)
     assert sorted(int(line["id"]) for line in map(json.loads, lines) if "id" in line) == list(range(count))
 
 

@@ -35,6 +35,7 @@ class Chat:
         place: Place,
     ) -> None:
         self.id = ""
+        self.user = ""  # Its owner, in a program that has several.
         self.metadata: dict[str, str] = {}
         self.created = 0  # In seconds. 0 if it is not known.
         self.updated = 0

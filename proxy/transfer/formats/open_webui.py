@@ -63,6 +63,7 @@ def read(item: Json, chat: Chat) -> None:
     created = item.get("created_at") or saved.timestamp
     title = item.get("title") or saved.title
     chat.describe(item.get("id"), created, item.get("updated_at"), title=title, user_id=item.get("user_id"))
+    chat.user = str(item.get("user_id") or "")
     chat.say("system", convert((saved.params or {}).get("system") or saved.system or "", str))
     messages = saved.messages or []
     if saved.history and (tree := saved.history.messages):

@@ -56,7 +56,10 @@ def test_show_has_the_owner_and_usage(cli, tenants):
 def test_search(cli, tenants, monkeypatch):
     monkeypatch.setattr("middleware.history.catalog.PAGE_SECONDS", 0)  # So that some pages are empty.
     assert found(cli, "search", "LATE", "parcel") == [("acme", "bob's", "bob"), ("acme", "parcel", "ada")]
-    assert found(cli, "search", "parcel", "--user", "ada") == [("acme", "parcel", "ada"), ("zen", "parcel", "ada")]
+    assert found(cli, "search", "parcel", "--user", "ada") == [
+        ("acme", "parcel", "ada"),
+        ("zen", "parcel", "ada"),
+    ]
     assert found(cli, "search", "parcel", "--tenant", "zen") == [("zen", "parcel", "ada")]
     assert cli("search", "please").splitlines()[2:] == ["    A refund, please"]
     assert (cli("search", "sends"), cli.remarks) == ("", "No conversation has all of these words.\n")

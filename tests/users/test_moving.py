@@ -43,7 +43,12 @@ def test_they_move_to_any_store_and_tenant(cli, serve, provider, store_url):
     old = serve()
     old.as_user("ada").say("U1")
     old.say("U1", id="shared")
-    for name, text in ("ada", "Likes coffee."), ("ada", "Likes tea."), ("Åse", "Has only a note."), ("bob", ""):
+    for name, text in (
+        ("ada", "Likes coffee."),
+        ("ada", "Likes tea."),
+        ("Åse", "Has only a note."),
+        ("bob", ""),
+    ):
         put(old, text, name).raise_for_status()
     exported = cli("export")
     assert "coffee" not in exported
@@ -128,7 +133,7 @@ def test_a_note_reaches_a_running_conversation(cli, client, provider, tmp_path):
         assert f"Notes: 1 {outcome}." in cli.load(note(text, written))
         ada.say("U3")
         assert text in provider.prompt[0]["content"]
-    assert not on_disk(tmp_path, "coffee")
+    assert b"coffee" not in on_disk(tmp_path)
 
 
 def test_an_old_note_does_not_come_back(cli, client):

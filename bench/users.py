@@ -1,7 +1,12 @@
 """What end users add to a turn, and how listing, searching and erasing follow the size of a tenant."""
 
+import asyncio
+import subprocess
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from pathlib import Path
 from random import Random
 from statistics import median
 from typing import Any
@@ -13,13 +18,23 @@ from middleware.support import all_of
 
 from . import text
 from .chat import Chat
-from .lab import Failure, Lab, Server
+from .lab import ROOT, Failure, Lab, Server
 from .measure import CONNECTIONS, REPLIES, Crowd, cpu_per_turn
 from .report import Table, against, at_most, ms
 
 OWN = 10  # Conversations of each user.
 SAMPLES = 9
 NOTE = "Prefers short answers, in British English. Has the family plan, since March."
+
+COMMANDS = ["list", "search chat", "export", "delete"]  # Each takes --user. `delete` must be last.
+# Imports would be most of a command's time, and would hide any growth.
+TIMED_COMMAND = """
+import sys, time
+import proxy.cli.conversations, proxy.cli.listing, proxy.cli.transfer
+began = time.process_time()
+proxy.cli.main()
+print(time.process_time() - began, file=sys.stderr)
+"""
 
 
 async def run(lab: Lab) -> AsyncIterator[Table]:
@@ -69,6 +84,10 @@ async def at_size(lab: Lab, routes: dict[str, Any]) -> Table:
     table.add("Listing a user", *against(*await typical(list_own), 1.5))
     erasing = await typical(lambda server, user: call(server, "DELETE", f"users/{user}"))
     table.add("Erasing a user", *against(*erasing, 1.5))
+    for command in COMMANDS:
+        users = [f"user-{SAMPLES + n}" for n in range(lab.size(SAMPLES, 1))]
+        rounds = [[await cpu_of(command, user, server.folder) for server in servers] for user in users]
+        table.add(f"`{command} --user`, CPU", *against(*map(median, zip(*rounds, strict=True)), 1.5))
     pages = await search_all(servers[0])
     table.add(f"Searching the tenant: slowest of {len(pages)} pages", "", "", at_most(ms(max(pages)), 1000))
     return table
@@ -100,6 +119,18 @@ async def search_all(server: Server) -> list[float]:
         if not page["has_more"]:
             return times
         place = {"cursor": page["next_cursor"]}
+
+
+async def cpu_of(command: str, user: str, folder: Path) -> float:
+    """Of a `backscroll` command, with the config in this folder."""
+    options = ["--user", user, "--config", str(folder / "config.yaml")]
+    arguments = [sys.executable, "-c", TIMED_COMMAND, *command.split(), *options]
+    done = await asyncio.to_thread(
+        partial(subprocess.run, arguments, cwd=ROOT, capture_output=True, text=True)
+    )
+    if done.returncode:
+        raise Failure(done.stderr)
+    return float(done.stderr)
 
 
 async def call(server: Server, method: str, path: str, **request: Any) -> None:

@@ -34,7 +34,9 @@ LIST_OWNED = LIST.replace("recency", "owner_recency")
 OWNERS = f"""
     SELECT owner FROM backscroll_conversations
     WHERE owner_recency > :above AND owner_recency < :below AND {_LIVE} ORDER BY owner_recency LIMIT :limit"""
-TENANTS = f"SELECT DISTINCT tenant FROM backscroll_conversations WHERE {_LIVE}"
+TENANTS = """
+    SELECT tenant, updated FROM backscroll_conversations
+    WHERE recency >= :start ORDER BY recency LIMIT :limit"""
 
 # An append is one of these two, and then its parts if that changed a row.
 CREATE = f"""

@@ -22,6 +22,7 @@ logger = logging.getLogger("backscroll.store")
 Part = tuple[int, int, bytes]  # A record's number, a number that orders its parts, and the part's bytes.
 
 _OWNED_AT_ONCE = 16  # Rows to read in search of users, before skipping the rest of the last one.
+_LISTED_AT_ONCE = 256  # The same for tenants, which must all be found in one call's time.
 _SHORT_ROW = 1500
 
 
@@ -119,8 +120,17 @@ class SQLStore(Backend):
         return users[:limit]
 
     async def tenants(self) -> list[str]:
-        rows = await self._fetch(statements.TENANTS, {"cutoff": self.expiry_cutoff()})
-        return [tenant.decode() for (tenant,) in rows]
+        cutoff = self.expiry_cutoff()
+        start = b""
+        tenants: list[str] = []
+        while True:
+            rows = await self._fetch(statements.TENANTS, {"start": start, "limit": _LISTED_AT_ONCE})
+            tenants += dict.fromkeys(tenant.decode() for tenant, updated in rows if updated >= cutoff)
+            if len(rows) < _LISTED_AT_ONCE:
+                return tenants
+            tenant, updated = rows[-1]
+            last = scope(tenant.decode())
+            start = end_of(last) if updated >= cutoff else recency(last, cutoff)
 
     async def delete(self, key: Key, mark: Mark) -> bool:
         marked = await self._try_to_mark(key, mark)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 
-from middleware.history import Listed, is_note, walk
+from middleware.history import Listed, decode, is_note, walk
 from middleware.memory import Memory
 from middleware.stores import FORMAT, Head, Key, Store
 from middleware.support import dumps
@@ -29,26 +29,33 @@ async def export(memory: Memory, keys: Iterable[Key], write: Write) -> None:
     write([dumps(Start(FORMAT))])
     end = End(conversations=0)
     async for key, head, tail in each(snapshot, keys):
-        if head is None:
-            continue
         if not is_note(key.id):
-            await _write_conversation(store, key, head, tail, write)
-            end.conversations += 1
-        elif note := await _note_line(memory, key.tenant, head.user):
+            while head:
+                end.conversations += 1
+                if await _write_conversation(store, key, head, tail, write):
+                    break
+                write([dumps(Deleted())])
+                _, head, tail = await snapshot(key)
+        elif head and (note := await _note_line(memory, key.tenant, head.user)):
             write([dumps(note)])
             end.notes += 1
     write([dumps(end)])
 
 
-async def _write_conversation(store: Store, key: Key, head: Head, tail: list[bytes], write: Write) -> None:
+async def _write_conversation(store: Store, key: Key, head: Head, tail: list[bytes], write: Write) -> bool:
+    """False if it had to stop, because the conversation or one of its messages was erased meanwhile."""
     write([dumps(Conversation(*key, head.length, head.turns, head.created, head.updated, head.user))])
     older = head.length - len(tail)
     for first in range(1, older + 1, PAGE):
         if not (rows := await store.read(key, head.generation, first, min(older, first + PAGE - 1))):
-            write([dumps(Deleted())])
-            return
+            return False
         write(rows)
+    if older:
+        _, newer = await store.tail(key, head.length, 1)
+        if newer and decode(newer[-1]).state.erased > head.length:
+            return False
     write(tail)
+    return True
 
 
 async def _note_line(memory: Memory, tenant: str, user: str) -> UserNote | None:

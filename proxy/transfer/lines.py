@@ -39,7 +39,7 @@ class UserNote(Struct, tag="note"):
 
 
 class Deleted(Struct, tag="deleted"):
-    """The conversation was erased while it was being written out."""
+    """The conversation, or a message of it, was erased while it was being written out. It may come again."""
 
 
 class End(Struct, tag="end", omit_defaults=True):

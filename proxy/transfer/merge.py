@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from middleware.history import Draft, Log, System
+from middleware.messages import ERASED
 from middleware.stores import Head
 from middleware.support import dumps
 
@@ -66,10 +67,10 @@ def _conflict_in(seq: int, stores_erasure: int, files_erasure: int) -> Conflict:
 
 
 async def _compare_messages(log: Log, incoming: Incoming, preface: Preface, spool: Spool) -> Incoming:
-    """What is left to write. Superseded messages count as stored, so that a rewind is not undone."""
+    """What is left to write. Superseded and erased messages count as stored, so that neither comes back."""
     said = spool.messages(incoming.number)
     system, metadata = preface.system, preface.metadata
-    position, is_branched = 0, False
+    position, is_branched, has_erased_text = 0, False, False
     async for entry in log.scan():
         record = entry.record
         is_branched |= record.parent != entry.seq - 1
@@ -81,7 +82,9 @@ async def _compare_messages(log: Log, incoming: Incoming, preface: Preface, spoo
                 system = []
         for message in record.messages:
             if (ours := next(said, None)) and gist(ours) != gist(message):
-                raise Conflict(f"differs in turn {record.turn}")
+                if ERASED not in message or ours["role"] != message["role"]:
+                    raise Conflict(f"differs in turn {record.turn}")
+                has_erased_text = True
             position += 1
     has_more = position < incoming.head.length
     if has_more and is_branched:
@@ -89,7 +92,8 @@ async def _compare_messages(log: Log, incoming: Incoming, preface: Preface, spoo
     if system and position and not has_more:
         raise Conflict("differs in its system prompt")
     preface = replace(preface, system=system, metadata=metadata)
-    return replace(incoming, stored=min(position, incoming.head.length), preface=preface)
+    shared = min(position, incoming.head.length)
+    return replace(incoming, stored=shared, preface=preface, has_erased_text=has_erased_text)
 
 
 async def write_messages(

@@ -228,6 +228,15 @@ async def test_an_expired_conversation_does_not_exist(connect):
     assert await store.conversations("acme", 9) == [("chat", head), ("kept", kept)]
 
 
+async def test_tenants_are_found_among_many_conversations(connect, monkeypatch):
+    monkeypatch.setattr("middleware.stores.sql.store._LISTED_AT_ONCE", 2)
+    store = await connect(ttl=3600)
+    for tenant, expired, live in ("a", 0, 5), ("b", 5, 1), ("c", 5, 0), ("d", 0, 1), ("aa", 1, 2):
+        for number, age in enumerate([2 * HOUR] * expired + [0] * live):
+            await write(store, Key(tenant, str(number)), record(1), updated=now() - age)
+    assert sorted(await store.tenants()) == ["a", "aa", "b", "d"]
+
+
 async def test_expired_conversations_are_removed_in_the_background(connect):
     store = await connect(ttl=0.1)
     kept = await write(store, KEY, record("kept"), updated=now() + HOUR)

@@ -12,6 +12,7 @@ from tests.provider import assistant, user
 from tests.proxy.test_transfer import EXPORT, NOW, cli, conversation, export_of, jsonl, settings  # noqa: F401
 from tests.servers import on
 from tests.stores.helpers import on_disk
+from tests.users.test_erasing_messages import SECRET, WORD, erase, id_of
 from tests.users.test_notes import put
 
 # ruff: noqa: F811
@@ -160,6 +161,50 @@ def test_a_note_expires_as_a_conversation_does(cli):
     assert "The note of `ada` has been idle" in cli.refuse(note("Old", updated=1))
     assert "Notes: 1 renewed." in cli.load(note("Old", updated=1), "--expired", "renew")
     assert "Old" in cli("export")
+
+
+@pytest.mark.parametrize("command", ["export", "show c --json"])
+def test_an_erased_message_does_not_come_back(cli, client, command):
+    client.say(SECRET)
+    client.say("U2")
+    backup = cli(*command.split())
+    erase(client, id_of(client, WORD))
+    erased = cli("export")
+    assert cli.load(backup) == "Conversations: 1 unchanged.\n"
+    assert "It stays erased" in cli.remarks
+    assert cli("export") == erased
+
+
+def test_a_copy_that_went_on_with_an_erased_message_is_refused(cli, client):
+    cli.load(export_of(conversation("c", 1, SECRET)))
+    erase(client, id_of(client, WORD))
+    assert "would bring the text back" in cli.refuse(export_of(conversation("c", 3, SECRET)))
+
+
+def test_an_erasure_is_not_added_to_a_copy_that_would_keep_the_text(cli, client):
+    client.say(SECRET)
+    before = cli("export")
+    erase(client, id_of(client, WORD))
+    after = cli("export")
+    cli("delete", "c")
+    cli.load(before)
+    assert "still has text in record 1 that was erased" in cli.refuse(after)
+
+
+def test_an_export_is_of_one_moment_though_a_message_is_erased_during_it(cli, client, monkeypatch):
+    cli.load(export_of(conversation("c", 30)))
+    read, doomed = GuardedStore.read, [client.messages()[0]["id"]]
+
+    async def erase_then_read(*arguments):
+        if doomed:
+            erase(client, doomed.pop())
+        return await read(*arguments)
+
+    monkeypatch.setattr(GuardedStore, "read", erase_then_read)
+    during, after = cli("export"), cli("export")
+    cli("delete", "c")
+    cli.load(during)
+    assert cli("export") == after
 
 
 def test_notes_do_not_hide_that_a_forwarded_key_was_accepted(serve):

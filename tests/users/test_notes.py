@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from middleware.memory import Memory
+from middleware.stores import create_store
 from tests.harness import eventually
 from tests.provider import Slow, brief, system
 from tests.servers import on
@@ -43,6 +45,21 @@ def test_a_change_holds_for_every_replicas_next_turn(replicas, provider):
     put(other, "")
     ada.say("U4")
     assert brief(provider.prompt)[0] == "U1"
+
+
+async def test_one_that_is_replaced_as_it_is_read_gives_the_new_one(monkeypatch):
+    store = create_store("memory://")
+    one, other, read = Memory(store), Memory(store), store.read
+    await one.notes.write("t", "ada", "Likes coffee.")
+
+    async def replace_then_read(*arguments):
+        monkeypatch.undo()
+        await one.notes.write("t", "ada", "Likes tea.")
+        return await read(*arguments)
+
+    monkeypatch.setattr(store, "read", replace_then_read)
+    assert (await other.notes.read("t", "ada")).text == "Likes tea."
+    await store.close()
 
 
 def test_a_change_is_no_activity_in_a_conversation(client):

@@ -27,23 +27,26 @@ async def listing(
 
 
 async def each(
-    work: Callable[[T], Awaitable[R]], items: Iterable[T], size_of: Callable[[T], int] = lambda _: 0
+    work: Callable[[T], Awaitable[R]],
+    items: Iterable[T],
+    size_of: Callable[[T], int] = lambda _: 0,
+    at_once: int = _AT_ONCE,
 ) -> AsyncIterator[R]:
     """The results in order. An error is raised only once no work is under way."""
-    for batch in _batches(items, size_of):
+    for batch in _batches(items, size_of, at_once):
         for result in await asyncio.gather(*map(work, batch), return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result
             yield result
 
 
-def _batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+def _batches(items: Iterable[T], size_of: Callable[[T], int], at_once: int) -> Iterator[list[T]]:
     batch: list[T] = []
     size = 0
     for item in items:
         batch.append(item)
         size += size_of(item)
-        if len(batch) == _AT_ONCE or size >= _BYTES_AT_ONCE:
+        if len(batch) == at_once or size >= _BYTES_AT_ONCE:
             yield batch
             batch, size = [], 0
     yield batch

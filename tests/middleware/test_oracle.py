@@ -176,7 +176,8 @@ async def test_with_a_tight_budget_the_prompt_is_valid_and_keeps_what_is_never_c
             assert kept[opening - len(said) :] == said[opening:], client.habits
 
     policies = [Policy("window", turns=1), Policy("token_budget", max_tokens=100), Policy("summary", turns=2)]
-    await Chat(APIS[api], seed, check, policy=policies[seed % 3]).run()
+    chat = Chat if seed % 4 else ChatWithErasures
+    await chat(APIS[api], seed, check, policy=policies[seed % 3]).run()
 
 
 @pytest.mark.parametrize("calls_a_turn", [5, 100])

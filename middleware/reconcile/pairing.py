@@ -159,8 +159,7 @@ def _example_for(shape: Shape, unused: list[Turn], transcript: Transcript) -> in
     """The position of the example that this is: the same turn, or the next one with other words."""
     for position, turn in enumerate(unused):
         ours = Stored.of(turn)
-        is_same = ours.words == shape.words and ours.keys == shape.keys
-        if is_same or (ours.is_obscured and match(shape, ours, False, 1) == WHOLE):
+        if (ours.words == shape.words and ours.keys == shape.keys) or _may_be_erased(shape, turn):
             return position if position <= 2 else None
     if Stored.of(unused[0]).keys == shape.keys and shape.question and not _is_stored(shape, transcript):
         return 0
@@ -169,7 +168,8 @@ def _example_for(shape: Shape, unused: list[Turn], transcript: Transcript) -> in
 
 def _is_stored(shape: Shape, transcript: Transcript) -> bool:
     shapes = (Stored.of(turn) for turn in transcript.turns)
-    return any(ours.answered and match(shape, ours, False, 1, is_unique=True) for ours in shapes)
+    answered = (ours for ours in shapes if ours.answered and not ours.is_obscured)
+    return any(match(shape, ours, False, 1, is_unique=True) for ours in answered)
 
 
 def _agreeing(sent: list[Message], turns: list[Turn]) -> Pairing | None:
@@ -191,7 +191,11 @@ def _agreeing(sent: list[Message], turns: list[Turn]) -> Pairing | None:
         shape = _as_last_time(turn, sent, end)
         if not shape:
             shape = splitter.turn_before(end)
-            if not _agrees(shape, turn, is_open=False, has_company=bool(pairing.pairs)):
+            has_company = bool(pairing.pairs)
+            is_enclosed = has_company and (end > len(shape.messages) or turn.number == 1)
+            if not (
+                _agrees(shape, turn, False, has_company) or (is_enclosed and _may_be_erased(shape, turn))
+            ):
                 return None
         pairing.pairs.append(Pair(turn, shape))
         end -= len(shape.messages)
@@ -228,6 +232,11 @@ def _agrees(theirs: Shape, turn: Turn, is_open: bool, has_company: bool) -> bool
         return True
     may_be_reworded = has_company or any(is_distinctive(key) and ours.find(key) for key in theirs.keys)
     return may_be_reworded and bool(ours.question) and resembles(theirs.question[-1], ours.question[-1])
+
+
+def _may_be_erased(theirs: Shape, turn: Turn) -> bool:
+    ours = Stored.of(turn)
+    return ours.is_obscured and match(theirs, ours, False, 1) == WHOLE
 
 
 def _aligned(sent: list[Message], turns: list[Turn], transcript: Transcript) -> Pairing:

@@ -148,7 +148,7 @@ def _leading_examples(sent: list[Message], transcript: Transcript) -> tuple[list
         if position is not None:
             examples.append(Pair(unused[position], shape, unknown))
             unused, unknown, taken = unused[position + 1 :], [], start
-        elif _is_stored(shape, transcript):
+        elif _is_stored(shape, transcript.turns):
             break
         else:
             unknown.append(shape)
@@ -161,15 +161,16 @@ def _example_for(shape: Shape, unused: list[Turn], transcript: Transcript) -> in
         ours = Stored.of(turn)
         if (ours.words == shape.words and ours.keys == shape.keys) or _may_be_erased(shape, turn):
             return position if position <= 2 else None
-    if Stored.of(unused[0]).keys == shape.keys and shape.question and not _is_stored(shape, transcript):
-        return 0
-    return None
+    if Stored.of(unused[0]).keys != shape.keys or not shape.question:
+        return None
+    # The example's own reply says more than the size of an erased one.
+    intact = [turn for turn in transcript.turns if not Stored.of(turn).is_obscured]
+    return None if _is_stored(shape, intact) else 0
 
 
-def _is_stored(shape: Shape, transcript: Transcript) -> bool:
-    shapes = (Stored.of(turn) for turn in transcript.turns)
-    answered = (ours for ours in shapes if ours.answered and not ours.is_obscured)
-    return any(match(shape, ours, False, 1, is_unique=True) for ours in answered)
+def _is_stored(shape: Shape, turns: list[Turn]) -> bool:
+    shapes = map(Stored.of, turns)
+    return any(ours.answered and match(shape, ours, False, 1, is_unique=True) for ours in shapes)
 
 
 def _agreeing(sent: list[Message], turns: list[Turn]) -> Pairing | None:

@@ -1,101 +1,116 @@
-// The chat box. A reply keeps streaming while another conversation is open.
+// The chat box. Each conversation has its own draft, and a reply keeps streaming while another is open.
 
-import { openId } from "./address.js";
-import * as api from "./api.js";
+import { Exchange, attemptsIn, drop, dropAll, dropStored } from "./attempt.js";
 import { $, fill, h } from "./dom.js";
-import { isAbort, toast } from "./errors.js";
-import { message, speaker } from "./message.js";
+import { message } from "./message.js";
 import * as route from "./route.js";
-import { deltas } from "./stream.js";
-import { hasNewest, isAtEnd, scrollToEnd, showNewest } from "./transcript.js";
+import { saved } from "./saved.js";
+import { following, showNewest } from "./transcript.js";
 
 const box = $("question");
-const exchanges = new Map(); // By conversation id: {element, controller}.
+const drafts = saved("draft");
+const exchanges = new Map(); // Those under way, by conversation id.
+let id = null;
+let owner = null;
+let isReady = false; // The conversation's route and owner are known.
+let onEnd;
 
-/** `onStored(id, policy)` is awaited once the store holds the exchange, and should draw it. */
-export function start(onStored) {
-  $("chat").onsubmit = (event) => {
-    event.preventDefault();
-    if (box.value.trim() && !exchanges.has(openId())) send(openId(), box.value, onStored);
-  };
+/** `redraw(id, reply)` is awaited when an exchange ends, and should draw what it stored. */
+export const start = (redraw) => (onEnd = redraw);
+
+export const isAnswering = () => exchanges.has(id);
+
+export function open(conversation) {
+  id = conversation;
+  isReady = false;
+  box.value = drafts.get(id) ?? "";
+  draw();
+  if (!isAnswering()) dropStored(id).then(draw);
 }
 
-export function show() {
-  const exchange = exchanges.get(openId());
+export function enable(user) {
+  owner = user;
+  isReady = true;
+  $("send").disabled = isAnswering();
+}
+
+/** For a conversation that has been erased. */
+export function forget(conversation) {
+  exchanges.get(conversation)?.stop();
+  drafts.set(conversation, null);
+  dropAll(conversation);
+}
+
+function draw() {
+  const exchange = exchanges.get(id);
   const hadFocus = $("chat").contains(document.activeElement);
-  fill($("live"), exchange?.element);
-  $("chat").hidden = !openId();
-  $("send").hidden = Boolean(exchange);
+  const ended = attemptsIn(id).filter((attempt) => attempt !== exchange?.attempt);
+  following(() => fill($("live"), ended.map(unfinished), exchange?.element));
+  // Stop has a place of its own, or a double click on Send would press it.
+  $("send").disabled = !isReady || Boolean(exchange);
   $("stop").hidden = !exchange;
   if (hadFocus) box.focus();
 }
 
-export const stop = () => exchanges.get(openId())?.controller.abort();
-
-async function send(id, content, onStored) {
-  const question = { role: "user", content };
-  const reply = h("div.text.streaming", { dir: "auto" });
-  const element = h("article.turn", { ariaBusy: "true" }, message(question), speaker("assistant", reply));
-  const controller = new AbortController();
-  exchanges.set(id, { element, controller });
-  box.value = "";
-  toast("");
-  show();
-  if (hasNewest()) scrollToEnd();
-  else showNewest();
-
-  let policy;
-  try {
-    const response = await api.chat(id, route.chosen(), question, controller.signal);
-    policy = response.headers.get("X-Memory-Policy");
-    await relay(response, reply);
-  } catch (error) {
-    if (!isAbort(error)) toast(error.message);
-    // With no text sent, nothing is stored.
-    if (!reply.textContent && id === openId()) box.value ||= content;
-    if (reply.textContent && policy !== "none") await untilInterrupted(id, content);
-  }
-  reply.classList.remove("streaming");
-  element.ariaBusy = null;
-  if (policy && policy !== "none") await onStored(id, policy);
-  exchanges.delete(id);
-  if (id !== openId()) return;
-  show();
-  if (policy === "none") {
-    element.append(h("p.note", null, "Not stored: this route's policy is none."));
-    fill($("live"), element);
-    scrollToEnd();
-  }
+function setDraft(text) {
+  box.value = text;
+  box.dispatchEvent(new Event("input"));
 }
 
-/** Draws once a frame, however fast the deltas come, and follows them unless the user has scrolled away. */
-async function relay(response, reply) {
-  let waiting = "";
-  function draw() {
-    const follow = reply.isConnected && isAtEnd();
-    reply.append(waiting);
-    waiting = "";
-    if (follow) scrollToEnd();
-  }
+async function send(question) {
+  const attempt = { id, user: owner, route: route.chosen(), question, reply: "" };
+  const exchange = new Exchange(attempt);
+  exchanges.set(id, exchange);
+  const running = exchange.run();
+  draw();
+  showNewest().catch(() => {}); // The exchange meets the same failure, and reports it.
+  await running;
   try {
-    for await (const delta of deltas(response)) {
-      if (!waiting) requestAnimationFrame(draw);
-      waiting += delta.content ?? delta.refusal ?? "";
-    }
+    if (attempt.isStored) await onEnd(attempt.id, attempt.reply);
   } finally {
-    draw();
+    exchanges.delete(attempt.id);
+    if (attempt.id === id) draw();
   }
 }
 
-/** The server stores a cut-off reply only after it has seen us leave. */
-async function untilInterrupted(id, content) {
-  for (let tries = 0; tries < 10; tries++) {
-    await new Promise((resolve) => setTimeout(resolve, 100));
-    const page = await api.messages(id, { order: "desc", limit: 2 }).catch(() => null);
-    if (page?.data[1]?.status === "interrupted" && page.data[1].content === content) return;
+/** An attempt that went wrong, with any text that only this tab has. */
+function unfinished(attempt) {
+  const { question, reply, isStored, problem } = attempt;
+  const warning = h("p.problem", { role: "alert" }, problem);
+  function button(label, action) {
+    function onclick() {
+      drop(attempt);
+      action?.();
+      draw();
+    }
+    return h("button", { onclick }, label);
   }
+  if (isStored) return h("article.turn.unfinished", null, warning, h("footer", null, button("Dismiss")));
+
+  function edit() {
+    setDraft([box.value, question].filter(Boolean).join("\n\n"));
+    box.focus();
+  }
+  return h(
+    "article.turn.unfinished",
+    null,
+    h("header", null, h("h3", null, "Not stored")),
+    message({ role: "user", content: question }),
+    reply.trim() && message({ role: "assistant", content: reply }, true),
+    warning,
+    h("footer", null, button("Put back in the box", edit), button("Discard")),
+  );
 }
 
+const stop = () => exchanges.get(id)?.stop();
+
+$("chat").onsubmit = (event) => {
+  event.preventDefault();
+  if (!box.value.trim() || $("send").disabled) return;
+  send(box.value);
+  setDraft("");
+};
+box.addEventListener("input", () => drafts.set(id, box.value || null));
 box.onkeydown = (event) => {
   if (event.key === "Escape") stop();
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;

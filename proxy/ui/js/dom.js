@@ -5,7 +5,9 @@ export const $ = (id) => document.getElementById(id);
 /** `h("p.note", {title: "…"}, "text", child)`. Children that are null, false or "" are left out. */
 export function h(selector, properties, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const element = Object.assign(document.createElement(tag), properties);
+  const { dataset, ...rest } = properties ?? {};
+  const element = Object.assign(document.createElement(tag), rest);
+  Object.assign(element.dataset, dataset);
   if (classes.length) element.classList.add(...classes);
   return fill(element, ...children);
 }
@@ -16,32 +18,51 @@ export function svg(tag, attributes, ...children) {
   return fill(element, ...children);
 }
 
+/** Sets an element's children. Those that it has already stay put, and keep their focus and selection. */
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat().filter(Boolean));
+  const wanted = children.flat().filter(Boolean);
+  const kept = new Set(wanted);
+  for (const child of [...element.childNodes]) if (!kept.has(child)) child.remove();
+  let next = element.firstChild;
+  for (const child of wanted) {
+    if (child === next) next = next.nextSibling;
+    else element.insertBefore(child instanceof Node ? child : new Text(child), next);
+  }
   return element;
 }
 
-/** Draws a string or an array a slice at a time, so that its length costs nothing until it is asked for. */
-export function gradually(element, items, first, step, draw) {
-  let shown = 0;
-  const more = h("button.more", { onclick: () => show(step) });
-  function show(count) {
-    const splitsCharacter = items.codePointAt?.(shown + count - 1) > 0xffff;
-    more.before(...draw(items.slice(shown, (shown += count + splitsCharacter))));
-    if (shown >= items.length) more.remove();
-    else more.textContent = `Show more (${(items.length - shown).toLocaleString()} left)`;
+/** Reuses elements from one drawing of a pane to the next, for as long as their data is the same. */
+export class Drawn {
+  #before = new Map();
+  #now = new Map();
+
+  /** Call before each drawing. */
+  begin() {
+    [this.#before, this.#now] = [this.#now, new Map()];
   }
-  element.append(more);
-  show(first);
-  return element;
+
+  of(data, draw) {
+    const key = JSON.stringify(data);
+    this.#now.set(key, this.#before.get(key) ?? draw(data));
+    return this.#now.get(key);
+  }
 }
 
 /** A disclosure whose content is built when it first opens. */
-export function disclosure(label, build, name = "") {
-  const details = h("details", { name }, h("summary", null, label));
-  details.addEventListener("toggle", () => details.append(build()), { once: true });
+export function disclosure(label, build, open = false) {
+  const details = h("details", { open }, h("summary", null, label), open && build());
+  if (!open) details.addEventListener("toggle", () => details.append(build()), { once: true });
   return details;
 }
 
-export const placeholder = (title, text, action) =>
-  h("div.placeholder", null, h("strong", null, title), h("p", null, text), action);
+export const note = (...words) => h("p.note", null, ...words);
+
+export const placeholder = (title, text, ...rest) =>
+  h("div.placeholder", null, h("strong", null, title), h("p", null, text), ...rest);
+
+/** An id on one line. A long one loses its middle, since ids tend to differ at their ends. */
+export function idLabel(id) {
+  const characters = [...id];
+  const end = characters.length > 20 ? characters.splice(-10).join("") : "";
+  return h("bdi.id", { title: id }, h("span", null, characters.join("")), end && h("span", null, end));
+}

@@ -1,18 +1,51 @@
-// Downloads a whole transcript as a JSON list of chat messages, which any client can send again.
+// Downloads transcripts as JSON lists of chat messages, which any client can send again.
 
 import * as api from "./api.js";
 import { h } from "./dom.js";
+import { number } from "./format.js";
 
 const plain = ({ id, created_at, status, turn, tokens, model, ...message }) => message;
 
-export async function download(id) {
-  const parts = [];
-  for (let page = { has_more: true }; page.has_more;) {
-    page = await api.messages(id, { limit: 1000, after: page.last_id });
-    for (const message of page.data)
-      parts.push(`${parts.length ? "," : ""}\n${JSON.stringify(plain(message))}`);
+export async function downloadConversation(id, progress) {
+  download(`${id}.json`, await transcriptOf(id, progress));
+}
+
+export async function downloadUser(user, progress) {
+  const conversations = [];
+  // All are listed first: one that is active meanwhile moves to the front, where a cursor would miss it.
+  for (const { id, metadata } of await conversationsOf(user)) {
+    progress(`Exporting ${number(conversations.length + 1)}…`);
+    const messages = await transcriptOf(id).catch(api.nullIfMissing);
+    if (messages) conversations.push({ id, metadata, messages });
   }
-  const href = URL.createObjectURL(new Blob(["[", parts.join(""), "\n]\n"], { type: "application/json" }));
-  h("a", { href, download: `${id}.json` }).click();
+  download(`${user}.json`, { user, note: await api.note(user), conversations });
+}
+
+export async function conversationsOf(user) {
+  const entries = [];
+  let cursor = null;
+  do {
+    const page = await api.conversations({ user, limit: 1000, cursor });
+    entries.push(...page.data);
+    cursor = page.next_cursor;
+  } while (cursor);
+  return entries;
+}
+
+async function transcriptOf(id, progress) {
+  const messages = [];
+  let page;
+  do {
+    page = await api.messages(id, { limit: 1000, after: page?.last_id });
+    messages.push(...page.data.map(plain));
+    progress?.(`Exporting ${number(messages.length)}…`);
+  } while (page.has_more);
+  return messages;
+}
+
+function download(name, value) {
+  const file = new Blob([JSON.stringify(value, null, 1), "\n"], { type: "application/json" });
+  const href = URL.createObjectURL(file);
+  h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }

@@ -17,3 +17,9 @@ export function ago(seconds) {
   const [unit, size] = Object.entries(UNITS).find(([, size]) => age >= size) ?? [];
   return unit ? relative.format(-Math.floor(age / size), unit) : "just now";
 }
+
+export const span = (first, last) =>
+  first === last ? `turn ${number(first)}` : `turns ${number(first)} to ${number(last)}`;
+
+export const excerpt = (text, length) =>
+  text.length > length ? `${text.slice(0, length).toWellFormed()}…` : text;

@@ -1,25 +1,48 @@
 // The API key. It lasts as long as the tab, and travels only in the Authorization header.
+//
+// A page has one key for its whole life, and a new key loads a new page. So nothing that was begun
+// or shown under one key can be finished or seen under another.
 
-import { ask } from "./dialog.js";
 import { $ } from "./dom.js";
 
 const NAME = "backscroll.key";
-let asking;
 
-export const key = () => sessionStorage.getItem(NAME);
+export const key = sessionStorage.getItem(NAME);
 
-/** Resolves to whether the user gave one. Requests that are refused together share one dialog. */
-export function askForKey(refusal) {
-  return (asking ??= ask("key", { text: key() ? refusal : "This server needs a key." }).then((given) => {
-    asking = null;
-    if (given) sessionStorage.setItem(NAME, given);
-    $("forget-key").hidden = !key();
-    return Boolean(given);
-  }));
+export const isLocked = () => $("app").hidden;
+
+/** Replaces the whole page with the prompt for a key. */
+export function lock(refusal) {
+  hide();
+  $("refusal").textContent = key ? refusal : "This server needs a key.";
+  $("lock").hidden = false;
+  $("key").focus();
 }
 
-$("forget-key").hidden = !key();
-$("forget-key").onclick = () => {
-  sessionStorage.removeItem(NAME);
-  location.replace(location.pathname);
+function hide() {
+  document.querySelector("dialog")?.close();
+  document.title = "Backscroll";
+  $("app").hidden = true;
+}
+
+function restart() {
+  hide();
+  location.reload();
+}
+
+$("lock").onsubmit = (event) => {
+  event.preventDefault();
+  sessionStorage.setItem(NAME, $("key").value.trim());
+  $("lock").reset();
+  restart();
 };
+
+$("forget-key").hidden = !key;
+$("forget-key").onclick = () => {
+  sessionStorage.clear();
+  history.replaceState(null, "", location.pathname);
+  restart();
+};
+
+// The Back button can revive a page whose key has since been forgotten or replaced.
+addEventListener("pageshow", () => sessionStorage.getItem(NAME) !== key && restart());

@@ -1,78 +1,86 @@
-// Opens the conversation that the URL names, and wires up the actions on it.
+// Connects, shows the place that the URL names, and watches for what other clients do.
 
-import { linkTo, openId } from "./address.js";
+import "./actions.js";
+import { amend, go, place } from "./address.js";
 import * as api from "./api.js";
 import * as chat from "./chat.js";
-import * as context from "./context.js";
+import * as conversation from "./conversation.js";
 import { ask } from "./dialog.js";
-import { $, h, placeholder } from "./dom.js";
-import { failure, toast } from "./errors.js";
-import { download } from "./export.js";
-import { count, date, dotted } from "./format.js";
-import * as list from "./list.js";
+import { $ } from "./dom.js";
+import { failure, isAbort, notify } from "./notice.js";
 import * as route from "./route.js";
-import * as transcript from "./transcript.js";
+import { useTenant } from "./saved.js";
+import * as sidebar from "./sidebar.js";
+import * as user from "./user.js";
+import { showPage } from "./view.js";
+import { welcome } from "./welcome.js";
 
-const SUMMARY_PAUSE = 3000; // A summary is written in the background, after the turn that calls for it.
+const WATCH_PAUSE = 2000;
 
-let turns = 0;
+let isConnected = false;
+let isWatchFailing = false;
+
+async function connect() {
+  try {
+    const [{ tenant }] = await Promise.all([api.conversations({ limit: 1 }), route.load()]);
+    useTenant(tenant);
+    $("tenant").textContent = $("tenant").title = `Tenant ${tenant}`;
+  } catch (error) {
+    if (!isAbort(error)) showPage(failure("Could not connect", error));
+    return;
+  }
+  isConnected = true;
+  const listing = sidebar.search();
+  if (!location.hash) {
+    await listing;
+    if (!location.hash) amend({ id: sidebar.list.entries[0]?.id });
+  }
+  await show();
+}
+
+function show() {
+  if (!isConnected) return;
+  const to = place();
+  sidebar.list.markOpen();
+  user.close();
+  if (to.id) return conversation.open();
+  conversation.close();
+  return to.user ? user.open(to.user) : showPage(welcome());
+}
 
 async function refresh() {
-  toast("");
+  notify("");
+  if (!isConnected) return connect();
+  await route.load();
+  await Promise.all([sidebar.list.reload(), place().id ? conversation.update({ isForced: true }) : show()]);
+}
+
+/** Says once that it is failing, and takes that back when it works again. */
+async function watch() {
   try {
-    await route.load();
+    if (isConnected && !document.hidden) {
+      await Promise.all([conversation.update(), sidebar.catchUp()]);
+      if (isWatchFailing) notify("");
+      isWatchFailing = false;
+    }
   } catch (error) {
-    return transcript.showInstead(failure("Could not connect", error));
+    if (isAbort(error)) return;
+    if (!isWatchFailing) notify(`This page may be out of date. ${error.message}`);
+    isWatchFailing = true;
+  } finally {
+    setTimeout(watch, WATCH_PAUSE);
   }
-  const found = await list.load();
-  if (!openId() && found?.length) history.replaceState(null, "", linkTo(found[0].id));
-  await open();
 }
-
-function open() {
-  const id = openId();
-  document.title = dotted(id, "Backscroll");
-  $("title").textContent = $("title").title = id || "Inspector";
-  describe(null);
-  list.markOpen();
-  chat.show();
-  context.clear();
-  transcript.showInstead(id ? h("p.note.loading", null, "Loading…") : welcome());
-  if (id) return reload();
-}
-
-/** Draws the open conversation as the store has it now. Resolves once the transcript is drawn. */
-function reload() {
-  const id = openId();
-  api
-    .conversation(id)
-    .catch(() => null) // The transcript reports it.
-    .then((conversation) => id === openId() && describe(conversation));
-  context.load();
-  return transcript.showNewest();
-}
-
-function describe(conversation) {
-  turns = conversation?.turns ?? 0;
-  $("subtitle").textContent = conversation
-    ? dotted(count(turns, "turn"), `since ${date(conversation.created_at)}`)
-    : "";
-  $("actions").disabled = !conversation;
-  $("go-to").disabled = $("rewind").disabled = !turns;
-}
-
-const welcome = () =>
-  placeholder(
-    "See what your model remembers",
-    "Requests that carry an X-Conversation-Id header appear here.",
-    h("button.primary", { onclick: create }, "Start a conversation"),
-  );
 
 async function create() {
-  const id = await ask("new", { value: `chat-${Math.random().toString(36).slice(2, 8)}` });
+  const id = await ask({
+    title: "New conversation",
+    text: "Your first message creates it. An id that is in use opens that conversation.",
+    input: { label: "Conversation id", pattern: ".*\\S.*", value: `chat-${Math.random().toString(36).slice(2, 8)}` },
+    confirm: "Open",
+  });
   if (!id) return;
-  history.pushState(null, "", linkTo(id));
-  open();
+  go({ id });
   focusChat();
 }
 
@@ -81,44 +89,14 @@ function focusChat() {
   $("question").focus();
 }
 
-$("go-to").onclick = async () => {
-  const turn = await ask("go-to", { value: 1, max: turns });
-  if (turn) await transcript.showTurn(Number(turn));
-};
-
-$("rewind").onclick = async () => {
-  const id = openId();
-  const last = await ask("rewind", { value: 1, max: turns });
-  if (!last) return;
-  await api.rewind(id, Number(last));
-  list.load();
-  reload();
-};
-
-$("export").onclick = async ({ target }) => {
-  if (target.ariaBusy) return;
-  target.ariaBusy = "true";
-  await download(openId()).finally(() => (target.ariaBusy = null));
-};
-
-$("delete").onclick = async () => {
-  const id = openId();
-  if (!(await ask("delete", { text: `“${id}” is erased with its summary. This cannot be undone.` }))) return;
-  await api.remove(id);
-  chat.stop();
-  history.replaceState(null, "", location.pathname);
-  await refresh();
-};
-
 $("new").onclick = create;
 $("skip").onclick = focusChat;
 $("refresh").onclick = refresh;
-addEventListener("hashchange", open);
+addEventListener("hashchange", show);
 
-chat.start(async (id, policy) => {
-  list.load();
-  if (id !== openId()) return;
-  await reload();
-  if (policy === "summary") context.loadAfter(SUMMARY_PAUSE);
+chat.start(async (id, streamed) => {
+  sidebar.list.reload();
+  if (id === conversation.openId()) await conversation.update({ isForced: true, streamed });
 });
-refresh();
+connect();
+setTimeout(watch, WATCH_PAUSE);

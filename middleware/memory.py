@@ -91,9 +91,9 @@ class Memory:
             exchange.add_user(await self.notes.for_turn(log, user), author=None)
         return await exchange.prompt()
 
-    async def rewind(self, conversation: Conversation, turns: int) -> None:
+    async def rewind(self, conversation: Conversation, turns: int, last_message: str | None = None) -> None:
         """Supersede the last turns, and erase their vectors."""
-        await conversation.rewind(turns)
+        await conversation.rewind(turns, last_message)
         with suppress(ApiError):  # It has been rewound, and a client that tried again would lose more turns.
             await self._services.recaller.meanings.prune(conversation.log)
 

@@ -32,6 +32,7 @@ _CALLS: dict[tuple[str, str], _Call] = {
     ("DELETE", "conversations/*"): _Call(conversations.delete),
     ("POST", "conversations/*/rewind"): _Call(conversations.rewind, conversations.Rewind),
     ("GET", "conversations/*/context"): _Call(context.show, context.ContextQuery),
+    ("POST", "conversations/*/context"): _Call(context.show_for_body),
     ("GET", "conversations/*/messages"): _Call(transcript.messages, transcript.MessagesQuery),
     ("GET", "conversations/*/items"): _Call(transcript.items, transcript.ItemsQuery),
     ("POST", "conversations/*/items"): _Call(transcript.add_items),

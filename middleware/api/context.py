@@ -12,7 +12,7 @@ from ..prompt import MemoryPrompt
 from ..prompt.context_window import fit_policy
 from ..prompt.repair import repair
 from ..prompt.replies import Form
-from ..summaries import status_of
+from ..summaries import awaited_summary, status_of
 from ..support import Json
 from ..turn import RouteMemory
 from .request import Request
@@ -25,8 +25,20 @@ class ContextQuery(Struct):
     q: str = ""  # The next question, which recall depends on.
 
 
+class _ContextBody(ContextQuery, forbid_unknown_fields=True):
+    pass
+
+
 async def show(request: Request) -> Json:
-    query = request.query(ContextQuery)
+    return await _context(request, request.query(ContextQuery))
+
+
+async def show_for_body(request: Request) -> Json:
+    """For a question that is too long or too private for a URL."""
+    return await _context(request, ContextQuery(**await request.body(_ContextBody)))
+
+
+async def _context(request: Request, query: ContextQuery) -> Json:
     conversation = await request.conversation()
     log, route = conversation.log, request.route(query.route)
     assert log.head
@@ -37,6 +49,7 @@ async def show(request: Request) -> Json:
         prompt.system = [{"role": "system", "content": route.system}] if route.system else []
         prompt.history, prompt.tokens, prompt.pin.first = [], 0, log.last.turn + 1
         prompt.note = []
+        prompt.open = Turn(log.last.turn + 1, [], 0, log.last.total)
     if request.actor.is_confined:  # The operator wrote these.
         prompt.system, prompt.note, policy = [], [], replace(policy, prompt=None)
     note = await request.memory.notes.for_turn(log, user) if prompt.note else None
@@ -45,6 +58,9 @@ async def show(request: Request) -> Json:
         "route": route.name,
         "memory": msgspec.to_builtins(policy),
         "context_window": route.context_window,
+        "room": prompt.pin.room,
+        "turn": prompt.open.number,
+        "replaces": prompt.open.number <= log.last.turn and len(prompt.open.messages) == 1,
         "total_turns": log.last.turn,
         "total_tokens": log.last.total,
         "messages": _messages(prompt, route),
@@ -54,6 +70,7 @@ async def show(request: Request) -> Json:
         "first_turn": prompt.pin.first,
         "turns": _sizes(prompt.history),
         "earlier_turns": _sizes(await _before(log.copy(), prompt.pin.first)),
+        "shortened": [turn.number for turn in prompt.history if turn.is_shortened],
         "summary": _summary(prompt),
         "summary_status": await _summary_status(log, route, prompt),
         "recalled": prompt.pin.recalled,
@@ -61,6 +78,7 @@ async def show(request: Request) -> Json:
         "recalled_text": text_of(prompt.recalled[0].messages[0]) if prompt.recalled else None,
         "recall_embedded": prompt.embedded if route.embedder else None,
         "gap": prompt.gap,
+        "awaited_summary": await awaited_summary(log, fit_policy(route.policy, route.context_window), prompt),
     }
 
 

@@ -29,7 +29,7 @@ class Rewind(Struct):
 
 
 class _RewindBody(Rewind, forbid_unknown_fields=True):
-    pass
+    last_message_id: str | None = None
 
 
 async def create(request: Request) -> Json:
@@ -61,9 +61,16 @@ async def delete(request: Request) -> Json:
 async def rewind(request: Request) -> Json:
     body = await request.body(_RewindBody)
     conversation = await request.conversation()
-    await request.memory.rewind(conversation, body.get("turns") or request.query(Rewind).turns)
+    turns = body.get("turns") or request.query(Rewind).turns
+    await request.memory.rewind(conversation, turns, body.get("last_message_id"))
     return await _describe(conversation)
 
 
 async def _describe(conversation: Conversation) -> Json:
-    return conversation.describe() | {"object": "conversation", "metadata": await conversation.metadata()}
+    log = conversation.log
+    return conversation.describe() | {
+        "object": "conversation",
+        "metadata": await conversation.metadata(),
+        "route": await conversation.last_route(),
+        "revision": f"{log.last.id}_{log.length}",
+    }

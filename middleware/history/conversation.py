@@ -1,7 +1,9 @@
 """One stored conversation, and what can be done to it outside a turn."""
 
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 
+from ..errors import ApiError
 from ..messages import INTERRUPTED, MODEL, SYSTEM_ROLES, Message, public, storable
 from ..messages.tokens import count_message
 from ..stores import Head, Key
@@ -37,6 +39,13 @@ class Conversation:
     async def metadata(self) -> dict[str, str]:
         seq = self.log.state.metadata
         return await self.log.note(seq, dict[str, str]) if seq else {}
+
+    async def last_route(self) -> str | None:
+        """The route of the newest turn's last reply."""
+        await self.log.reach_back(1)
+        entries = self.log.turns[-1].entries if self.log.turns else ()
+        receipts = [entry.record.receipt for entry in entries if entry.record.receipt]
+        return receipts[-1].route if receipts else None
 
     async def system_prompt(self) -> list[Message]:
         seq = self.log.state.system
@@ -84,11 +93,14 @@ class Conversation:
         await self.write(build)
         return added
 
-    async def rewind(self, turns: int) -> None:
-        """Supersede the last turns."""
+    async def rewind(self, turns: int, last_message: str | None = None) -> None:
+        """Supersede the last turns. Raises ApiError if `last_message` is not the id of the last one."""
 
         async def build(log: Log) -> Draft | None:
             log = log.copy()
+            if last_message is not None and last_message != await _last_message_id(log):
+                message = "The conversation's end has moved, so nothing was rewound."
+                raise ApiError(409, message, "conversation_changed")
             await log.reach_back(turns)
             if not log.turns:
                 return None
@@ -96,6 +108,15 @@ class Conversation:
             return (await Draft.begin(log, oldest.entries[0])).note()
 
         await self.write(build)
+
+
+async def _last_message_id(log: Log) -> str | None:
+    async with aclosing(log.transcript(reverse=True)) as entries:
+        async for entry, is_live in entries:
+            for row in reversed(listed_messages(entry, is_live)):
+                if row["status"] in ("complete", "interrupted"):
+                    return str(row["id"])
+    return None
 
 
 def describe(conversation_id: str, head: Head) -> Json:

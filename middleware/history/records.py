@@ -56,6 +56,26 @@ class Pin(Struct, omit_defaults=True):
     all_sent: bool = False  # All that the client sent stays, and stays whole.
 
 
+class Receipt(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+    """What the model was given for a reply. It has no text, so an erasure need not look in it.
+
+    Turns and quotes are those of the transcript that the reply's record ends.
+    """
+
+    route: str
+    policy: str
+    max_turns: int | None
+    max_tokens: int | None
+    room: int | None  # As in `Pin`.
+    tokens: int  # In the summary, the history and the recalled text.
+    turns: tuple[tuple[int, int], ...]  # The first and last of each run that was sent.
+    has_note: bool = False
+    summary: int = 0
+    quotes: tuple[Quote, ...] = ()
+    shortened_to: int = 0  # Tokens, if the newest of the turns did not fit.
+    end: int | None = None  # If another writer came first: the record that ended the transcript instead.
+
+
 class Stale(Struct, frozen=True):
     """What a model has refused in the turns below a given one."""
 
@@ -114,6 +134,7 @@ class Record(Struct, omit_defaults=True):
     held: int = 0  # How many of the last turns its request held, if it resent any of them.
     late: bool = False  # The reply came just as the client's time-out ran out.
     pin: Pin | None = None
+    receipt: Receipt | None = None
     note: Any = None
     messages: list[Message] = []
 
@@ -181,6 +202,7 @@ class Turn(Struct):
     size: int = 0
     seq: int = 0  # Its last record.
     awaits_results: bool = False  # It is stored, and ends with calls.
+    is_shortened: bool = False  # It is a copy that was cut down to fit a prompt.
     derived_size: int = 0  # About the bytes of any copy of the client's that `derived` holds.
     as_sent: "Turn | None" = None  # In a prompt, for a turn that the request holds: only the client's part.
     plain: "PlainCopy | None" = None

@@ -30,6 +30,12 @@ def shorten(turn: Turn, budget: int) -> Turn:
     """The turn within a budget: first without its tool results, then as a bare question and answer."""
     if turn.tokens <= budget:
         return turn
+    shorter = _within(turn, budget)
+    shorter.is_shortened = True
+    return shorter
+
+
+def _within(turn: Turn, budget: int) -> Turn:
     messages, freed = clear_results(turn.messages, turn.tokens - budget)
     if turn.tokens - freed <= budget:
         return turn.altered(messages, turn.tokens - freed)

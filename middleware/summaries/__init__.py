@@ -21,10 +21,10 @@ from ..prompt import MemoryPrompt, Policy
 from ..stores import Key
 from .job import Job
 from .model import Answer, FindModel, Habits, SummaryModel
-from .status import may_start, policy_within, status_of
+from .status import awaited_summary, may_start, policy_within, status_of
 from .writer import Writer
 
-__all__ = ["Answer", "FindModel", "Summarizer", "SummaryModel", "status_of"]
+__all__ = ["Answer", "FindModel", "Summarizer", "SummaryModel", "awaited_summary", "status_of"]
 
 logger = logging.getLogger("backscroll")
 

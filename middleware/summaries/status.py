@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..history.log import Log
 from ..history.records import Failure
 from ..prompt import MemoryPrompt, Policy
-from ..prompt.cut import summary_due
+from ..prompt.cut import older_half, summary_due
 from ..prompt.quoting import summary_size
 
 LONGEST_PAUSE = 300
@@ -43,6 +43,19 @@ async def status_of(log: Log, policy: Policy, prompt: MemoryPrompt) -> tuple[Sta
     if await _is_due(log, policy_within(policy, prompt)):
         return "due", None
     return "current", None
+
+
+async def awaited_summary(log: Log, policy: Policy, prompt: MemoryPrompt) -> int | None:
+    """If a request with this prompt would first wait for a summary, the last turn that it would cover."""
+    if not prompt.gap or prompt.is_pinned:
+        return None
+    policy = policy_within(policy, prompt)
+    if not (_is_ahead(log.state.claim) or await may_start(log, policy)):
+        return None
+    log = log.copy()
+    await log.reach(lambda oldest: oldest.number >= prompt.pin.first)
+    folded = older_half(policy, log.turns)
+    return folded[-1].number if folded else None
 
 
 async def may_start(log: Log, policy: Policy) -> bool:

@@ -26,6 +26,7 @@ from ..reconcile import Outline, Reading, outline_for
 from ..support import HEAVY_TEXT, offload
 from .lessons import Window, known_window, needs_sent_repaired
 from .planner import Planned, Planner
+from .receipt import receipt_for
 from .recording import MANY_MESSAGES, Remarks, draft_exchange, draft_new_reply
 from .request import TurnRequest
 from .sent import SentMessages
@@ -107,6 +108,7 @@ class Exchange:
                 remarks = Remarks(
                     self._system, self._request.headers.metadata, self._planner.key_hash, is_late
                 )
+                remarks.receipt = receipt_for(prompt, self._request.route, planned_on, log)
                 if _has_same_turns(log, planned_on):  # Otherwise what the prompt says of them is void.
                     remarks.stale = prompt.stale
                     remarks.pin = prompt.pin if calls_of(reply) else None

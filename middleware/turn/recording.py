@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from ..history.draft import Draft
 from ..history.log import Log
-from ..history.records import Amendment, Pin, Stale
+from ..history.records import Amendment, Pin, Receipt, Stale
 from ..messages import Message, text_of
 from ..messages.tokens import TokenCounter
 from ..reconcile import MAX_EXAMPLES, MAX_FINGERPRINTS, Reading
@@ -25,6 +25,7 @@ class Remarks(Struct):
     is_late: bool
     stale: Stale | None = None
     pin: Pin | None = None
+    receipt: Receipt | None = None
 
 
 async def draft_exchange(
@@ -50,6 +51,7 @@ async def draft_exchange(
     await offload(is_heavy or has_much, add_messages)
     last = draft.entries[-1].record
     last.key, last.late, last.pin = remarks.key_hash, remarks.is_late, remarks.pin
+    last.receipt = remarks.receipt
     _describe_request(draft, reading)
     return draft
 
@@ -64,6 +66,7 @@ async def draft_new_reply(log: Log, write_id: str, reply: Message) -> Draft | No
     draft = await Draft.begin(log, latest)
     new = draft.add([*old.messages[:-1], reply]).entries[-1].record
     new.key, new.late, new.pin, new.held = old.key, old.late, old.pin, old.held
+    new.receipt = old.receipt
     return draft
 
 

@@ -125,7 +125,9 @@ export async function dropStored(id) {
 /** Whether the transcript has gained an attempt's question. False if that cannot be found out. */
 async function isInTranscript({ id, question, after }) {
   const newest = await api.newestMessages(id, 10).catch(() => []);
-  const found = newest.find((each) => each.id === after || (each.role === "user" && each.content === question));
+  const found = newest.find(
+    (each) => each.id === after || (each.role === "user" && each.content === question),
+  );
   return Boolean(found) && found.id !== after;
 }
 

@@ -58,7 +58,7 @@ export const update = ({ isForced, streamed } = {}) =>
     // A reply is stored just before its stream ends, and would be drawn twice.
     if (!isForced && (!hasChanged || chat.isAnswering())) return;
     describe(now);
-    if (isFirst) route.suggest(now?.last_reply);
+    if (isFirst) route.suggest(now?.route);
     context.load();
     await (isFirst ? transcript.show(place()) : transcript.refresh(streamed));
     signal.throwIfAborted();

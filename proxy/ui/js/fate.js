@@ -1,23 +1,46 @@
-// What becomes of each turn in the next prompt.
+// What becomes of each turn in a prompt: the next one, or that of a past reply.
 
-export const FATES = { window: "In window", summarised: "Summarised", recalled: "Recalled", out: "Left out" };
+export const FATES = {
+  window: "In window",
+  shortened: "Shortened",
+  summarised: "Summarised",
+  awaited: "To be summarised",
+  recalled: "Recalled",
+  replaced: "To be replaced",
+  out: "Left out",
+};
 
-export function fateOf(context, turn) {
-  if (turn >= context.first_turn) return "window";
-  if (context.recalled.includes(turn)) return "recalled";
-  return turn <= context.summary?.through_turn ? "summarised" : "out";
+/** Returns a function from a turn's number to its fate. Turns after the prompt's own have none. */
+export function fates(context) {
+  const sent = new Set(context.turns.map(({ turn }) => turn));
+  const covered = context.summary?.through_turn ?? 0;
+  return (turn) => {
+    if (turn > context.turn) return null;
+    if (turn === context.turn) return context.replaces ? "replaced" : "window";
+    const isAwaited = turn > covered && turn <= context.awaited_summary;
+    if (sent.has(turn) && !isAwaited) return context.shortened.includes(turn) ? "shortened" : "window";
+    if (context.recalled.includes(turn)) return "recalled";
+    if (isAwaited) return "awaited";
+    return turn <= covered ? "summarised" : "out";
+  };
 }
 
-/** Turns and tokens for each fate. A recalled turn may be in the summary as well. */
-export function totals({ first_turn, total_turns, turns, summary, recalled, recalled_tokens }) {
-  const covered = summary?.through_turn ?? 0;
+/** Turns and tokens for the main fates. A recalled turn may be in the summary as well. */
+export function totals(context) {
+  const { summary, awaited_summary: awaited } = context;
+  const fateOf = fates(context);
+  const sent = context.turns.filter(({ turn }) => ["window", "shortened"].includes(fateOf(turn)));
+  let left = 0;
+  for (let turn = 1; turn < context.turn; turn++) if (fateOf(turn) === "out") left++;
   return {
-    window: {
-      turns: total_turns + 1 - first_turn,
-      tokens: turns.reduce((sum, turn) => sum + turn.tokens, 0),
+    window: { turns: sent.length, tokens: sent.reduce((sum, { tokens }) => sum + tokens, 0) },
+    ...(awaited
+      ? { awaited: { turns: awaited } }
+      : { summarised: { turns: summary?.through_turn ?? 0, tokens: summary?.tokens } }),
+    recalled: {
+      turns: context.recalled.length + context.recalled_from.length,
+      tokens: context.recalled_tokens,
     },
-    summarised: { turns: covered, tokens: summary?.tokens },
-    recalled: { turns: recalled.length, tokens: recalled_tokens },
-    out: { turns: first_turn - 1 - covered - recalled.filter((turn) => turn > covered).length },
+    out: { turns: left },
   };
 }

@@ -76,7 +76,11 @@ async function create() {
   const id = await ask({
     title: "New conversation",
     text: "Your first message creates it. An id that is in use opens that conversation.",
-    input: { label: "Conversation id", pattern: ".*\\S.*", value: `chat-${Math.random().toString(36).slice(2, 8)}` },
+    input: {
+      label: "Conversation id",
+      pattern: ".*\\S.*",
+      value: `chat-${Math.random().toString(36).slice(2, 8)}`,
+    },
     confirm: "Open",
   });
   if (!id) return;

@@ -57,7 +57,10 @@ export function message(data, isWhole = false) {
 
 function extras(data) {
   const files = partsOf(data).filter((part) => wordsIn(part) == null);
-  const drawers = [...files.map((part) => () => media(part)), ...callsOf(data).map((each) => () => call(each))];
+  const drawers = [
+    ...files.map((part) => () => media(part)),
+    ...callsOf(data).map((each) => () => call(each)),
+  ];
   return drawers.length && gradually(h("div.extras"), drawers, 20, 100, (some) => some.map((draw) => draw()));
 }
 

@@ -58,7 +58,11 @@ export function ranges(id, all, signal) {
 }
 
 const startOf = (range) =>
-  range.messages.length > MOST ? { ...range, messages: range.messages.slice(0, MOST), hasLater: true } : range;
+  range.messages.length > MOST
+    ? { ...range, messages: range.messages.slice(0, MOST), hasLater: true }
+    : range;
 
 const endOf = (range) =>
-  range.messages.length > MOST ? { ...range, messages: range.messages.slice(-MOST), hasEarlier: true } : range;
+  range.messages.length > MOST
+    ? { ...range, messages: range.messages.slice(-MOST), hasEarlier: true }
+    : range;

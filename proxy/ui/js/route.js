@@ -20,7 +20,9 @@ export const chosen = () => (!model.hidden && model.value.trim()) || select.valu
 
 export async function load() {
   const { value } = select;
-  const options = (await api.routes()).map((name) => h("option", { value: name, selected: name === value }, name));
+  const options = (await api.routes()).map((name) =>
+    h("option", { value: name, selected: name === value }, name),
+  );
   fill(select, options);
   showModel();
 }
@@ -33,7 +35,7 @@ export function open(conversation) {
 
 /** Picks the route that the conversation used, unless the user has picked one. */
 export function suggest(used) {
-  if (used && !choices.get(id)) pick(used.route, used.model);
+  if (!choices.get(id)) pick(used);
 }
 
 function pick(route, modelName) {

@@ -72,7 +72,7 @@ function row(data, isWhole) {
   if (isErased(data)) return element;
   const button = (name, label, title) => h("button.quiet", { name, title, value: data.id }, label);
   const explain = data.model && button("explain", "Context", "What the model was given for this reply");
-  element.append(h("div.tools", null, explain, button("erase", "Erase", "Erase this message")));
+  element.append(h("div.tools", null, button("erase", "Erase", "Erase this message"), explain));
   return element;
 }
 

@@ -63,7 +63,11 @@ function noteForm(id, stored) {
     "div.user-note",
     null,
     h("h2", null, "Note"),
-    h("p.note", null, "Standing facts and preferences. It is quoted at the start of each of this user's prompts."),
+    h(
+      "p.note",
+      null,
+      "Standing facts and preferences. It is quoted at the start of each of this user's prompts.",
+    ),
     box,
     h("footer", null, onPress(h("button.primary", null, "Save note"), save), status),
   );

@@ -1,18 +1,21 @@
 """The one door to the memory, for the gateway, the embedded middleware, the API and the command line."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 
 from starlette.types import Receive, Send
 
 from .errors import ApiError
-from .history import CACHE_BYTES, Actor, Conversation, check_tenant, note_key
+from .history import CACHE_BYTES, Actor, Conversation, Log, check_tenant, note_key
 from .history.catalog import Catalog
 from .history.logs import Logs
 from .history.notes import Notes
+from .history.records import Quote
 from .messages.tokens import encoding
 from .prompt import MemoryPrompt
 from .recall import Recaller
+from .recall.past import Quotation, read_quotations
 from .stores import Head, Key, Store
 from .summaries import FindModel, Summarizer
 from .support import Tasks, all_of
@@ -90,6 +93,10 @@ class Memory:
         if user:
             exchange.add_user(await self.notes.for_turn(log, user), author=None)
         return await exchange.prompt()
+
+    async def quotations(self, past: Log, quotes: Sequence[Quote]) -> list[Quotation]:
+        """What recall quoted for the reply that ends an earlier snapshot."""
+        return await read_quotations(self._services.logs, past, quotes)
 
     async def rewind(self, conversation: Conversation, turns: int, last_message: str | None = None) -> None:
         """Supersede the last turns, and erase their vectors."""

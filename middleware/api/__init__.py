@@ -13,7 +13,7 @@ from ..history import check_id, check_user
 from ..memory import Memory
 from ..support import Json, dumps
 from ..wire import error_response
-from . import context, conversations, listing, transcript, users
+from . import context, conversations, listing, past_context, transcript, users
 from .request import Host, Request
 
 __all__ = ["ConversationsApi", "Host", "unknown_path"]
@@ -34,6 +34,7 @@ _CALLS: dict[tuple[str, str], _Call] = {
     ("GET", "conversations/*/context"): _Call(context.show, context.ContextQuery),
     ("POST", "conversations/*/context"): _Call(context.show_for_body),
     ("GET", "conversations/*/messages"): _Call(transcript.messages, transcript.MessagesQuery),
+    ("GET", "conversations/*/messages/*/context"): _Call(past_context.show),
     ("GET", "conversations/*/items"): _Call(transcript.items, transcript.ItemsQuery),
     ("POST", "conversations/*/items"): _Call(transcript.add_items),
     ("GET", "conversations/*/items/*"): _Call(transcript.item),

@@ -17,7 +17,7 @@ from ..support import Json
 from ..turn import RouteMemory
 from .request import Request
 
-_EARLIER = 30  # Turns before the window whose sizes are shown too.
+EARLIER_TURNS = 30  # Turns before the window whose sizes are shown too.
 
 
 class ContextQuery(Struct):
@@ -106,8 +106,8 @@ async def _summary_status(log: Log, route: RouteMemory, prompt: MemoryPrompt) ->
 
 
 async def _before(log: Log, first: int) -> list[Turn]:
-    await log.reach(lambda oldest: oldest.number > first - _EARLIER)
-    return [turn for turn in log.turns if first - _EARLIER <= turn.number < first]
+    await log.reach(lambda oldest: oldest.number > first - EARLIER_TURNS)
+    return [turn for turn in log.turns if first - EARLIER_TURNS <= turn.number < first]
 
 
 def _sizes(turns: list[Turn]) -> list[Json]:

@@ -86,6 +86,15 @@ class Log:
         log.__dict__.update(self.__dict__)
         return log
 
+    async def as_of(self, seq: int) -> "Log":
+        """The snapshot in which this record was the last, whether or not it has been superseded since."""
+        assert self.head
+        log = Log(self.store, self.key, replace(self.head, length=seq))
+        if seq:
+            (entry,) = await self.read(seq, seq)
+            log.last, log.state = entry.record, entry.record.state
+        return log
+
     def plus(self, entries: Sequence[Entry], head: Head) -> "Log":
         """The snapshot after more records."""
         log = Log(self.store, self.key, head, self.cache)

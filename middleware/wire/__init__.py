@@ -15,7 +15,6 @@ from .chat.schema import ChatMessage
 from .embeddings import EMBEDDINGS_IN, EMBEDDINGS_OUT
 from .errors import VerbatimError, error_from_body, error_response, reported_error
 from .formats import (
-    read_usage,
     MAX_REPLY,
     Decoder,
     Inbound,
@@ -24,6 +23,7 @@ from .formats import (
     Untranslatable,
     Usage,
     conform,
+    read_usage,
     reply_too_large,
 )
 from .http import MAX_BODY, check_depth, parse_body, read_body

@@ -47,7 +47,6 @@ async function loadNext(id, signal) {
   const draft = $("question").value;
   const context = await api.context(id, { route: route.chosen(), q: draft }, signal).catch(api.nullIfMissing);
   if (!context) return clear();
-  context.recalled_from ??= [];
   show(NEXT, context, ofNext(context, draft), fates(context));
 }
 
@@ -56,7 +55,10 @@ async function loadPast(id, reply, signal) {
   const title = `What the model was given in turn ${number(context.turn)}`;
   if (!context.recorded) {
     return showInstead(
-      placeholder("Not recorded", "This reply was imported, or stored by an earlier release."),
+      placeholder(
+        "Not recorded",
+        "This reply was imported, resent by a client, or stored by an earlier release.",
+      ),
       title,
     );
   }

@@ -25,6 +25,12 @@ export function fates(context) {
   };
 }
 
+/** The turns that recall quotes from, in any conversation: `{conversation, turn}`. */
+export function originsOf({ recalled_from, quotes }) {
+  const all = (recalled_from ?? quotes).map(({ conversation, turn }) => ({ conversation, turn }));
+  return [...new Map(all.map((origin) => [JSON.stringify(origin), origin])).values()];
+}
+
 /** Turns and tokens for the main fates. A recalled turn may be in the summary as well. */
 export function totals(context) {
   const { summary, awaited_summary: awaited } = context;
@@ -37,10 +43,7 @@ export function totals(context) {
     ...(awaited
       ? { awaited: { turns: awaited } }
       : { summarised: { turns: summary?.through_turn ?? 0, tokens: summary?.tokens } }),
-    recalled: {
-      turns: context.recalled.length + context.recalled_from.length,
-      tokens: context.recalled_tokens,
-    },
+    recalled: { turns: originsOf(context).length, tokens: context.recalled_tokens },
     out: { turns: left },
   };
 }

@@ -1,6 +1,6 @@
 // The sections of the context pane. Each is `[draw, data]`, so that it is drawn again only if its data changes.
 
-import { goToTurn, linkTo } from "./address.js";
+import { goToTurn, linkTo, place } from "./address.js";
 import { chart } from "./chart.js";
 import { disclosure, h, note } from "./dom.js";
 import { FATES, fates, totals } from "./fate.js";
@@ -18,18 +18,17 @@ export function ofNext(context, draft) {
     ...historySections(context, remarksOnNext(context)),
     context.note && [userNote, context.note],
     status && [summary, { summary: context.summary, status, awaited }],
-    memory.recall && [recall, recallOf(context, "Recalled for your message", whyNoRecall(draft))],
+    memory.recall && [recall, recallOf(context, draft)],
     [prompt, { messages, size, context_window, awaited }],
   ];
 }
 
 export function ofPast(context) {
-  const hasRecall = context.recalled.length || context.recalled_from.length;
   return [
     ...historySections(context, remarksOnPast(context)),
     context.had_note && [userNote, null],
     context.summary && [summary, { summary: context.summary, status: {} }],
-    hasRecall && [recall, recallOf(context, "Recalled")],
+    context.quotes.length && [pastRecall, context.quotes],
     context.messages.length && [windowMessages, context.messages],
   ];
 }
@@ -68,19 +67,9 @@ function budgetOf({ memory, room }, turns) {
   return { tokens: isWindow ? room : memory.max_tokens, turns: memory.turns, isWindow };
 }
 
-const whyNoRecall = (draft) =>
-  draft.trim() ? "No older turn bears on it." : "Type a message to see what it brings back.";
-
-function recallOf({ memory, recalled, recalled_from, recalled_text }, title, otherwise) {
-  const limit = memory.recall?.max_tokens;
-  return {
-    title,
-    limit,
-    recalled,
-    recalled_from,
-    recalled_text,
-    otherwise: recalled_text ? null : otherwise,
-  };
+function recallOf({ memory, recalled_from: origins, recalled_text: text }, draft) {
+  const whyNone = draft.trim() ? "No older turn bears on it." : "Type a message to see what it brings back.";
+  return { limit: memory.recall.max_tokens, origins, text, whyNone: text ? null : whyNone };
 }
 
 const section = (title, aside, ...body) =>
@@ -138,21 +127,29 @@ function failure({ state, error }) {
   return warning(`${count(error.attempts, "attempt")} failed (${cause}): ${error.message}${next}`);
 }
 
-function recall({ title, limit, recalled, recalled_from, recalled_text, otherwise }) {
-  const own = recalled.map((turn) =>
-    h("button.badge", { onclick: () => goToTurn(turn) }, `Turn ${number(turn)}`),
+const recall = ({ limit, origins, text, whyNone }) =>
+  section(
+    "Recalled for your message",
+    `up to ${count(limit, "token")}`,
+    text ? h("div.recalled", null, origins.map(origin)) : note(whyNone),
+    text && lasting("recall", "As quoted to the model", () => quotation(text)),
   );
-  const others = recalled_from.map(({ conversation: id, turn }) =>
-    id
-      ? h("a.badge", { href: linkTo({ id, turn }) }, `Turn ${number(turn)} of ${id}`)
-      : h("span.badge", null, "A conversation that is gone"),
+
+const pastRecall = (quotes) =>
+  section(
+    "Recalled",
+    "",
+    quotes.flatMap((quote) => [
+      h("div.recalled", null, origin(quote), h("small", null, quote.role)),
+      quote.text === null ? note("It has since been erased.") : quotation(quote.text),
+    ]),
   );
-  return section(
-    title,
-    limit && `up to ${count(limit, "token")}`,
-    otherwise ? note(otherwise) : h("div.recalled", null, own, others),
-    recalled_text && lasting("recall", "As quoted to the model", () => quotation(recalled_text)),
-  );
+
+function origin({ conversation: id, turn }) {
+  const label = `Turn ${number(turn)}`;
+  if (id === null) return h("span.badge", null, `${label} of another conversation`);
+  if (id === place().id) return h("button.badge", { onclick: () => goToTurn(turn) }, label);
+  return h("a.badge", { href: linkTo({ id, turn }) }, `${label} of ${id}`);
 }
 
 const prompt = ({ messages, size, context_window, awaited }) =>

@@ -3,7 +3,7 @@
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress, contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from random import getrandbits
 from typing import Any
@@ -14,7 +14,7 @@ from litellm.litellm_core_utils.core_helpers import map_finish_reason
 
 from middleware.errors import ApiError
 from middleware.support import Json, dumps, loads
-from middleware.wire import Usage, read_usage, CHAT_OUT, Translator, sse
+from middleware.wire import CHAT_OUT, Translator, Usage, read_usage, sse
 
 from ..litellm_stream import encode
 

@@ -77,7 +77,7 @@ async def _summary(log: Log, seq: int) -> Json | None:
     if not seq:
         return None
     summary = await log.note(seq, Summary)
-    return {"text": summary.text or None, "tokens": summary.tokens, "through_turn": summary.turn}
+    return {"text": summary.text or None, "through_turn": summary.turn}
 
 
 async def _first_superseded(past: Log, live: Sequence[int]) -> int | None:

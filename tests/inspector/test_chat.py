@@ -17,7 +17,7 @@ def test_first_conversation_by_keyboard_under_an_awkward_id(ui, page, client):
     page.goto(f"{client.url}/ui")
     expect(page.get_by_text("No conversations yet.")).to_be_visible()
     expect(page.locator("#page pre")).to_contain_text(f'base_url="{client.url}/v1"')
-    exec(page.locator("#page pre").inner_text(), {})
+    exec(page.locator("#page pre").inner_text(), {})  # The example works as it stands.
     assert client.stored("first") == ["My name is Ada.", "A1"]
 
     page.get_by_role("button", name="Start a conversation").press("Enter")
@@ -93,6 +93,16 @@ def test_a_question_outlives_a_stop_at_whitespace_and_a_reload(ui, page, client,
     assert client.stored() == []
     ui.live.get_by_role("button", name="Discard").first.click()
     expect(ui.live.locator(".text")).to_have_text(["second"])
+
+
+def test_a_reply_that_a_reload_cuts_off_is_shown_once(ui, page, client, provider):
+    provider.script.append(Raw([chunk({"content": "Half"}), HANG]))
+    ui.visit(client)
+    ui.send("hello")
+    expect(ui.live).to_contain_text("Half")
+    page.reload()
+    expect(ui.texts).to_have_text(["hello", "Half"])
+    expect(ui.live).to_be_empty()
 
 
 def test_a_question_and_its_reply_outlive_the_server(ui, spawn, configure, provider):

@@ -126,7 +126,7 @@ def test_a_past_reply_shows_what_it_was_given_even_after_a_rewind(ui, page, serv
         add(client, [user(text)], owner="ada")
     ui.visit(client)
     ui.message("A5").get_by_role("button", name="Context").click()
-    expect(page.locator("#context-title")).to_have_text("What the model was given in turn 4")
+    expect(page.locator("#context-title")).to_have_text("Given for turn 4")
     expect(page.locator("#policy")).to_have_text("Route main · policy window")
     expect(ui.fates).to_have_text(["Recalled", "Left out", "In window", "", ""])
     expect(ui.context).to_contain_text("User's note")

@@ -35,20 +35,20 @@ def test_other_clients_turns_appear_and_move_only_a_reader_who_is_at_the_end(ui,
 
 
 def test_typing_refreshing_and_ticking_superseded_move_nothing(ui, page, serve):
-    client = serve({"policy": "window", "turns": 30, "recall": {"max_tokens": 200}})
+    client = serve({"policy": "window", "turns": 20, "recall": {"max_tokens": 200}})
     seed(client, 8)
     client.http.post("/v1/conversations/c/rewind", json={"turns": 7}).raise_for_status()
     for n in range(40):
         client.say(f"about thing{n}")
     ui.visit(client, turn=20)
     page.get_by_text("messages before yours").click()
-    expect(ui.context.locator(".message")).to_have_count(60)
+    expect(ui.context.locator(".message")).to_have_count(40)
     ui.context.evaluate("pane => pane.scrollTop = 900")
-    read = ui.context.get_by_text("about thing20", exact=True)
+    read = ui.context.get_by_text("about thing32", exact=True)
     tops = top_of(ui.turn(20)), top_of(read)
 
-    ui.box.fill("What about\nthing3\nthen?")
-    expect(ui.turn(5).locator(".fate")).to_have_text("Recalled")
+    ui.box.fill("What about\nthing11\nthen?")
+    expect(ui.turn(13).locator(".fate")).to_have_text("Recalled")
     assert (top_of(ui.turn(20)), top_of(read)) == tops
     page.get_by_label("Superseded").check()
     expect(page.locator(".superseded").first).to_be_attached()

@@ -18,8 +18,9 @@ def tenants(serve):
 
 
 def test_rewind_names_its_turns_and_is_refused_if_the_end_has_moved(ui, page, client):
-    seed(client, 3)
+    seed(client, 2)
     ui.visit(client)
+    client.say("q3")
     ui.press("Rewind")
     ui.dialog.locator("input").fill("2")
     expect(ui.dialog).to_contain_text("Rewind “c”")
@@ -74,7 +75,9 @@ def test_a_new_key_drops_what_was_pending_and_clears_the_screen(ui, page, tenant
     def as_revoked(route):
         route.continue_(headers=route.request.headers | {"authorization": "Bearer revoked"})
 
-    page.route("**/v1/**", lambda route: as_revoked(route) if route.request.method == "DELETE" else route.fallback())
+    page.route(
+        "**/v1/**", lambda route: as_revoked(route) if route.request.method == "DELETE" else route.fallback()
+    )
     ui.press("Delete")
     ui.confirm("Delete")
     expect(page.locator("#lock")).to_contain_text("not valid")

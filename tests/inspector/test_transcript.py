@@ -8,7 +8,12 @@ from playwright.sync_api import expect
 from tests.inspector.page import MARKUP, add, seed
 from tests.provider import assistant, calls, result, user
 
-PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True, "color_scheme": "dark"}
+PHONE = {
+    "viewport": {"width": 360, "height": 700},
+    "has_touch": True,
+    "is_mobile": True,
+    "color_scheme": "dark",
+}
 
 
 def test_results_name_their_calls_and_content_is_never_markup_or_fetched(ui, page, client, provider):
@@ -27,7 +32,13 @@ def test_results_name_their_calls_and_content_is_never_markup_or_fetched(ui, pag
     assert ui.texts.all_text_contents() == [MARKUP, words]
     expect(page.locator("#turns code")).to_have_count(2)
     assert "monospace" in page.locator("code.block").evaluate("code => getComputedStyle(code).fontFamily")
-    cards = ["picture.png", "Calls weather c1", "Calls tides c2", f"of tides c2{MARKUP}", "of weather c1sunny"]
+    cards = [
+        "picture.png",
+        "Calls weather c1",
+        "Calls tides c2",
+        f"of tides c2{MARKUP}",
+        "of weather c1sunny",
+    ]
     expect(page.locator("#turns .card")).to_contain_text(cards)
     expect(page.locator(".turn header")).to_contain_text(f"{tokens:,} tokens")
     page.get_by_text("Reasoning").click()

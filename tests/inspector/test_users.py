@@ -11,7 +11,12 @@ KEY = "acme-key-0123456789abcdef"
 
 
 def test_search_by_id_words_and_user_opens_at_the_match(ui, page, client):
-    add(client, [user("padding " * 400 + "the Zanzibar ferry"), assistant("ok"), user("x")], id="trip", owner="ada")
+    add(
+        client,
+        [user("padding " * 400 + "the Zanzibar ferry"), assistant("ok"), user("x")],
+        id="trip",
+        owner="ada",
+    )
     for n in range(60):
         client.say(f"later {n}", id="trip")
     seed(client, 1, id="support/ticket-4821", owner="bob")

@@ -54,7 +54,6 @@ export class Exchange {
   /** Ends with the attempt's outcome noted in it. One that has no `problem` is dropped. */
   async run() {
     const { attempt } = this;
-    attempt.isUnderWay = true;
     attempt.problem = `The page closed while route ${attempt.route} was answering.`;
     attempts.set(attempt.id, [...attemptsIn(attempt.id), attempt]);
     const clock = this.#startClock();
@@ -65,7 +64,6 @@ export class Exchange {
       attempt.problem = problemWith(attempt, error);
     }
     clearInterval(clock);
-    attempt.isUnderWay = false;
     if (attempt.problem) save(attempt);
     else drop(attempt);
   }
@@ -115,11 +113,15 @@ function problemWith({ route, isStored }, error) {
   return `Route ${route} failed${cause && ` (${cause})`}: ${error.message}`;
 }
 
-/** Drops the attempts that a reload cut off, if the server stored them all the same. */
+/** Drops attempts that were stored after all, as when a reload cut them off. Resolves to whether any was. */
 export async function dropStored(id) {
+  let hasDropped = false;
   for (const attempt of attemptsIn(id)) {
-    if (attempt.isUnderWay && (await isInTranscript(attempt))) drop(attempt);
+    if (attempt.isStored || !(await isInTranscript(attempt))) continue;
+    drop(attempt);
+    hasDropped = true;
   }
+  return hasDropped;
 }
 
 /** Whether the transcript has gained an attempt's question. False if that cannot be found out. */

@@ -25,13 +25,14 @@ export function open(conversation) {
   isReady = false;
   box.value = drafts.get(id) ?? "";
   draw();
-  if (!isAnswering()) dropStored(id).then(draw);
 }
 
-export function enable(user) {
-  owner = user;
+/** Call with the open conversation whenever it has changed, or with null if it does not exist. */
+export function follow(conversation) {
+  owner = conversation?.user;
   isReady = true;
   $("send").disabled = isAnswering();
+  if (!isAnswering()) dropStored(id).then((hasDropped) => hasDropped && draw());
 }
 
 /** For a conversation that has been erased. */

@@ -52,7 +52,7 @@ async function loadNext(id, signal) {
 
 async function loadPast(id, reply, signal) {
   const context = await api.contextOf(id, reply, signal);
-  const title = `What the model was given in turn ${number(context.turn)}`;
+  const title = `Given for turn ${number(context.turn)}`;
   if (!context.recorded) {
     return showInstead(
       placeholder(

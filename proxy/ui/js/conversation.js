@@ -62,7 +62,7 @@ export const update = ({ isForced, streamed } = {}) =>
     context.load();
     await (isFirst ? transcript.show(place()) : transcript.refresh(streamed));
     signal.throwIfAborted();
-    chat.enable(now?.user);
+    chat.follow(now);
     shown = now;
   });
 
@@ -71,7 +71,8 @@ function describe(conversation) {
   $("go-to").disabled = $("rewind").disabled = !conversation?.turns;
   if (!conversation) return fill($("subtitle"));
   const { turns, created_at, user, usage } = conversation;
-  const facts = dotted(count(turns, "turn"), usageOf(usage), `since ${date(created_at)}`);
+  const facts = dotted(count(turns, "turn"), usageOf(usage));
   const owner = user && [h("a", { href: linkTo({ user }), title: "This user's page" }, user), " · "];
-  fill($("subtitle"), owner, facts).title = facts;
+  fill($("subtitle"), owner, facts);
+  $("subtitle").title = dotted(facts, `since ${date(created_at)}`);
 }

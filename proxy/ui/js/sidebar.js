@@ -6,10 +6,11 @@ import { $, fill, h } from "./dom.js";
 import { ConversationList } from "./list.js";
 
 const TYPING_PAUSE = 250;
+const MINUTE = 60000;
 
 export const list = new ConversationList($("conversations"));
 let timer;
-let newest; // The most recently active conversation, as last seen.
+let caughtUpAt = Date.now();
 
 const filter = () => ({ q: $("words").value.trim(), user: $("owner").value.trim() });
 
@@ -20,13 +21,15 @@ export function search() {
   return list.show(filter());
 }
 
-/** Reloads the list if some conversation has been active. A search is too costly to repeat unasked. */
+/** Reloads the list after any activity, and each minute. A search is too costly to repeat unasked. */
 export async function catchUp() {
   const { q, user } = filter();
   if (q) return;
-  const now = JSON.stringify((await api.conversations({ user, limit: 1 })).data);
-  if (now !== (newest ?? JSON.stringify(list.entries.slice(0, 1)))) await list.reload();
-  newest = now;
+  const { data: newest } = await api.conversations({ user, limit: 1 });
+  const hasChanged = JSON.stringify(newest[0]) !== JSON.stringify(list.entries[0]);
+  if (!hasChanged && Date.now() - caughtUpAt < MINUTE) return;
+  await list.reload();
+  caughtUpAt = Date.now();
 }
 
 async function suggestUsers() {

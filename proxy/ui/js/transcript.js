@@ -52,9 +52,10 @@ export const show = ({ turn, message } = {}) =>
     noteScroll();
   });
 
-export function showNewest() {
+export async function showNewest() {
   amend({ turn: null, message: null });
-  return show();
+  if (range.hasLater) await show();
+  else scrollToEnd(pane);
 }
 
 /** Redraws it as the store has it now. A reply that has just been `streamed` stays unfolded. */

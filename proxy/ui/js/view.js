@@ -10,6 +10,7 @@ export function showView(name, title) {
   document.title = dotted(title, "Backscroll");
   fill($("title"), title ? idLabel(title) : "Inspector");
   fill($("subtitle"));
+  $("subtitle").title = "";
 }
 
 export function showPage(content) {

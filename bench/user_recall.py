@@ -166,23 +166,17 @@ async def warm(lab: Lab, server: Server) -> Table:
 
 async def cold(lab: Lab, server: Server) -> Table:
     table = Table(
-        "While such a user's index is built",
-        [
-            "Their requests at once",
-            "They wait",
-            "Another's median turn",
-            "Its worst",
-            "Its worst just before",
-        ],
+        "Another client's turns, while such a user's index is built",
+        ["The user's requests at once", "Which took", "Usual turn", "Median turn", "Longest delay"],
     )
     bystander = await Chat(server, "recent", expects=None).begin()
-    for count in 1, 8:
+    for count in 1, 4:
         chats = await regular(lab, server, f"cold-{count}", "recall")
-        before = [(await bystander.turn()).seconds for _ in range(lab.size(200, 20))]
+        usual = typical([await bystander.turn() for _ in range(lab.size(100, 10))])
         first_turns = asyncio.gather(*(chat.turn() for chat in chats[-count:]))
-        meanwhile = []
+        waits = []
         while not first_turns.done():
-            meanwhile.append((await bystander.turn()).seconds)
-        waited = max(answer.seconds for answer in await first_turns)
-        table.add(str(count), ms(waited), ms(median(meanwhile)), ms(max(meanwhile)), ms(max(before)))
+            waits.append((await bystander.turn()).seconds)
+        took = Figure(max(answer.seconds for answer in await first_turns), "s")
+        table.add(str(count), took, ms(usual), ms(median(waits)), at_most(ms(max(waits) - usual), 100))
     return table

@@ -105,6 +105,12 @@ class Recaller:
         ]
         return _found(scope, Corpus(index), quotes)
 
+    async def forget_erased(self, log: Log) -> None:
+        """Erase what was made from a conversation's erased messages."""
+        self._indexes.forget(log.key)
+        self._users.forget(log.key)
+        await self.meanings.prune(log)
+
     async def erase(self, key: Key) -> None:
         """Erase a conversation's index and vectors."""
         try:

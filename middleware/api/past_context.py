@@ -8,10 +8,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from ..errors import ApiError
-from ..history import Entry, Log, Summary
+from ..history import Entry, Log, Receipt, Summary
 from ..history.conversation import listed_messages
 from ..history.lookup import seq_in
-from ..history.records import Receipt, Turn
+from ..history.records import Turn
 from ..messages import public
 from ..support import Json
 from .context import EARLIER_TURNS
@@ -26,7 +26,8 @@ async def show(request: Request) -> Json:
     if receipt is None:
         return known
 
-    past = await log.as_of(entry.seq if receipt.end is None else receipt.end)
+    added = receipt.additions
+    past = await log.as_of(entry.seq if added.end is None else added.end)
     first = receipt.turns[-1][0] if receipt.turns else turn
     oldest_shown = min([first - EARLIER_TURNS, *(start for start, _ in receipt.turns)])
     await past.reach(lambda oldest: oldest.number > oldest_shown)
@@ -36,19 +37,24 @@ async def show(request: Request) -> Json:
         for each in past.turns
         if first - EARLIER_TURNS <= each.number < turn and not _was_sent(each.number, receipt)
     ]
-    quotes = await request.memory.quotations(past, receipt.quotes)
+    shortened = {sent[-1].number: added.shortened_to} if sent and added.shortened_to else {}
+    quotes = await request.memory.quotations(past, added.quotes)
     return known | {
         "route": receipt.route,
-        "memory": {"policy": receipt.policy, "turns": receipt.max_turns, "max_tokens": receipt.max_tokens},
+        "memory": {
+            "policy": receipt.policy_name,
+            "turns": receipt.max_turns or None,
+            "max_tokens": receipt.max_tokens or None,
+        },
         "room": receipt.room,
         "tokens": receipt.tokens,
-        "had_note": receipt.has_note,
-        "turns": _sizes(sent, receipt),
-        "earlier_turns": _sizes(left_out, receipt),
-        "shortened": [receipt.turns[-1][1]] if receipt.shortened_to else [],
+        "had_note": added.has_note,
+        "turns": _sizes(sent, shortened),
+        "earlier_turns": _sizes(left_out, {}),
+        "shortened": list(shortened),
         "messages": [public(message) for each in sent for message in each.messages],
-        "summary": await _summary(past, receipt.summary),
-        "recalled": sorted({quote.turn for quote in receipt.quotes if not quote.source}),
+        "summary": await _summary(past, added.summary),
+        "recalled": sorted({quote.turn for quote in added.quotes if not quote.source}),
         "quotes": [quotation._asdict() for quotation in quotes],
         "changed_from": await _first_superseded(past, await log.live()),
     }
@@ -68,8 +74,7 @@ def _was_sent(number: int, receipt: Receipt) -> bool:
     return any(first <= number <= last for first, last in receipt.turns)
 
 
-def _sizes(turns: list[Turn], receipt: Receipt) -> list[Json]:
-    shortened = {receipt.turns[-1][1]: receipt.shortened_to} if receipt.shortened_to else {}
+def _sizes(turns: list[Turn], shortened: dict[int, int]) -> list[Json]:
     return [{"turn": turn.number, "tokens": shortened.get(turn.number, turn.tokens)} for turn in turns]
 
 

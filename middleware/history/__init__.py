@@ -16,7 +16,7 @@ from .keys import (
 )
 from .log import Deleted, Log
 from .logs import CACHE_BYTES
-from .records import Amendment, Entry, Failure, Pin, Record, Spent, Summary, System, decode
+from .records import Amendment, Entry, Failure, Pin, Receipt, Record, Spent, Summary, System, decode
 
 __all__ = [
     "CACHE_BYTES",
@@ -31,6 +31,7 @@ __all__ = [
     "Listed",
     "Log",
     "Pin",
+    "Receipt",
     "Record",
     "Spent",
     "Summary",

@@ -25,6 +25,9 @@ from ..support import count_values, loader
 from ..wire import Usage
 
 StaleKind = Literal["items", "links", "media"]
+PolicyCode = Literal["w", "t", "s"]
+
+POLICY_CODES: dict[str, PolicyCode] = {"window": "w", "token_budget": "t", "summary": "s"}
 
 _BYTES_A_VALUE = 80
 _SMALL_ROW = 4096  # Bytes. Below this, an estimate that counts the commas in text too will do.
@@ -59,24 +62,35 @@ class Pin(Struct, omit_defaults=True):
     erased: int = 0  # That of the `State`. A later erasure changes the prompt, and may void its summary.
 
 
-class Receipt(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+class Additions(Struct, omit_defaults=True, frozen=True, gc=False):
+    """The part of a `Receipt` that most replies have no need of."""
+
+    has_note: bool = False  # The user's.
+    summary: int = 0
+    quotes: tuple[Quote, ...] = ()
+    shortened_to: int = 0  # Tokens, if the newest turn of history did not fit.
+    end: int | None = None  # If another writer came first: the record that ended the transcript instead.
+
+
+class Receipt(Struct, array_like=True, frozen=True, gc=False):
     """What the model was given for a reply. It has no text, so an erasure need not look in it.
 
-    Turns and quotes are those of the transcript that the reply's record ends.
+    Turns and quotes are those of the transcript that the reply's record ends. Every reply has one, so it is
+    written in few bytes.
     """
 
     route: str
-    policy: str
-    max_turns: int | None
-    max_tokens: int | None
+    policy: PolicyCode
+    max_turns: int  # 0 for no limit.
+    max_tokens: int
     room: int | None  # As in `Pin`.
     tokens: int  # In the summary, the history and the recalled text.
     turns: tuple[tuple[int, int], ...]  # The first and last of each run that was sent.
-    has_note: bool = False
-    summary: int = 0
-    quotes: tuple[Quote, ...] = ()
-    shortened_to: int = 0  # Tokens, if the newest of the turns did not fit.
-    end: int | None = None  # If another writer came first: the record that ended the transcript instead.
+    additions: Additions
+
+    @property
+    def policy_name(self) -> str:
+        return next(name for name, code in POLICY_CODES.items() if code == self.policy)
 
 
 class Stale(Struct, frozen=True):

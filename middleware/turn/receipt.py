@@ -1,7 +1,7 @@
 """Notes what a prompt was made of, to be stored with its reply."""
 
 from ..history.log import Log
-from ..history.records import Receipt, number_of
+from ..history.records import POLICY_CODES, Additions, Receipt, number_of
 from ..prompt import MemoryPrompt
 from .request import RouteMemory
 
@@ -14,19 +14,22 @@ def receipt_for(prompt: MemoryPrompt, route: RouteMemory, planned_on: Log, log: 
             return None
         end = planned_on.length
     policy, pin, history = route.policy, prompt.pin, prompt.history
-    return Receipt(
-        route.name,
-        policy.policy,
-        policy.turns,
-        policy.max_tokens,
-        pin.room,
-        prompt.tokens,
-        _runs_sent(prompt),
+    additions = Additions(
         has_note=bool(prompt.note),
         summary=pin.summary if prompt.digest else 0,
         quotes=tuple(pin.quotes) if prompt.recalled else (),
         shortened_to=history[-1].tokens if history and history[-1].is_shortened else 0,
         end=end,
+    )
+    return Receipt(
+        route.name,
+        POLICY_CODES[policy.policy],
+        policy.turns or 0,
+        policy.max_tokens or 0,
+        pin.room,
+        prompt.tokens,
+        _runs_sent(prompt),
+        additions,
     )
 
 

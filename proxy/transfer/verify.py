@@ -6,7 +6,7 @@ from types import TracebackType
 from msgspec import MsgspecError, Struct, convert, field
 
 from middleware.errors import ApiError
-from middleware.history import Amendment, Failure, Pin, Record, Summary, System
+from middleware.history import Amendment, Failure, Pin, Receipt, Record, Summary, System
 from middleware.messages import (
     BLOCKS,
     ERASED,
@@ -91,6 +91,8 @@ class Chain:
         self._check_state(record)
         if record.pin:
             self._check_pin(record.pin)
+        if record.receipt:
+            self._check_receipt(record.receipt)
         self.last = record
 
     def _parent(self, record: Record) -> Record:
@@ -157,6 +159,12 @@ class Chain:
         require(all(1 <= turn <= self._seq for turn in turns), "`pin` names a turn that does not exist")
         quoted = {quote.turn for quote in pin.quotes if not quote.source}
         require(quoted.issubset(pin.recalled), "`pin` quotes a turn that it does not recall")
+
+    def _check_receipt(self, receipt: Receipt) -> None:
+        added = receipt.additions
+        self._check_pointer("summary", added.summary)
+        is_in_range = 0 <= (added.end or 0) < self._seq and all(0 <= q.version < 2**31 for q in added.quotes)
+        require(is_in_range, "`receipt` names a record that does not exist")
 
     def _check_pointer(self, name: str, target: int) -> None:
         """A note is checked where it is written, and the state there points to it."""

@@ -130,6 +130,17 @@ def test_nothing_that_was_erased_is_shown(serve, provider):
         assert secret not in ask_about(client, reply).raise_for_status().text
 
 
+def test_a_turn_that_the_context_window_shortened_says_so(serve):
+    client = serve(route={"context_window": 600})
+    client.say("word " * 400)
+    client.say("word " * 200)
+    context = given(client, "A2")
+    assert context["memory"] == {"policy": "token_budget", "turns": None, "max_tokens": 8000}
+    assert context["shortened"] == [1]
+    assert context["turns"] == [{"turn": 1, "tokens": int(client.headers["X-Memory-Tokens"])}]
+    assert context["tokens"] <= context["room"] < 400
+
+
 def test_only_our_own_replies_are_recorded(client):
     client.say(user("q1"), assistant("a1"), user("q2"))
     assert given(client, "a1") == {"object": "message.context", "turn": 1, "recorded": False}

@@ -199,6 +199,8 @@ def test_an_export_cut_anywhere_is_refused(cli):
         ("Oslo?", {"state": {"claim": 2**40}}, "`claim`"),
         ("Oslo?", {"pin": {"first": 1, "summary": 1}}, "`summary` points"),
         ("Oslo?", {"pin": {"first": 0}}, "`pin`"),
+        ("Oslo?", {"receipt": ["main", "w", 1, 0, None, 0, [], {"summary": 1}]}, "`summary` points"),
+        ("Oslo?", {"receipt": ["main", "w", 1, 0, None, 0, [], {"end": 99}]}, "`receipt`"),
         ("Be brief", {"note": None}, "Expected `object`"),
         ("topic", {"note": {"topic": 1}}, "Expected `str`"),
         (

@@ -7,6 +7,7 @@
 - question.py   what a question is after
 - search.py     the steps of one search. Start here.
 - quotation.py  the message that carries what was found
+- past.py       what was quoted for a past reply
 - meaning/      what an embedding model adds
 """
 

@@ -43,8 +43,8 @@ def test_typing_refreshing_and_ticking_superseded_move_nothing(ui, page, serve):
     ui.visit(client, turn=20)
     page.get_by_text("messages before yours").click()
     expect(ui.context.locator(".message")).to_have_count(40)
-    ui.context.evaluate("pane => pane.scrollTop = 900")
-    read = ui.context.get_by_text("about thing32", exact=True)
+    read = ui.context.get_by_text("about thing24", exact=True)
+    read.evaluate("text => text.scrollIntoView()")
     tops = top_of(ui.turn(20)), top_of(read)
 
     ui.box.fill("What about\nthing11\nthen?")

@@ -8,6 +8,7 @@ import { dotted, number } from "./format.js";
 import { failure, isAbort } from "./notice.js";
 import { Queue } from "./queue.js";
 import * as route from "./route.js";
+import { keepingPlace } from "./scroll.js";
 import { ofNext, ofPast } from "./sections.js";
 import { markFates } from "./transcript.js";
 
@@ -70,19 +71,21 @@ async function loadPast(id, reply, signal) {
 
 function show(title, { route, memory }, sections, fateOf) {
   drawn.begin();
-  const elements = sections
-    .filter(Boolean)
-    .map(([draw, data]) => drawn.of([draw.name, data], () => draw(data)));
+  const elements = sections.filter(Boolean).map(section);
   const policy = dotted(`Route ${route}`, `policy ${memory.policy}${memory.recall ? " with recall" : ""}`);
   draw(title, policy, elements, fateOf);
+}
+
+function section([drawSection, data]) {
+  const element = drawn.of([drawSection.name, data], () => drawSection(data));
+  element.dataset.id = drawSection.name;
+  return element;
 }
 
 const showInstead = (element, title = NEXT) => draw(title, "", element, () => null);
 
 function draw(title, policy, content, fateOf) {
-  const { scrollTop } = pane;
-  fill(pane, content);
-  pane.scrollTop = scrollTop;
+  keepingPlace(pane, () => fill(pane, content));
   pane.ariaBusy = null;
   $("context-title").textContent = title;
   $("policy").textContent = policy;

@@ -42,7 +42,7 @@ class Memory:
         logs = Logs(store, ttl, cache_bytes)
         self.notes = Notes(logs)
         self.catalog = Catalog(logs)
-        self._eraser = Eraser()
+        self._eraser = Eraser(logs)
         recaller = Recaller(logs, cache_bytes)
         self._services = Services(logs, self.notes, Gates(), recaller, Summarizer(logs), Tasks())
 

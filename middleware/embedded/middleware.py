@@ -17,7 +17,6 @@ from starlette.types import Message as Event
 from ..api import ConversationsApi, Host
 from ..errors import ApiError, ConfigError, StoreError
 from ..history import Actor
-from ..memory import Memory
 from ..prompt import Policy, Positive, PromptRules
 from ..stores import create_store
 from ..support import Json, convert, parse_duration
@@ -34,6 +33,7 @@ from ..turn import (
 from ..wire import CHAT_IN, EMBEDDINGS_IN, INBOUND, MAX_BODY, Inbound, parse_body, read_body
 from .app import AppUpstream, own_call, replay
 from .tenants import Tenant, tenant_from
+from .traces import tracing_if_on
 from .users import User, user_from
 
 logger = logging.getLogger("backscroll")
@@ -83,7 +83,8 @@ class MemoryMiddleware:
         seconds = None if ttl is None else parse_duration(ttl, "ttl")
         url = _setting(store, "STORE") or "sqlite:///backscroll.db"
         is_volatile = convert(_setting(volatile, "VOLATILE") or False, bool, "volatile")
-        self.memory = Memory(create_store(url, ttl=seconds, volatile=is_volatile), seconds)
+        new_memory, self._in_trace = tracing_if_on()
+        self.memory = new_memory(create_store(url, ttl=seconds, volatile=is_volatile), seconds)
         self._opening: asyncio.Task[None] | None = None
 
         self._api_root = None if api is None else api.rstrip("/")
@@ -130,7 +131,9 @@ class MemoryMiddleware:
         )
         await self._open()
         summary_model = partial(self._summary_model, scope, request.api, route)
-        report = await self.memory.answer(request, AppUpstream(self.app, scope), summary_model, receive, send)
+        upstream = AppUpstream(self.app, scope)
+        with self._in_trace(scope):
+            report = await self.memory.answer(request, upstream, summary_model, receive, send)
         if report.crash:
             raise report.crash
 

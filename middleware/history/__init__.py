@@ -3,6 +3,7 @@
 from .access import Actor, beyond_token, no_conversation
 from .conversation import Conversation, describe, describe_usage
 from .directory import Listed, walk
+from .draft import Draft
 from .keys import (
     DEFAULT_TENANT,
     NO_TENANT,
@@ -26,6 +27,7 @@ __all__ = [
     "Amendment",
     "Conversation",
     "Deleted",
+    "Draft",
     "Entry",
     "Failure",
     "Listed",

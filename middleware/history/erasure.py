@@ -4,8 +4,8 @@ It is a single write. That replaces each record that holds a copy of the message
 and appends a note of "erased", which tells every process to drop what it has read. Any write that was
 planned before then loses its race, as it would to any other, and is planned again without the text.
 
-The log is read once. If another writer comes first, only what it added is read, so the next attempt is as
-quick as a turn's and a busy conversation cannot keep an erasure waiting.
+The log is read once, while turns go on. This process's other writes then wait for ours. If another
+process comes first, only what it added is read, so the next attempt is nearly as quick as a turn's.
 """
 
 import asyncio
@@ -27,6 +27,7 @@ from .conversation import Conversation
 from .copies import Copies, Copy
 from .draft import Draft
 from .log import Log
+from .logs import Logs
 from .lookup import Located, locate_message, message_id
 from .records import Amendment, Entry, Failure, Record, Summary
 
@@ -36,14 +37,18 @@ _MANY_RECORDS = 50  # To compare on the event loop.
 class Eraser:
     """Erasures of one conversation wait for one another, since each would make the others start again."""
 
-    def __init__(self) -> None:
+    def __init__(self, logs: Logs) -> None:
+        self._logs = logs
         self._locks: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
 
     async def erase(self, conversation: Conversation, name: str) -> None:
         """Erase the message that has this id, or an item with it. Raises ApiError if none ever had."""
         erasure = _Erasure(await locate_message(conversation.log, name))
         async with self._locks.setdefault(conversation.key, asyncio.Lock()):
-            await conversation.write(erasure.draft)
+            conversation.log = await self._logs.reload(conversation.log)
+            await erasure.catch_up(conversation.log)
+            with self._logs.holding_appends(conversation.key):
+                await conversation.write(erasure.draft)
 
 
 class _Erasure:
@@ -53,12 +58,16 @@ class _Erasure:
         self._target = target
         self._start_again(0)
 
-    async def draft(self, log: Log) -> Draft | None:
-        """None if the message has been erased already."""
+    async def catch_up(self, log: Log) -> None:
+        """Read the records that are new, or all again if another erasure has changed some."""
         if log.state.erased != self._previous_erasure:
             self._start_again(log.state.erased)
         unread = [entry async for entry in log.scan(len(self._entries) + 1)]
         await offload(len(unread) > _MANY_RECORDS or not self._entries, partial(self._read, unread))
+
+    async def draft(self, log: Log) -> Draft | None:
+        """None if the message has been erased already."""
+        await self.catch_up(log)
         if not self._doomed:
             return None
         draft = Draft(log)

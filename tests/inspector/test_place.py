@@ -36,9 +36,11 @@ def test_other_clients_turns_appear_and_move_only_a_reader_who_is_at_the_end(ui,
 
 def test_typing_refreshing_and_ticking_superseded_move_nothing(ui, page, serve):
     client = serve({"policy": "window", "turns": 20, "recall": {"max_tokens": 200}})
-    seed(client, 8)
-    client.http.post("/v1/conversations/c/rewind", json={"turns": 7}).raise_for_status()
+    seed(client, 1)
     for n in range(40):
+        if n == 16:
+            client.say("taken back")
+            client.http.post("/v1/conversations/c/rewind").raise_for_status()
         client.say(f"about thing{n}")
     ui.visit(client, turn=20)
     page.get_by_text("messages before yours").click()

@@ -17,7 +17,7 @@ from .keys import (
 )
 from .log import Deleted, Log
 from .logs import CACHE_BYTES
-from .records import Amendment, Entry, Failure, Pin, Record, Spent, Summary, System, decode
+from .records import Amendment, Entry, Failure, Pin, Receipt, Record, Spent, Summary, System, decode
 
 __all__ = [
     "CACHE_BYTES",
@@ -33,6 +33,7 @@ __all__ = [
     "Listed",
     "Log",
     "Pin",
+    "Receipt",
     "Record",
     "Spent",
     "Summary",

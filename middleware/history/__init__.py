@@ -19,7 +19,7 @@ from .keys import (
 from .log import Deleted, Log
 from .logs import CACHE_BYTES
 from .notes import Note, note_of
-from .records import Amendment, Entry, Failure, Pin, Record, Spent, Summary, System, decode
+from .records import Amendment, Entry, Failure, Pin, Receipt, Record, Spent, Summary, System, decode
 
 __all__ = [
     "CACHE_BYTES",
@@ -37,6 +37,7 @@ __all__ = [
     "Log",
     "Note",
     "Pin",
+    "Receipt",
     "Record",
     "Spent",
     "Summary",

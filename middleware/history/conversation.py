@@ -84,6 +84,14 @@ class Conversation:
         await self.write(build)
         return added
 
+    async def take(self) -> None:
+        """Make an unowned conversation its author's, as any write does, with nothing else changed."""
+
+        async def mark(log: Log) -> Draft:
+            return Draft(log, is_activity=False).note()
+
+        await self.write(mark)
+
     async def rewind(self, turns: int, last_message: str | None = None) -> None:
         """Supersede the last turns. Raises ApiError if `last_message` is not the id of the last one."""
 

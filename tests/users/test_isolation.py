@@ -11,7 +11,7 @@ from tests.servers import on
 TENANTS = ["a", "a:b"]
 USERS = ["b", "b:c", "B"]
 IDS = ["c", "b", "b:c"]
-MEMORY = {"policy": "window", "turns": 1, "recall": {"max_tokens": 2000}}
+MEMORY = {"policy": "window", "turns": 1, "recall": {"max_tokens": 2000, "scope": "user"}}
 
 secrets_in = re.compile(r"secret\d+x").findall
 

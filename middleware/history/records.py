@@ -25,6 +25,9 @@ from ..support import count_values, loader
 from ..wire import Usage
 
 StaleKind = Literal["items", "links", "media"]
+PolicyCode = Literal["w", "t", "s"]
+
+POLICY_CODES: dict[str, PolicyCode] = {"window": "w", "token_budget": "t", "summary": "s"}
 
 _BYTES_A_VALUE = 80
 _SMALL_ROW = 4096  # Bytes. Below this, an estimate that counts the commas in text too will do.
@@ -57,6 +60,37 @@ class Pin(Struct, omit_defaults=True):
     first_sent: int = 0  # If not 0, turns before `first` stay from this one on, because the client sent them.
     all_sent: bool = False  # All that the client sent stays, and stays whole.
     erased: int = 0  # That of the `State`. A later erasure changes the prompt, and may void its summary.
+
+
+class Additions(Struct, omit_defaults=True, frozen=True, gc=False):
+    """The part of a `Receipt` that most replies have no need of."""
+
+    has_note: bool = False  # The user's.
+    summary: int = 0
+    quotes: tuple[Quote, ...] = ()
+    shortened_to: int = 0  # Tokens, if the newest turn of history did not fit.
+    end: int | None = None  # If another writer came first: the record that ended the transcript instead.
+
+
+class Receipt(Struct, array_like=True, frozen=True, gc=False):
+    """What the model was given for a reply. It has no text, so an erasure need not look in it.
+
+    Turns and quotes are those of the transcript that the reply's record ends. Every reply has one, so it is
+    written in few bytes.
+    """
+
+    route: str
+    policy: PolicyCode
+    max_turns: int  # 0 for no limit.
+    max_tokens: int
+    room: int | None  # As in `Pin`.
+    tokens: int  # In the summary, the history and the recalled text.
+    turns: tuple[tuple[int, int], ...]  # The first and last of each run that was sent.
+    additions: Additions
+
+    @property
+    def policy_name(self) -> str:
+        return next(name for name, code in POLICY_CODES.items() if code == self.policy)
 
 
 class Stale(Struct, frozen=True):
@@ -117,6 +151,7 @@ class Record(Struct, omit_defaults=True):
     held: int = 0  # How many of the last turns its request held, if it resent any of them.
     late: bool = False  # The reply came just as the client's time-out ran out.
     pin: Pin | None = None
+    receipt: Receipt | None = None
     note: Any = None
     messages: list[Message] = []
 
@@ -184,6 +219,7 @@ class Turn(Struct):
     size: int = 0
     seq: int = 0  # Its last record.
     awaits_results: bool = False  # It is stored, and ends with calls.
+    is_shortened: bool = False  # It is a copy that was cut down to fit a prompt.
     derived_size: int = 0  # About the bytes of any copy of the client's that `derived` holds.
     as_sent: "Turn | None" = None  # In a prompt, for a turn that the request holds: only the client's part.
     plain: "PlainCopy | None" = None

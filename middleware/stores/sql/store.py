@@ -2,8 +2,10 @@
 
 import logging
 import os
+import sys
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import ClassVar
@@ -22,6 +24,7 @@ logger = logging.getLogger("backscroll.store")
 Part = tuple[int, int, bytes]  # A record's number, a number that orders its parts, and the part's bytes.
 
 _OWNED_AT_ONCE = 16  # Rows to read in search of users, before skipping the rest of the last one.
+_LISTED_AT_ONCE = 256  # The same for tenants, which must all be found in one call's time.
 _SHORT_ROW = 1500
 
 
@@ -106,24 +109,29 @@ class SQLStore(Backend):
         return [(id.decode(), head_from(head)) for id, *head in rows]
 
     async def users(self, tenant: str, limit: int, after: str) -> list[str]:
-        # A seek for every few users, because SELECT DISTINCT would read all of their conversations.
-        cutoff = self.expiry_cutoff()
         start = end_of(scope(tenant, after)) if after else scope(tenant)
-        users: list[str] = []
-        while len(users) < limit:
-            params = {"start": start, "below": end_of(scope(tenant)), "limit": _OWNED_AT_ONCE}
-            rows = await self._fetch(statements.OWNERS, params)
-            users += dict.fromkeys(owner.decode() for owner, updated in rows if updated >= cutoff)
-            if len(rows) < _OWNED_AT_ONCE:
-                break
-            owner, updated = rows[-1]
-            last = scope(tenant, owner.decode())
-            start = end_of(last) if updated >= cutoff else recency(last, cutoff)
-        return users[:limit]
+        params = {"start": start, "below": end_of(scope(tenant)), "limit": _OWNED_AT_ONCE}
+        return await self._names_in_use(statements.OWNERS, params, partial(scope, tenant), limit)
 
     async def tenants(self) -> list[str]:
-        rows = await self._fetch(statements.TENANTS, {"cutoff": self.expiry_cutoff()})
-        return [tenant.decode() for (tenant,) in rows]
+        params = {"start": b"", "limit": _LISTED_AT_ONCE}
+        return await self._names_in_use(statements.TENANTS, params, scope, sys.maxsize)
+
+    async def _names_in_use(
+        self, statement: str, params: Params, scope_of: Callable[[str], bytes], limit: int
+    ) -> list[str]:
+        """A seek for every few names, because SELECT DISTINCT would read all of their conversations."""
+        cutoff = self.expiry_cutoff()
+        names: list[str] = []
+        while len(names) < limit:
+            rows = await self._fetch(statement, params)
+            names += dict.fromkeys(name.decode() for name, updated in rows if updated >= cutoff)
+            if len(rows) < params["limit"]:
+                break
+            name, updated = rows[-1]
+            last = scope_of(name.decode())
+            params = params | {"start": end_of(last) if updated >= cutoff else recency(last, cutoff)}
+        return names[:limit]
 
     async def delete(self, key: Key, mark: Mark) -> bool:
         marked = await self._try_to_mark(key, mark)

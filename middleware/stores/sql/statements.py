@@ -30,10 +30,10 @@ READ = f"""
 LIST = f"""
     SELECT id, {_HEAD} FROM backscroll_conversations
     WHERE recency >= :oldest AND recency < :below ORDER BY recency DESC LIMIT :limit"""
-LIST_OWNED = LIST.replace("recency", "owner_recency")
+LIST_OWNED = LIST.replace("recency", "owner_recency").replace("WHERE", "{by_owner} WHERE")
 # It leaves expiry to the caller. Given that filter too, PostgreSQL with stale statistics sorts the range.
 OWNERS = """
-    SELECT owner, updated FROM backscroll_conversations
+    SELECT owner, updated FROM backscroll_conversations {by_owner}
     WHERE owner_recency >= :start AND owner_recency < :below ORDER BY owner_recency LIMIT :limit"""
 TENANTS = """
     SELECT tenant, updated FROM backscroll_conversations

@@ -105,13 +105,16 @@ class SQLStore(Backend):
             after_id, after_head = after
             below = recency(listed, after_head.updated, after_id)
         params = {"oldest": recency(listed, self.expiry_cutoff()), "below": below, "limit": limit}
-        rows = await self._fetch(statements.LIST_OWNED if user else statements.LIST, params)
+        sql = statements.LIST_OWNED.format_map(self.schema.words) if user else statements.LIST
+        rows = await self._fetch(sql, params)
         return [(id.decode(), head_from(head)) for id, *head in rows]
 
     async def users(self, tenant: str, limit: int, after: str) -> list[str]:
         start = end_of(scope(tenant, after)) if after else scope(tenant)
         params = {"start": start, "below": end_of(scope(tenant)), "limit": _OWNED_AT_ONCE}
-        return await self._names_in_use(statements.OWNERS, params, partial(scope, tenant), limit)
+        return await self._names_in_use(
+            statements.OWNERS.format_map(self.schema.words), params, partial(scope, tenant), limit
+        )
 
     async def tenants(self) -> list[str]:
         params = {"start": b"", "limit": _LISTED_AT_ONCE}

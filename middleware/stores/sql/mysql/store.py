@@ -22,6 +22,7 @@ _WORDS = {
     "key": "VARBINARY(522)",
     "blob": "MEDIUMBLOB",
     "table": "ENGINE = InnoDB",
+    "by_owner": "FORCE INDEX (backscroll_owners)",  # Or with stale statistics it may read the whole table.
     "unless_present": "ON DUPLICATE KEY UPDATE log = log",
     "on_same_fingerprint": "ON DUPLICATE KEY UPDATE",
 }

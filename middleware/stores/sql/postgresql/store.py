@@ -30,6 +30,7 @@ _WORDS = {
     "key": "BYTEA",
     "blob": "BYTEA",
     "table": "",
+    "by_owner": "",
     "unless_present": "ON CONFLICT DO NOTHING",
     "on_same_fingerprint": "ON CONFLICT (fingerprint) DO UPDATE SET",
 }

@@ -29,6 +29,7 @@ _WORDS = {
     "key": "BLOB",
     "blob": "BLOB",
     "table": "",
+    "by_owner": "",
     "unless_present": "ON CONFLICT DO NOTHING",
     "on_same_fingerprint": "ON CONFLICT (fingerprint) DO UPDATE SET",
 }

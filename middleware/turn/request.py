@@ -77,7 +77,7 @@ class TurnRequest(Struct, frozen=True, kw_only=True):
     headers: MemoryHeaders = MemoryHeaders()
     is_heavy: bool = False  # So large that work on it belongs in a thread.
     is_authenticated: bool = True  # If not, nothing is written until the upstream has accepted it.
-    shares_account: bool = False  # Other tenants use the same account at the provider.
+    shares_account: bool = False  # Other tenants or users use the same account at the provider.
     is_confined: bool = False  # As in `Actor`.
     arrived: float = field(default_factory=time.perf_counter)
 

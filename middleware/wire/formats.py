@@ -186,7 +186,7 @@ class Inbound(ABC):
     def read(self, body: Json, items: Mapping[str, Json], isolate_as: str | None = None) -> list[Message]:
         """A request's messages. `items` has the stored item for each of its `references`.
 
-        `isolate_as` is the tenant, if others share its account at the provider.
+        `isolate_as` is the tenant, if other tenants or users share its account at the provider.
         """
         raise NotImplementedError
 
@@ -283,7 +283,8 @@ def refuse_in_conversation(body: Json, *fields: str) -> None:
 
 
 def shared_key(what: str) -> ApiError:
-    return ApiError(400, f"{what} cannot be used here, where tenants share a provider key.", "unsupported")
+    message = f"{what} cannot be used here, where tenants or end users share a provider key."
+    return ApiError(400, message, "unsupported")
 
 
 def reply_too_large(limit: int = MAX_REPLY) -> ApiError:

@@ -116,6 +116,17 @@ class Clients:
             return Identity(self._with_user(request, headers))
         return await offload(size > HEAVY_BYTES, lambda: self._search(request, headers))
 
+    def names_user(self, scope: Scope, body: Json) -> bool:
+        """Whether any request, even one with no conversation, has a value in one of the user's sources."""
+        for source in self._user_sources:
+            if source.part == "header":
+                value = dict(scope["headers"]).get(source.name.lower().encode())
+            else:
+                value = _value_at(body, source.name)
+            if value not in (None, "", b""):
+                return True
+        return False
+
     def _search(self, request: _Request, headers: MemoryHeaders) -> Identity:
         for program in self._programs:
             if not request.has_header(program.chat):

@@ -34,6 +34,7 @@ from ..upstreams import RouteUpstream, Transports
 from .accepted_keys import AcceptedKeys, not_yet_accepted
 from .auth import Authenticator, Caller
 from .other_calls import OtherCalls
+from .sharing import Sharing
 from .tokens import mint_token
 
 
@@ -54,11 +55,11 @@ class Gateway:
         self._via = via_header().encode()
         self.routes = Routes(config)
         self._clients = Clients(config)
-        self._other_calls = OtherCalls(config, self.routes, transports)
+        self._sharing = Sharing(config, self._clients)
+        self._other_calls = OtherCalls(config, self.routes, self._sharing, transports)
         self._memory = memory
         self._transports = transports
         self._metrics = metrics
-        self._shares_account = len(config.auth.keys) > 1
         host = Host("/v1", config.server.max_body, _actor_of, self._memory_of, self._mint_token)
         self._conversations = ConversationsApi(memory, host)
 
@@ -124,7 +125,7 @@ class Gateway:
             caller.tenant,
             headers,
             arrived=arrived,
-            shares_account=self._shares_account or bool(caller.grant),
+            shares_account=bool(self._sharing.for_ids(headers.user, scope, body)),
             is_confined=bool(caller.grant),
         )
         upstream = await self._upstream(destination, caller, scope["headers"])

@@ -23,6 +23,7 @@ from ..providers.other_calls import COMPACT, DEFAULT_MODELS, PROVIDERS
 from ..routing import Routes
 from ..upstreams import Answerer, Endpoint, Form, OtherCall, Transports, pass_on, read_form
 from .auth import Caller
+from .sharing import Sharing
 
 
 class _Read(Struct):
@@ -35,9 +36,10 @@ class _Read(Struct):
 class OtherCalls:
     """These calls, under one config."""
 
-    def __init__(self, config: Config, routes: Routes, transports: Transports) -> None:
+    def __init__(self, config: Config, routes: Routes, sharing: Sharing, transports: Transports) -> None:
         self._config = config
         self._routes = routes
+        self._sharing = sharing
         self._transports = transports
 
     async def serve(
@@ -46,14 +48,14 @@ class OtherCalls:
         """`path` follows /v1. Raises ApiError for a request that it refuses."""
         if "anthropic-version" in Headers(scope=scope):  # Anthropic has /v1/files too, of another kind.
             raise unknown_path(scope)
-        sharers = self._sharers(caller, scope)
-        if is_kept and sharers:
-            raise _shared(f"/v1{path[:100]} reaches all that is kept at the provider", sharers)
         if caller.grant:  # A user's token is for conversations.
             raise beyond_token()
+        user = user_in(scope)
         body = await self._read(scope, receive)
+        if is_kept and (sharers := self._sharing.for_account(user, scope, body or {})):
+            raise _shared(f"/v1{path[:100]} reaches all that is kept at the provider", sharers)
         if path == COMPACT:
-            body = _for_compaction(body, caller, sharers)
+            body = _for_compaction(body, caller, self._sharing.for_ids(user, scope, body or {}))
 
         model = _model_in(body) or DEFAULT_MODELS.get(path, "")
         sets_model = bool(model) or not is_kept
@@ -70,12 +72,6 @@ class OtherCalls:
         answerer = scope["answerer"] = Answerer()
         await _while_client_stays(pass_on(call, endpoints, self._transports, answerer, send), receive)
 
-    def _sharers(self, caller: Caller, scope: Scope) -> str | None:
-        """Who else uses the provider key that this request would."""
-        if len(self._config.auth.keys) > 1:
-            return "other tenants"
-        return "other users" if is_for_end_user(caller, scope) else None
-
     async def _read(self, scope: Scope, receive: Receive) -> Json | None:
         """A whole body. A form's `model`, which decides where it goes, may come after its files."""
         data = await read_body(scope, receive, self._config.server.max_body)
@@ -85,11 +81,6 @@ class OtherCalls:
         if content_type.lower().startswith("multipart/form-data"):
             return await offload(len(data) > HEAVY_BYTES, lambda: read_form(data, content_type))
         return await parse_body(data, lambda body: conform(body, _Read))
-
-
-def is_for_end_user(caller: Caller, scope: Scope) -> bool:
-    """Whether a request is made for one of a tenant's users, who all share its provider key."""
-    return bool(caller.actor(user_in(scope)).user)
 
 
 def _model_in(body: Json | None) -> str:

@@ -285,11 +285,16 @@ def test_what_is_kept_is_reached_with_a_key_of_ones_own(start, account, auth, ke
 
 
 @pytest.mark.parametrize(
-    ("auth", "headers", "who"),
-    [(TENANTS, {}, "other tenants"), ({}, {"X-User-Id": "ann"}, "other users")],
+    ("settings", "headers", "who"),
+    [
+        ({"auth": TENANTS}, {}, "other tenants"),
+        ({}, {"X-User-Id": "ann"}, "other users"),
+        ({"clients": ["open-webui"]}, {"X-OpenWebUI-User-Id": "ann"}, "other users"),
+        ({"identify": {"user": ["header:X-Person"]}}, {"X-Person": "ann"}, "other users"),
+    ],
 )
-def test_what_is_kept_is_refused_under_a_shared_key(start, account, auth, headers, who):
-    sdk = start(auth=auth).sdk.with_options(default_headers=headers)
+def test_what_is_kept_is_refused_under_a_shared_key(start, account, settings, headers, who):
+    sdk = start(**settings).sdk.with_options(default_headers=headers)
     reference = [{"type": "item_reference", "id": "msg_1"}]
     for call in (
         *KEPT.values(),
@@ -299,7 +304,24 @@ def test_what_is_kept_is_refused_under_a_shared_key(start, account, auth, header
         failure = refusal(call, sdk)
         assert (failure.status_code, failure.code) == (403, "shared_provider_key")
         assert who in failure.message
+    for call in sdk.responses.create, sdk.responses.input_tokens.count:
+        assert "share" in refusal(call, model="main", input="U1", previous_response_id="resp_1").message
+        assert "share" in refusal(call, model="main", input=reference).message
     assert not account.seen
+
+
+def test_only_a_request_that_names_a_user_shares_the_key_with_users(serve, provider):
+    client = serve(identify={"user": ["body:user"]})
+    assert "share" in refusal(client.respond, "U1", id=None, previous_response_id="r", user="ann").message
+    client.respond("U1", id=None, previous_response_id="r")
+    assert [request["previous_response_id"] for request in provider.requests] == ["r"]
+
+
+def test_strangers_cannot_list_what_is_kept(start, account):
+    sdk = start(auth={"anonymous": True}).sdk
+    assert "anonymous" in refusal(sdk.files.list).message
+    sdk.responses.compact(model="main", previous_response_id="resp_1")
+    assert [seen.line for seen in account.seen] == ["POST /v1/responses/compact"]
 
 
 def test_a_users_token_opens_none_of_these(start, account):
@@ -308,7 +330,7 @@ def test_a_users_token_opens_none_of_these(start, account):
         "/v1/users/ann/tokens", json={}
     )
     sdk = client.with_key(minted.json()["token"]).sdk
-    assert refusal(sdk.files.list).code == "shared_provider_key"
+    assert refusal(sdk.files.list).code == "beyond_token"
     assert refusal(sdk.images.generate, model="main", prompt="a cat").code == "beyond_token"
     assert not account.seen
 

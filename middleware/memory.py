@@ -19,7 +19,7 @@ from .recall import Recaller
 from .recall.past import Quotation, read_quotations
 from .stores import Head, Key, Store
 from .summaries import FindModel, Summarizer
-from .support import Tasks, all_of
+from .support import Observer, Tasks, all_of
 from .turn import RouteMemory, TurnReport, TurnRequest, Upstream
 from .turn.client import Client
 from .turn.exchange import Exchange
@@ -37,14 +37,22 @@ _ERASED_AT_ONCE = 16
 class Memory:
     """A store, and all that outlives a request. `ttl` must be the one that the store was given."""
 
-    def __init__(self, store: Store, ttl: float | None = None, cache_bytes: int = CACHE_BYTES) -> None:
+    def __init__(
+        self,
+        store: Store,
+        ttl: float | None = None,
+        cache_bytes: int = CACHE_BYTES,
+        observer: Observer | None = None,
+    ) -> None:
         self.store = store
         logs = Logs(store, ttl, cache_bytes)
         self.notes = Notes(logs)
         self.catalog = Catalog(logs)
         self._eraser = Eraser(logs)
-        recaller = Recaller(logs, cache_bytes)
-        self._services = Services(logs, self.notes, Gates(), recaller, Summarizer(logs), Tasks())
+        observer = observer or Observer()
+        recaller = Recaller(logs, cache_bytes, observer)
+        summarizer = Summarizer(logs, observer)
+        self._services = Services(logs, self.notes, Gates(), recaller, summarizer, Tasks())
 
     async def open(self) -> None:
         """Get ready to answer requests."""

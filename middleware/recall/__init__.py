@@ -20,6 +20,7 @@ from ..history.log import Log
 from ..history.logs import Logs
 from ..history.records import Quote, Turn
 from ..stores import Key
+from ..support import Observer
 from .corpus import Corpus
 from .indexes import Indexes
 from .meaning import Embedder, Meanings
@@ -67,12 +68,17 @@ class Found(NamedTuple):
 
 
 class Recaller:
-    def __init__(self, logs: Logs, cache_bytes: int) -> None:
+    def __init__(self, logs: Logs, cache_bytes: int, observer: Observer) -> None:
         self._indexes = Indexes(cache_bytes * 3 // 2)
         self._users = UserIndexes(logs, cache_bytes * 3 // 2)
-        self.meanings = Meanings(logs, self._indexes, cache_bytes)
+        self.meanings = Meanings(logs, self._indexes, cache_bytes, observer)
+        self._observer = observer
 
     async def search(self, scope: Scope, query: Query) -> Found:
+        with self._observer.step("recall"):
+            return await self._search(scope, query)
+
+    async def _search(self, scope: Scope, query: Query) -> Found:
         corpus = await self._corpus(scope, query.below)
         question = read_question(query.asked, corpus, today=int(time.time()) // DAY)
         closeness, embedded = None, 0.0

@@ -19,6 +19,7 @@ from ..history.log import Deleted, Log
 from ..history.logs import Logs
 from ..prompt import MemoryPrompt, Policy
 from ..stores import Key
+from ..support import Observer
 from .job import Job
 from .model import Answer, FindModel, Habits, SummaryModel
 from .status import awaited_summary, may_start, policy_within, status_of
@@ -34,8 +35,9 @@ _AT_ONCE = 16
 class Summarizer:
     """Runs at most one `Job` for each conversation."""
 
-    def __init__(self, logs: Logs) -> None:
+    def __init__(self, logs: Logs, observer: Observer) -> None:
         self._logs = logs
+        self._observer = observer
         self._running: dict[Key, asyncio.Task[None]] = {}
         self._habits: LRUCache[str, Habits] = LRUCache(1024)  # By the model's name.
         self._slots = asyncio.Semaphore(_AT_ONCE)
@@ -65,6 +67,10 @@ class Summarizer:
         await asyncio.gather(*self._running.values(), return_exceptions=True)
 
     async def _run(self, log: Log, policy: Policy, find_model: FindModel) -> None:
+        with self._observer.job("summarize", log.key.tenant, log.key.id):
+            await self._summarize(log, policy, find_model)
+
+    async def _summarize(self, log: Log, policy: Policy, find_model: FindModel) -> None:
         job = Job(self._logs, log, policy)
         failure = None
         try:

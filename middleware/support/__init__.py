@@ -2,6 +2,7 @@
 
 from .deadline import Deadline
 from .json import Json, count_values, dumps, loader, loads
+from .observer import Observer
 from .settings import convert, parse_duration
 from .text import word_set
 from .work import HEAVY_BYTES, HEAVY_TEXT, Tasks, all_of, offload
@@ -11,6 +12,7 @@ __all__ = [
     "HEAVY_TEXT",
     "Deadline",
     "Json",
+    "Observer",
     "Tasks",
     "all_of",
     "convert",

@@ -1,6 +1,6 @@
 """OpenTelemetry spans for the memory. Nothing imports this room unless tracing is on.
 
-It wraps the other rooms, which know nothing of it, so a server that does not trace pays nothing.
+It wraps the memory and its store, and is the `Observer` of recall and summaries.
 
 - memory.py   a `Memory` with spans for its turns, its store, recall and summaries
 - spans.py    how any span starts and ends, and the attributes that several have

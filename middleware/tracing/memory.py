@@ -6,7 +6,8 @@ finds its parent without being handed it.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from typing import Any, cast
 
 from opentelemetry.context import Context
@@ -14,27 +15,21 @@ from opentelemetry.trace import Link, Span, SpanKind, Tracer, get_current_span
 from starlette.types import Message, Receive, Send
 
 from ..history import CACHE_BYTES
-from ..history.log import Log
 from ..memory import Memory
 from ..stores import Store
 from ..summaries import FindModel
+from ..support import Observer
 from ..turn import TurnReport, TurnRequest, Upstream
 from .spans import Attributes, fail, request_attributes, running, usage_attributes
-
-Work = Callable[..., Coroutine[Any, Any, Any]]
 
 
 class TracedMemory(Memory):
     def __init__(
         self, tracer: Tracer, store: Store, ttl: float | None = None, cache_bytes: int = CACHE_BYTES
     ) -> None:
-        super().__init__(cast(Store, _TracedStore(tracer, store)), ttl, cache_bytes)
+        spans = _Spans(tracer)
+        super().__init__(cast(Store, _TracedStore(store, spans)), ttl, cache_bytes, spans)
         self._tracer = tracer
-        recaller, summarizer = self._services.recaller, self._services.summarizer
-        meanings = recaller.meanings
-        recaller.search = _as_child(tracer, "recall", recaller.search)  # type: ignore[method-assign]
-        meanings._run = _as_child(tracer, "recall index", meanings._run)  # type: ignore[method-assign]
-        summarizer._run = _as_summary(tracer, summarizer._run)  # type: ignore[method-assign]
 
     async def answer(
         self, request: TurnRequest, upstream: Upstream, summary_model: FindModel, receive: Receive, send: Send
@@ -82,39 +77,38 @@ def _describe_turn(span: Span, report: TurnReport, start: Message) -> None:
         fail(span, report.crash or (str(status) if status >= 400 else "stream_broken"))
 
 
-def _as_child(tracer: Tracer, name: str, work: Work, kind: SpanKind = SpanKind.INTERNAL) -> Work:
-    """`work`, with a span whenever it is part of a sampled trace. It never starts a trace."""
+class _Spans(Observer):
+    """An observer that makes a span of each piece of work."""
 
-    async def traced(*arguments: Any, **options: Any) -> Any:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+
+    def step(self, name: str, kind: SpanKind = SpanKind.INTERNAL) -> AbstractContextManager[object]:
+        """A span only within a sampled trace. It never starts one."""
         if not get_current_span().get_span_context().trace_flags.sampled:
-            return await work(*arguments, **options)
-        with running(tracer.start_span(name, kind=kind)):
-            return await work(*arguments, **options)
+            return super().step(name)
+        return running(self._tracer.start_span(name, kind=kind))
 
-    return traced
-
-
-def _as_summary(tracer: Tracer, run: Work) -> Work:
-    """A summary may outlast its turn by minutes, so it is a trace of its own, with a link to the turn."""
-
-    async def traced(log: Log, *arguments: Any) -> Any:
+    def job(self, name: str, tenant: str, conversation: str) -> AbstractContextManager[object]:
+        """A trace of its own, with a link to the turn."""
         turn = Link(get_current_span().get_span_context())
-        attributes = {"gen_ai.conversation.id": log.key.id, "backscroll.tenant": log.key.tenant}
-        with running(tracer.start_span("summarize", Context(), attributes=attributes, links=[turn])):
-            return await run(log, *arguments)
-
-    return traced
+        attributes = {"gen_ai.conversation.id": conversation, "backscroll.tenant": tenant}
+        return running(self._tracer.start_span(name, Context(), attributes=attributes, links=[turn]))
 
 
 class _TracedStore:
     """A store whose every call is a span."""
 
-    def __init__(self, tracer: Tracer, store: Store) -> None:
-        self._tracer = tracer
+    def __init__(self, store: Store, spans: _Spans) -> None:
         self._store = store
+        self._spans = spans
         self.ensure_writable = store.ensure_writable  # It seldom reaches the store.
 
-    def __getattr__(self, name: str) -> Work:
-        traced = _as_child(self._tracer, f"store {name}", getattr(self._store, name), SpanKind.CLIENT)
-        setattr(self, name, traced)
+    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
+        call = getattr(self._store, name)
+
+        async def traced(*arguments: Any, **options: Any) -> Any:
+            with self._spans.step(f"store {name}", SpanKind.CLIENT):
+                return await call(*arguments, **options)
+
         return traced

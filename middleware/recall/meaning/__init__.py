@@ -23,7 +23,7 @@ from ...errors import ApiError
 from ...history.log import Deleted, Log
 from ...history.logs import Logs
 from ...stores import Key
-from ...support import HEAVY_BYTES, Tasks, offload
+from ...support import HEAVY_BYTES, Observer, Tasks, offload
 from ..corpus import Part
 from ..indexes import Indexes
 from ..scoring import Numbers, Scores
@@ -107,8 +107,9 @@ class _Known:
 class Meanings:
     """Runs at most one `Job` for each conversation, and compares questions with what they have stored."""
 
-    def __init__(self, logs: Logs, indexes: Indexes, cache_bytes: int) -> None:
+    def __init__(self, logs: Logs, indexes: Indexes, cache_bytes: int, observer: Observer) -> None:
         self._logs = logs
+        self._observer = observer
         self._indexes = indexes
         self._shelf = Shelf(logs.store, cache_bytes)
         self._known: LRUCache[tuple[str, str], _Known] = LRUCache(1024)
@@ -176,7 +177,7 @@ class Meanings:
         async with self._slots:
             if known.messages.is_paused:
                 return
-            with known.messages.catching():
+            with known.messages.catching(), self._observer.step("recall index"):
                 job = Job(self._logs, self._indexes, self._shelf, self._writes, embedder, known.model)
                 await job.run(key)
                 if job.has_asked:

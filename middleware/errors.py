@@ -48,6 +48,10 @@ class UnreadableRecord(StoreError):
         ApiError.__init__(self, 503, f"Record {seq} of `{log_id}` {fault}.", "unreadable_record")
 
 
+def shutting_down() -> ApiError:
+    return ApiError(503, "The server is shutting down.", "shutting_down")
+
+
 def without_keys(error: ApiError, keys: Iterable[str]) -> ApiError:
     """An error with these keys blanked out. Some providers quote the key that they refuse."""
     shown = str(error.error)

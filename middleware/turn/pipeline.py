@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from ..errors import ApiError
+from ..errors import ApiError, shutting_down
 from ..history.access import Author
 from ..history.log import Log
 from ..history.logs import Logs
@@ -88,7 +88,7 @@ class Pipeline:
         except ApiError as error:
             await self._fail(error)
         except asyncio.CancelledError:
-            await self._fail(ApiError(503, "The server is shutting down.", "shutting_down"))
+            await self._fail(shutting_down())
             raise
         except Exception as error:
             if not departure.expired:

@@ -14,7 +14,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from middleware.errors import ApiError, StoreError
+from middleware.errors import ApiError, StoreError, shutting_down
 from middleware.memory import Memory
 from middleware.wire import error_response_at
 
@@ -81,11 +81,12 @@ class App:
             dispatch = CORSMiddleware(dispatch, origins, ["*"], ["*"], expose_headers=_EXPOSED_HEADERS)
         try:
             await dispatch(scope, receive, send)
+        except asyncio.CancelledError:  # Only a shutdown cancels a request, and its task ends here anyway.
+            served.details = {"outcome": "shutting_down"}
+            await _fail_if_unanswered(served, shutting_down(), receive, send)
         except Exception as error:
             served.details = access_log.crash_of(error)
-            if served.status == access_log.UNANSWERED:
-                failure = ApiError(500, "The server failed unexpectedly.")
-                await error_response_at(scope["path"], failure)(scope, receive, send)
+            await _fail_if_unanswered(served, ApiError(500, "The server failed unexpectedly."), receive, send)
         if served.report and self._config.server.log_prompts:
             served.details |= await access_log.prompt_of(served.report)
         if not self._unreported:
@@ -151,6 +152,11 @@ class App:
             await self._transports.close()
             if self._tracing:
                 await self._tracing.close()
+
+
+async def _fail_if_unanswered(served: Served, error: ApiError, receive: Receive, send: Send) -> None:
+    if served.status == access_log.UNANSWERED:
+        await error_response_at(served.scope["path"], error)(served.scope, receive, send)
 
 
 def _send(served: Served, send: Send, message: Message) -> Awaitable[None]:

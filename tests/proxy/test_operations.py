@@ -174,6 +174,19 @@ def test_a_stream_that_outlasts_the_shutdown_is_stored_and_told(serve, provider)
     assert [message["status"] for message in serve().messages()] == ["interrupted"] * 2
 
 
+@pytest.mark.parametrize("path", ["chat/completions", "completions"])
+def test_a_request_that_shutdown_cuts_gets_a_503_and_a_plain_line(serve, provider, monkeypatch, caplog, path):
+    client = serve()
+    lines = []
+    monkeypatch.setattr("proxy.telemetry.access_log.write", lambda *new: lines.extend(new))
+    provider.respond = lambda body: client.server.stop() or Raw([HANG])
+    response = client.http.post(f"/v1/{path}", json={"model": "main", "messages": [user("U1")]})
+    client.server.join()
+    assert (response.status_code, response.json()["error"]["code"]) == (503, "shutting_down")
+    assert [(line["status"], line["outcome"]) for line in lines] == [(503, "shutting_down")]
+    assert not any(record.exc_info for record in caplog.records)
+
+
 def test_a_conversation_expires_whole_and_takes_no_running_turn_with_it(serve, provider):
     client = serve(store={"ttl": "2s"})
     client.say("U1")

@@ -18,6 +18,7 @@ from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
 from litellm.rust_bridge.configuration import rust_enabled
 
 from middleware.errors import ApiError
+from middleware.support import Json
 from middleware.wire import KeepAlive, reply_too_large, sse
 
 from .endpoint import Endpoint, passed_headers
@@ -50,6 +51,7 @@ class Tap:
     def __init__(self, endpoint: Endpoint, max_reply: int, on_life: KeepAlive) -> None:
         self.failure: ApiError | None = None  # litellm would disguise it as an error of its own.
         self.passed: dict[str, str] | None = None  # Of the provider's headers, once it has answered.
+        self.details: Json = {}  # litellm's own record, of a call that goes round our connections.
         self._endpoint = endpoint
         self._max_reply = max_reply
         self._on_life = on_life
@@ -79,6 +81,10 @@ class Tap:
         return httpx.Request(
             "POST", request.url, headers=encoded, content=body, extensions=request.extensions
         )
+
+    def note_details(self, details: Json) -> None:
+        """A `logger_fn` for litellm, which calls it before sending, and adds the reply's headers later."""
+        self.details = details
 
     def note_event(self) -> None:
         """litellm has handed over an event, so what it has read so far is for the reader to count."""

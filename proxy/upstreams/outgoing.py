@@ -74,5 +74,5 @@ def with_fields(body: bytes, fields: Json) -> bytes:
 
 def cannot_add_fields(endpoint: Endpoint, reason: str) -> ApiError:
     names = ", ".join(f"`{name}`" for name in endpoint.added_fields)
-    message = f"The route {endpoint.route!r} cannot pass {names}: {reason}. Use the route's `params`."
+    message = f"The route {endpoint.route!r} cannot pass {names}: {reason}."
     return ApiError(400, message, "unsupported")

@@ -14,6 +14,7 @@ from middleware.support import Json
 from middleware.turn import TurnRequest
 from middleware.wire import KeepAlive, Outbound, Reply
 
+from ..config.environment import via_header
 from .endpoint import Endpoint, passed_headers
 from .estimate import Estimate
 from .litellm_apis import LITELLM_APIS
@@ -42,16 +43,19 @@ class ViaLitellm:
         api = LITELLM_APIS[format]
         arguments = await arguments_for(endpoint, request, prompt, api.complete)
         api.adapt(arguments, endpoint)
+        if arguments.get("extra_body") and not api.is_tapped(endpoint):
+            raise _would_drop_extra_body(endpoint)
+        tap = Tap(endpoint, format.max_reply, on_life)
         if not (can_be_stopped() and api.is_tapped(endpoint)):
             _add_without_tap(arguments, endpoint)
-        return self._call(endpoint, format, arguments, on_life)
+            arguments["logger_fn"] = tap.note_details
+        return self._call(endpoint, format, arguments, tap)
 
     @asynccontextmanager
     async def _call(
-        self, endpoint: Endpoint, format: Outbound, arguments: Json, on_life: KeepAlive
+        self, endpoint: Endpoint, format: Outbound, arguments: Json, tap: Tap
     ) -> AsyncIterator[Reply]:
         api = LITELLM_APIS[format]
-        tap = Tap(endpoint, format.max_reply, on_life)
         try:
             with tap.attached():
                 reply = await api.call(**arguments)
@@ -86,8 +90,17 @@ def _add_without_tap(arguments: Json, endpoint: Endpoint) -> None:
     """litellm can be trusted with the client's headers, but it may drop a field."""
     if endpoint.added_fields:
         raise cannot_add_fields(endpoint, _UNSEEN)
-    if endpoint.added_headers:
-        arguments["extra_headers"] = with_headers(arguments.get("extra_headers", {}), endpoint.added_headers)
+    ours = {"via": via_header()} | arguments.get("extra_headers", {})
+    arguments["extra_headers"] = with_headers(ours, endpoint.added_headers)
+
+
+def _would_drop_extra_body(endpoint: Endpoint) -> ApiError:
+    """It may hold a protection that the operator relies on."""
+    message = (
+        f"The route {endpoint.route!r} has `params.extra_body`, which litellm leaves out of a Messages "
+        "request to this provider. Set `chat_only: true` on the route, or use a route without it."
+    )
+    return ApiError(400, message, "unsupported")
 
 
 def _headers_of(reply: object, tap: Tap, endpoint: Endpoint) -> dict[str, str]:
@@ -96,5 +109,6 @@ def _headers_of(reply: object, tap: Tap, endpoint: Endpoint) -> dict[str, str]:
         return tap.passed
     if endpoint.added_fields:
         raise cannot_add_fields(endpoint, _UNSEEN)
-    kept = getattr(reply, "_hidden_params", {}).get("additional_headers") or {}
+    in_reply = getattr(reply, "_hidden_params", {}).get("additional_headers")
+    kept = in_reply or tap.details.get("response_headers") or {}
     return passed_headers({name.removeprefix("llm_provider-"): str(value) for name, value in kept.items()})

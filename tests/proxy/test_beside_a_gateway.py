@@ -88,10 +88,20 @@ def test_litellms_own_connections_take_headers_and_refuse_fields(serve, watched)
     client = serve(route=fake.route | PASS | {"via": "litellm"})
     assert "cannot pass `guardrails`" in post(client, "messages", guardrails=["pii"]).text
     assert not fake.headers
-    response = post(client, "messages", True, TRACE | {"x-team": "blue"})
-    assert [fake.headers[0][name] for name in (*TRACE, "x-team")] == [*TRACE.values(), "blue"]
-    assert response.headers["x-provider-request-id"] == "req_1"
-    assert response.headers["x-ratelimit-remaining-tokens"] == "9"
+    for number, stream in enumerate([False, True], 1):
+        response = post(client, "messages", stream, TRACE | {"x-team": "blue"})
+        assert [fake.headers[-1][name] for name in (*TRACE, "x-team")] == [*TRACE.values(), "blue"]
+        assert "via" in fake.headers[-1]
+        assert response.headers["x-provider-request-id"] == f"req_{number}"
+        assert response.headers["x-ratelimit-remaining-tokens"] == "9"
+
+
+def test_a_routes_extra_body_is_never_left_out(serve, claude):
+    route = claude.route | {"via": "litellm", "params": {"extra_body": {"inference_geo": "eu"}}}
+    assert "chat_only" in post(serve(route=route), "messages").json()["error"]["message"]
+    assert not claude.requests
+    post(serve(route=route | {"chat_only": True}), "messages").raise_for_status()
+    assert claude.requests[0]["inference_geo"] == "eu"
 
 
 @pytest.mark.parametrize("via", ["auto", "litellm"])

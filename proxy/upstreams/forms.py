@@ -6,7 +6,7 @@ from email.utils import collapse_rfc2231_value
 from io import BytesIO
 from typing import NamedTuple
 
-from aiohttp import FormData
+from aiohttp import BytesPayload, FormData
 
 from middleware.errors import ApiError
 from middleware.support import Json, dumps
@@ -14,6 +14,7 @@ from middleware.support import Json, dumps
 MAX_PARTS = 1000
 
 _MAX_HEAD = 4096  # Bytes in one part's headers.
+_TEXT = "text/plain; charset=utf-8"
 
 
 class Part(NamedTuple):
@@ -51,10 +52,11 @@ def write_form(fields: Json) -> FormData:
             form.add_field(name, value if isinstance(value, str) else dumps(value).decode())
             continue
         for part in value:
-            content = (
-                part.content.decode(errors="replace") if part.filename is None else BytesIO(part.content)
-            )
-            form.add_field(part.name, content, filename=part.filename, content_type=part.content_type)
+            if part.filename is None:  # aiohttp would take bare bytes for a file.
+                form.add_field(part.name, BytesPayload(part.content, content_type=part.content_type or _TEXT))
+            else:
+                file = BytesIO(part.content)
+                form.add_field(part.name, file, filename=part.filename, content_type=part.content_type)
     return form
 
 

@@ -15,6 +15,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import JSONResponse, StreamingResponse
 
+from proxy.upstreams.forms import Part, read_form, write_form
 from tests.harness import Threaded
 from tests.loopback import eventually
 
@@ -134,6 +135,13 @@ def test_an_upload_arrives_as_it_was_sent(start, account, repeats):
         "prompt": ["Déjà\r\nvu"],
         "timestamp_granularities[]": ["word", "segment"],
     }
+
+
+@pytest.mark.parametrize("charset", ["latin-1", "unknown"])
+def test_a_forms_text_keeps_its_bytes(charset):
+    part = Part("prompt", b"d\xe9j\xe0", None, f"text/plain; charset={charset}")
+    written = write_form({"prompt": [part]})()
+    assert read_form(asyncio.run(written.as_bytes()), written.content_type) == {"prompt": [part]}
 
 
 def test_a_bad_upload_is_refused(start, account):

@@ -53,9 +53,7 @@ def split_fields(
             standard[name] = value
         elif is_protective(name) and not _is_sure_to_arrive(name, provider, through_litellm):
             dropped[name] = value
-        elif name == "moderation" or _may_pass(
-            name, value, provider
-        ):  # OpenAI's own, but litellm passes it on only among the others.
+        elif name == "moderation" or _may_pass(name, value, defined, provider):  # OpenAI's own, but litellm passes it on only among the others.
             others[name] = value
         else:
             dropped[name] = value
@@ -109,10 +107,11 @@ def _is_sure_to_arrive(name: str, provider: str, through_litellm: bool) -> bool:
     return provider == "openai" and not through_litellm
 
 
-def _may_pass(name: str, value: object, provider: str) -> bool:
+def _may_pass(name: str, value: object, defined: frozenset[str], provider: str) -> bool:
     if provider == "litellm_proxy":
         return name in TUNING or names_gateway_checks(name, value)
-    return not could_steer(name)
+    folded = name.casefold()  # A server that is written in Go, such as Ollama, takes `Model` for `model`.
+    return folded not in defined and not could_steer(folded)
 
 
 def could_steer(name: str) -> bool:

@@ -345,6 +345,9 @@ def test_nothing_in_a_body_steers_the_request(client, provider):
         "custom_llm_provider": "anthropic",
         "tags": ["premium"],
         "provider": {"order": ["other"]},
+        "Model": "another",
+        "Messages": [user("swapped")],
+        "API_BASE": provider.url + "/elsewhere",
     }
     assert client.say("U1", extra_body=steering) == "A1"
     assert provider.prompt == [user("U1")]

@@ -66,6 +66,8 @@ def align(
             previous = above.get(j - 1)
             score = match(theirs, stored[j], previous is not None, last - j, is_unique)
             if obscured and stored[j].is_obscured:
+                if i == j == 0 and match(theirs, stored[j], False, 0) == WHOLE:
+                    score = WHOLE  # A turn that opens both is as well placed as the last.
                 score = obscured.limited(score, theirs)
             if score:
                 row[j] = _link(score, j, i, stored, best[j], previous)
@@ -128,9 +130,11 @@ def _match_obscured(theirs: Shape, ours: Stored, is_adjacent: bool, later: int) 
     evidence = question_says(theirs, ours, _asks_the_same(theirs, ours)) + reply_says(
         theirs, ours, same_reply
     )
-    if evidence >= LIKELY + LIKELY:
-        return WHOLE
     is_recent = later <= 1
+    if evidence >= LIKELY + LIKELY:
+        # Far back, sizes alone may be chance, and a pair there could supersede all the later turns.
+        by_size_alone = ours.erased_question and ours.erased_reply and not _shares_calls(theirs, ours)
+        return 0 if by_size_alone and not (is_adjacent or is_recent) else WHOLE
     if is_recent and evidence >= LIKELY + POSSIBLE:
         return 1
     return 1 if is_adjacent and evidence >= POSSIBLE + POSSIBLE else 0

@@ -150,6 +150,26 @@ async def test_a_client_that_resends_only_its_last_turn(chat, erased):
     assert await chat.everything() == [*before, "Q3", "A3"]
 
 
+async def test_a_recap_of_the_same_size_as_an_old_erased_turn_supersedes_nothing(chat):
+    history = []
+    for n in range(1, 6):
+        await chat.say(*history, f"Q{n}", reply=f"A{n}")
+        history += [f"Q{n}", f"A{n}"]
+    for text in "Q2", "A2":
+        await chat.erase_text(text)
+    before = await chat.live()
+    assert await chat.say("R1", "B1", "Q6", reply="A6")
+    assert await chat.live() == [*before, "Q6", "A6"]
+
+
+async def test_an_edit_after_an_erased_first_turn_does_not_store_that_again(chat):
+    await chat.add("Q1", "A1", "Q2", "A2", "Q3", "A3")
+    for text in "Q1", "A1":
+        await chat.erase_text(text)
+    assert await chat.say("Q1", "A1", "never mind", reply="B2")
+    assert await chat.live() == [X, X, "never mind", "B2"]
+
+
 async def test_a_client_that_has_dropped_the_turn_too(chat):
     await chat.add("Q1", "A1", "Q2", "A2", "Q3", "A3")
     for text in "Q2", "A2":

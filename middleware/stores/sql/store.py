@@ -22,6 +22,7 @@ logger = logging.getLogger("backscroll.store")
 Part = tuple[int, int, bytes]  # A record's number, a number that orders its parts, and the part's bytes.
 
 _OWNED_AT_ONCE = 16  # Rows to read in search of users, before skipping the rest of the last one.
+_LISTED_AT_ONCE = 256  # The same for tenants, which must all be found in one call's time.
 _SHORT_ROW = 1500
 
 
@@ -107,20 +108,32 @@ class SQLStore(Backend):
 
     async def users(self, tenant: str, limit: int, after: str) -> list[str]:
         # A seek for every few users, because SELECT DISTINCT would read all of their conversations.
-        params = {"below": end_of(scope(tenant)), "cutoff": self.expiry_cutoff(), "limit": _OWNED_AT_ONCE}
+        cutoff = self.expiry_cutoff()
+        start = end_of(scope(tenant, after)) if after else scope(tenant)
         users: list[str] = []
         while len(users) < limit:
-            above = end_of(scope(tenant, after)) if after else scope(tenant)
-            rows = await self._fetch(statements.OWNERS, params | {"above": above})
-            users += dict.fromkeys(owner.decode() for (owner,) in rows)
+            params = {"start": start, "below": end_of(scope(tenant)), "limit": _OWNED_AT_ONCE}
+            rows = await self._fetch(statements.OWNERS, params)
+            users += dict.fromkeys(owner.decode() for owner, updated in rows if updated >= cutoff)
             if len(rows) < _OWNED_AT_ONCE:
                 break
-            after = users[-1]
+            owner, updated = rows[-1]
+            last = scope(tenant, owner.decode())
+            start = end_of(last) if updated >= cutoff else recency(last, cutoff)
         return users[:limit]
 
     async def tenants(self) -> list[str]:
-        rows = await self._fetch(statements.TENANTS, {"cutoff": self.expiry_cutoff()})
-        return [tenant.decode() for (tenant,) in rows]
+        cutoff = self.expiry_cutoff()
+        start = b""
+        tenants: list[str] = []
+        while True:
+            rows = await self._fetch(statements.TENANTS, {"start": start, "limit": _LISTED_AT_ONCE})
+            tenants += dict.fromkeys(tenant.decode() for tenant, updated in rows if updated >= cutoff)
+            if len(rows) < _LISTED_AT_ONCE:
+                return tenants
+            tenant, updated = rows[-1]
+            last = scope(tenant.decode())
+            start = end_of(last) if updated >= cutoff else recency(last, cutoff)
 
     async def delete(self, key: Key, mark: Mark) -> bool:
         marked = await self._try_to_mark(key, mark)

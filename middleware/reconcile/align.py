@@ -131,11 +131,11 @@ def _match_obscured(theirs: Shape, ours: Stored, is_adjacent: bool, later: int) 
         theirs, ours, same_reply
     )
     is_recent = later <= 1
+    # Sizes alone may be chance, and a wrong pair could supersede the later turns.
+    by_size_alone = ours.erased_question and ours.erased_reply and not _shares_calls(theirs, ours)
     if evidence >= LIKELY + LIKELY:
-        # Far back, sizes alone may be chance, and a pair there could supersede all the later turns.
-        by_size_alone = ours.erased_question and ours.erased_reply and not _shares_calls(theirs, ours)
         return 0 if by_size_alone and not (is_adjacent or is_recent) else WHOLE
-    if is_recent and evidence >= LIKELY + POSSIBLE:
+    if is_recent and evidence >= LIKELY + POSSIBLE and not (by_size_alone and later):
         return 1
     return 1 if is_adjacent and evidence >= POSSIBLE + POSSIBLE else 0
 

@@ -49,11 +49,11 @@ def split_fields(
     others: Json = {}
     dropped: Json = {}
     for name, value in body.items():
-        if name in defined and name != "moderation":
+        if name in defined and name != "moderation":  # litellm passes that one on only among the others.
             standard[name] = value
         elif is_protective(name) and not _is_sure_to_arrive(name, provider, through_litellm):
             dropped[name] = value
-        elif name == "moderation" or _may_pass(name, value, defined, provider):  # OpenAI's own, but litellm passes it on only among the others.
+        elif name == "moderation" or _may_pass(name, value, defined, provider):
             others[name] = value
         else:
             dropped[name] = value

@@ -60,13 +60,15 @@ class Logs:
     async def reload(self, log: Log) -> Log:
         """The same conversation, as it is now. Raises `Deleted`."""
         fresh = await self.load(log.key)
-        if log.head is None:
-            was_deleted = await self._deleted_since(log)
-        else:
-            was_deleted = fresh.head is None or fresh.head.generation != log.head.generation
-        if was_deleted:
+        if await self.was_deleted(log, fresh):
             raise Deleted
         return fresh
+
+    async def was_deleted(self, earlier: Log, later: Log) -> bool:
+        """Whether a conversation was deleted, or expired, between two of its snapshots."""
+        if earlier.head is None:
+            return await self._deleted_since(earlier)
+        return later.head is None or later.head.generation != earlier.head.generation
 
     async def peek(self, key: Key, records: int = PAGE) -> Log:
         """A snapshot that stays out of the cache, for those who read many conversations once."""

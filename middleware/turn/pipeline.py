@@ -139,7 +139,7 @@ class Pipeline:
         on_arrival = await self._load() if ticket and ticket.is_queued else None
         if ticket:
             await ticket.enter()
-        log = await self._load()
+        log = await self._load_after_wait(on_arrival, ticket) if on_arrival else await self._load()
         length_at_arrival = (on_arrival or log).length
         if ticket:  # Better to refuse now than to pay for a reply that cannot be stored.
             await logs.store.ensure_writable()
@@ -151,7 +151,7 @@ class Pipeline:
             if may_write_early:
                 await summarizer.start_if_due(log, exchange.policy, prompt, self._summary_model)
             if await summarizer.wait(key, SUMMARY_WAIT_SECONDS):
-                return await self._begin(await self._load(), length_at_arrival)
+                return await self._begin(await self._load_after_wait(log, ticket), length_at_arrival)
         return exchange, prompt
 
     async def _load(self) -> Log:
@@ -161,6 +161,14 @@ class Pipeline:
             self._author.actor.check(log.key, log.head)
         elif request.headers.user:
             self._author = await logs.admit(log, request.actor)
+        return log
+
+    async def _load_after_wait(self, before: Log, ticket: Ticket | None) -> Log:
+        """A delete in another process cannot tell our gate, and this turn must not undo it."""
+        logs = self._services.logs
+        log = await self._load()
+        if ticket and await logs.was_deleted(before, log) and not logs.has_expired(before):
+            ticket.is_deleted = True
         return log
 
     async def _begin(self, log: Log, length_at_arrival: int) -> tuple[Exchange, MemoryPrompt]:

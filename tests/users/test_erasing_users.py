@@ -1,12 +1,17 @@
 """Erasing a user."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from tests.harness import eventually
 from tests.provider import Slow, brief
+from tests.proxy.test_recall_embeddings import MEMORY, model
 from tests.servers import on
+from tests.users.test_erasing_messages import SECRET, WORD, held_by, repeat_the_secret
+
+__all__ = ["model"]  # A fixture.
 
 SUMMARY = {"policy": "summary", "turns": 2, "summarizer": "summarizer"}
 
@@ -47,9 +52,8 @@ def test_turns_under_way_on_another_replica_do_not_bring_them_back(replicas, pro
     with ThreadPoolExecutor() as pool:
         pool.submit(ada.say, "under way")
         eventually(lambda: len(provider.requests) > seen)
-        if before != "owned":
-            pool.submit(ada.say, "queued")
-            eventually(lambda: _queued(one))
+        pool.submit(ada.say, "queued")
+        eventually(lambda: _queued(one))
         other.http.delete("/v1/users/ada").raise_for_status()
     assert one.get("users")["data"] == []
     assert one.stored() == (["U1", "A2"] if before == "unowned" else [])
@@ -70,6 +74,42 @@ def test_a_summary_under_way_does_not_bring_them_back(replicas, provider):
     other.http.delete("/v1/users/ada").raise_for_status()
     eventually(lambda: not one.server._server.config.app._memory._services.summarizer._running)
     assert one.listed() == []
+
+
+@on("sqlite")
+@pytest.mark.parametrize("path", ["users/ada", "conversations/c"])
+def test_nor_does_a_turn_that_waits_for_a_summary(replicas, provider, path):
+    one, other = replicas(SUMMARY, routes={"plain": {"memory": {"policy": "window", "turns": 2}}})
+    ada = one.as_user("ada")
+    for n in range(8):
+        ada.say(f"U{n}", model="plain")
+    provider.summary_script.append(Slow(0.5))
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(ada.say, "waiting")
+        eventually(lambda: provider.summary_requests)
+        other.http.delete(f"/v1/{path}").raise_for_status()
+    assert waiting.result() == "A9"
+    assert one.listed() == []
+
+
+@on("file", "sqlite", "redis", "postgresql", "mysql")
+def test_their_text_and_vectors_are_nowhere_afterwards(replicas, provider, model, store_target, tmp_path):
+    recall = MEMORY["recall"] | {"scope": "user"}
+    one, other = replicas(SUMMARY | {"recall": recall}, routes=model.routes)
+    provider.summarize = repeat_the_secret
+    one.http.put("/v1/users/ada/note", json={"text": SECRET})
+    for conversation in "cccd":
+        one.as_user("ada").say(SECRET, id=conversation, headers={"X-Conversation-Mode": "append"})
+    eventually(lambda: one.context()["summary"])
+    held = partial(held_by, store_target, tmp_path)
+    eventually(lambda: "packed_vectors" in held())
+    assert WORD in held()
+
+    other.http.delete("/v1/users/ada").raise_for_status()
+    assert WORD not in held()
+    eventually(lambda: "packed_vectors" not in held())
+    one.as_user("ada").say("what is my password")
+    assert WORD not in str(provider.prompt)
 
 
 def test_a_user_erases_only_themselves(client):

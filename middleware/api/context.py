@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..history.log import Log
+from ..history import Actor, Log
 from ..history.records import Turn
 from ..messages import Message, public, text_of
 from ..messages.tokens import count_message
@@ -72,7 +72,7 @@ async def _context(request: Request, query: ContextQuery) -> Json:
         "earlier_turns": _sizes(await _before(log.copy(), prompt.pin.first)),
         "shortened": [turn.number for turn in prompt.history if turn.is_shortened],
         "summary": _summary(prompt),
-        "summary_status": await _summary_status(log, route, prompt),
+        "summary_status": await _summary_status(log, route, prompt, request.actor),
         "recalled": prompt.pin.recalled,
         "recalled_from": [origin._asdict() for origin in prompt.origins],
         "recalled_tokens": _sum(prompt.recalled),
@@ -98,10 +98,12 @@ def _summary(prompt: MemoryPrompt) -> Json | None:
     return {"text": prompt.summary.text, "tokens": _sum(prompt.digest), "through_turn": prompt.summary.turn}
 
 
-async def _summary_status(log: Log, route: RouteMemory, prompt: MemoryPrompt) -> Json | None:
+async def _summary_status(log: Log, route: RouteMemory, prompt: MemoryPrompt, actor: Actor) -> Json | None:
     if route.policy.policy != "summary":
         return None
     state, failure = await status_of(log, fit_policy(route.policy, route.context_window), prompt)
+    if failure and actor.is_confined:  # It may quote the operator's prompt for summaries.
+        failure = replace(failure, message="")
     return {"state": state, "error": msgspec.to_builtins(failure)}
 
 

@@ -66,7 +66,8 @@ class RouteUpstream:
                 return
             except (ApiError, TimeoutError) as failure:
                 error = shown(failure, endpoint)
-                if self._on_accepted and request.route.system and not has_begun:
+                is_outsider = request.is_confined or (self._on_accepted and not has_begun)
+                if is_outsider and request.route.system:
                     error = without_quotes_of(error, request.route.system)
             error.model = endpoint.rules.model
             if has_begun:

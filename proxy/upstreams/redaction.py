@@ -22,13 +22,13 @@ def keys_of(endpoint: Endpoint) -> list[str]:
 
 
 def without_quotes_of(error: ApiError, system_prompt: str) -> ApiError:
-    """An error with no text, if it quotes the prompt. A request may be refused before its key is checked."""
+    """An error with no text, if it quotes the prompt. For a user's token, or an unchecked key."""
     secret = _words(system_prompt)
     length = min(_WORDS_IN_A_QUOTE, len(secret))
     shown = _words(_ESCAPED_SPACE.sub(" ", str(error.error)))
     if _phrases(secret, length).isdisjoint(_phrases(shown, length)):
         return error
-    message = "The request was refused. The reason is withheld until a provider has accepted this key."
+    message = "The request was refused. The reason is withheld from this key, as it quotes the system prompt."
     return ApiError(error.status, message, headers=error.headers)
 
 

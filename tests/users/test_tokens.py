@@ -10,7 +10,7 @@ import pytest
 from starlette.responses import JSONResponse
 
 from tests.harness import eventually
-from tests.provider import Fail, assistant, brief
+from tests.provider import Fail, assistant, brief, user
 
 AUTH = {"keys": {"acme": ["test-key", "second-key"], "other": ["other-key"]}}
 SECRET = {"system": "Secret rules."}
@@ -81,6 +81,28 @@ def test_it_is_never_shown_the_routes_system_prompt(serve, provider, conversatio
     assert provider.requests[-1]["instructions"] == "Secret rules."
     if conversation:
         assert "Secret" not in str(ada.context())
+
+
+@pytest.mark.parametrize("path", ["chat/completions", "messages", "responses"])
+def test_nor_an_error_that_quotes_that_prompt(client, provider, path):
+    provider.respond = lambda body: Fail(422, f"Invalid input: {body}")
+    body = {"model": "main", "input" if path == "responses" else "messages": [user("U1")], "max_tokens": 9}
+    assert "Secret rules" in client.http.post(f"/v1/{path}", json=body).text
+    refused = mint(client).http.post(f"/v1/{path}", json=body)
+    assert refused.status_code == 422
+    assert "Secret" not in refused.text
+
+
+def test_nor_the_prompt_for_summaries(serve, provider):
+    memory = {"policy": "summary", "turns": 2, "summarizer": "summarizer", "prompt": "Secret brief."}
+    client = serve(memory, auth=AUTH)
+    provider.summarize = lambda _: Fail(422, "Invalid input: Secret brief.")
+    ada = mint(client)
+    for text in "U1", "U2", "U3":
+        ada.say(text)
+    eventually(lambda: "Secret" in str(client.context()["summary_status"]))
+    assert ada.context()["summary_status"]["error"]["status"] == 422
+    assert "Secret" not in str(ada.context())
 
 
 def test_it_keeps_to_its_routes(client, provider):

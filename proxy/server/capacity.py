@@ -6,6 +6,9 @@ come. As its requests end it cannot replace them all, so busy tenants settle at 
 
 Anyone can make up forwarded keys, and each is a tenant. So those that no provider has accepted yet count
 together as one tenant, and divide that one's share by the same rule.
+
+A user's token is in a stranger's hands too. One user's tokens may hold only as much as they leave free, which
+is always less than their tenant may.
 """
 
 from starlette.types import Message, Receive
@@ -14,6 +17,7 @@ from middleware.errors import ApiError
 
 from ..config import Config
 from .auth import Caller
+from .tokens import Grant
 
 BODIES = 8  # Requests of the largest size that may be in memory at once.
 LEAST_BODY_MEMORY = 64 << 20
@@ -33,14 +37,17 @@ class _Pool:
     def has_room(self, amount: int, limit: int) -> bool:
         return self._total + amount <= limit
 
+    def held_by(self, holder: str) -> int:
+        return self._held.get(holder, 0)
+
     def is_within_share(self, holder: str, amount: int, limit: int, least_share: int) -> bool:
-        held = self._held.get(holder, 0) + amount
+        held = self.held_by(holder) + amount
         free = limit - self._total - amount
         return held <= least_share or held <= _HELD_PER_FREE * free
 
     def add(self, holder: str, amount: int) -> None:
         self._total += amount
-        self._held[holder] = self._held.get(holder, 0) + amount
+        self._held[holder] = self.held_by(holder) + amount
         if not self._held[holder]:
             del self._held[holder]
 
@@ -54,12 +61,15 @@ class _Resource:
         self.is_shared = False
         self._everyone = _Pool()
         self._unverified = _Pool()
+        self._users = _Pool()
 
     def take(self, caller: Caller, amount: int) -> None:
         if not self._everyone.has_room(amount, self.limit):
             raise _overloaded("The server is at capacity.")
         if self.is_shared and not self._is_within_share(caller, amount):
             raise _overloaded("This tenant is using all of its share of the server's capacity.")
+        if caller.grant and not self._is_within_users_share(caller.grant, amount):
+            raise _overloaded("This user is using all of their share of the server's capacity.")
         self._add(caller, amount)
 
     def release(self, caller: Caller, amount: int) -> None:
@@ -74,7 +84,13 @@ class _Resource:
         joint_share = limit * _HELD_PER_FREE // (_HELD_PER_FREE + 1)
         return self._unverified.is_within_share(caller.tenant, amount, joint_share, least)
 
+    def _is_within_users_share(self, grant: Grant, amount: int) -> bool:
+        held = self._users.held_by(_user_of(grant)) + amount
+        return held <= self.least_share or self._everyone.has_room(amount + held, self.limit)
+
     def _add(self, caller: Caller, amount: int) -> None:
+        if caller.grant:
+            self._users.add(_user_of(caller.grant), amount)
         if caller.is_verified:
             self._everyone.add(caller.tenant, amount)
         else:
@@ -127,6 +143,10 @@ class Admission:
             self._capacity.body_bytes.take(self._caller, uncounted)
             self._held += uncounted
         return message
+
+
+def _user_of(grant: Grant) -> str:
+    return f"{grant.tenant}\n{grant.user}"  # No user's id has a line break.
 
 
 def _overloaded(message: str) -> ApiError:

@@ -238,6 +238,16 @@ def test_the_only_tenant_has_all_the_capacity(serve, connect, provider):
     assert status_for(client.with_key("wrong")) == 401
 
 
+@pytest.mark.parametrize("auth", [TENANTS, {"keys": {"a": ["test-key"]}}], ids=["tenants", "one tenant"])
+def test_one_users_tokens_leave_room_for_another_user(serve, connect, provider, auth):
+    client = serve(auth=auth, server={"max_requests": 16})
+    *adas, bobs = [
+        client.http.post(f"/v1/users/{name}/tokens").json()["token"] for name in ("ada", "ada", "bob")
+    ]
+    assert len(flood(client, connect, provider, adas * 10)) == 8
+    assert client.with_key(bobs).say("U") == "A"
+
+
 def test_requests_without_a_valid_key_hold_nothing(serve, connect):
     client = serve(auth=TENANTS, server={"max_requests": 2})
     for _ in range(5):

@@ -77,6 +77,8 @@ class Notes:
         """Replace a note, and erase the old one. Raises ApiError if it is too long."""
         note = note_of(text, time.time_ns() // 1000)
         log = await self._logs.load(note_key(tenant, user))
+        if not (text or log.head):  # Clearing it must not bring back the id of a user who was erased.
+            return note
         author = await self._logs.admit(log, Actor(tenant, user))
         await self._logs.write(log, partial(_replacing, note), by=author)
         await self._tell_conversations(tenant, user)

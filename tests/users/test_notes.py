@@ -140,6 +140,11 @@ def test_a_bad_one_changes_nothing(client, body):
     assert [row["id"] for row in client.get("users")["data"]] == ["ada"]
 
 
+def test_clearing_one_that_never_was_stores_no_user(client):
+    assert client.http.put("/v1/users/ada/note", json={"text": ""}).json() == {"text": ""}
+    assert client.get("users")["data"] == []
+
+
 def test_it_is_no_conversation(client):
     put(client, "Likes tea.")
     assert client.listed() == client.listed(user="ada") == client.listed(q="note") == []

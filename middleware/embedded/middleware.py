@@ -117,7 +117,7 @@ class MemoryMiddleware:
 
     async def _serve(self, api: Inbound, scope: Scope, receive: Receive, send: Send) -> None:
         arrived = time.perf_counter()
-        headers = MemoryHeaders.of(scope, api)
+        headers = MemoryHeaders.of(scope, api, reads_user=False)  # The `user` setting does.
         if headers.conversation is None and not api.may_name_conversation():
             return await self.app(scope, receive, send)
         data = await read_body(scope, receive, self._max_body)

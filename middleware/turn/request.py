@@ -42,7 +42,7 @@ class MemoryHeaders(Struct, frozen=True):
     for_provider: dict[str, str] = {}  # The client's headers that are part of its API.
 
     @classmethod
-    def of(cls, scope: Scope, api: Inbound) -> "MemoryHeaders":
+    def of(cls, scope: Scope, api: Inbound, reads_user: bool = True) -> "MemoryHeaders":
         headers: dict[bytes, bytes] = dict(scope["headers"])
         conversation = check_id(headers[b"x-conversation-id"]) if b"x-conversation-id" in headers else None
         if len(headers) < len(scope["headers"]):  # Some header is repeated.
@@ -58,7 +58,7 @@ class MemoryHeaders(Struct, frozen=True):
         return cls(
             conversation,
             mode,
-            user=user_in(scope) if b"x-user-id" in headers else "",
+            user=user_in(scope) if reads_user and b"x-user-id" in headers else "",
             idempotency_key=headers.get(b"idempotency-key", b""),
             is_sdk_retry=headers.get(b"x-stainless-retry-count", b"0") != b"0",
             timeout=_seconds(timeout) if timeout else None,

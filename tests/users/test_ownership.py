@@ -130,6 +130,13 @@ def test_embedded(running, setting, header):
         client.get("conversations/c")
 
 
+def test_embedded_leaves_a_header_that_is_not_its_own_to_the_app(running):
+    for setting, conversation in (None, None), ("header:X-Person", "c"):
+        app = MemoryMiddleware(Provider(), store="memory://", tenant="shared", user=setting)
+        client = Client(running(Threaded(app, lifespan="off")))
+        assert client.say("U1", id=conversation, headers={"X-User-Id": "x" * 300}) == "A1"
+
+
 def test_embedded_refuses_a_bad_setting():
     with pytest.raises(ConfigError, match="user: expected"):
         MemoryMiddleware(Provider(), store="memory://", user="cookie:session")

@@ -60,7 +60,8 @@ class World:
         self.mine = self.conversations[caller.tenant]
         self.secret = f"secret{next(self.numbers)}x"
         before, seen = self.visible(), len(self.provider.requests)
-        acts = [self.chat] * 6 + [self.read] * 3 + [self.add, self.delete, self.put_note, self.erase_user]
+        acts = [self.chat] * 8 + [self.read] * 3 + [self.add, self.delete, self.put_note, self.erase_user]
+        acts += [self.count, self.read_user, self.read_past, self.erase_message]
         shown = self.chance.choice(acts)().text + str(self.provider.requests[seen:])
         assert set(secrets_in(shown)) <= before | {self.secret}
 
@@ -124,6 +125,41 @@ class World:
         part = self.chance.choice(["", "/messages", "/items", "/context?q=geranium"])
         return self.call(self.exists_for_caller(), "GET", f"conversations/{self.id}{part}")
 
+    def count(self):
+        body = {"model": "main", "messages": [user("geranium")]}
+        is_allowed, headers = self.caller.may_open(self.mine.get(self.id)), {"X-Conversation-Id": self.id}
+        return self.call(is_allowed, "POST", "messages/count_tokens", json=body, headers=headers)
+
+    def read_user(self):
+        if self.chance.random() < 0.5:
+            exists = self.name in self.notes[self.caller.tenant] or self.owned_by(self.name)
+            return self.call(self.caller.may_manage(self.name) and exists, "GET", f"users/{self.name}/note")
+        listed = self.call(not self.caller.has_token, "GET", "users")
+        assert all(self.caller.may_manage(row["id"]) for row in listed.json().get("data", ()))
+        return listed
+
+    def read_past(self):
+        reply = self.find_message(lambda row: row["role"] == "assistant")
+        path = f"conversations/{self.id}/messages/{reply}/context"
+        return self.call(self.exists_for_caller(), "GET", path)
+
+    def erase_message(self):
+        secrets = self.mine[self.id].secrets if self.id in self.mine else []
+        message = self.find_message(lambda row: secrets and secrets[-1] in str(row["content"]))
+        if is_allowed := self.exists_for_caller() and bool(secrets):
+            self.note_write()
+            del secrets[-2:]  # What `note_write` added, and the erased one.
+        return self.call(is_allowed, "DELETE", f"conversations/{self.id}/items/{message}")
+
+    def find_message(self, is_wanted):
+        """The id of the latest such message, which the tenant looks up for the caller."""
+        tenant = next(each for each in self.callers if each.tenant == self.caller.tenant and not each.user)
+        rows = tenant.replicas[0].messages(self.id, order="desc")
+        return next((row["id"] for row in rows if is_wanted(row)), "none")
+
+    def owned_by(self, name):
+        return [id for id, stored in self.mine.items() if stored.owner == name]
+
     def delete(self):
         if is_allowed := self.exists_for_caller():
             del self.mine[self.id]
@@ -136,7 +172,7 @@ class World:
 
     def erase_user(self):
         notes = self.notes[self.caller.tenant]
-        owned = [id for id, stored in self.mine.items() if stored.owner == self.name]
+        owned = self.owned_by(self.name)
         if is_allowed := self.caller.may_manage(self.name) and bool(owned or self.name in notes):
             notes.pop(self.name, None)
             for id in owned:

@@ -11,31 +11,23 @@ from middleware.errors import ApiError
 from middleware.history import Actor, beyond_token, user_in
 from middleware.memory import Memory
 from middleware.support import Json, dumps
-from middleware.turn import (
-    Answer,
-    Embedder,
-    MemoryHeaders,
-    RouteMemory,
-    SummaryModel,
-    TurnReport,
-    TurnRequest,
-    ask_for_embeddings,
-    ask_model,
-)
-from middleware.wire import INBOUND, Headers, Inbound, parse_body, read_body
+from middleware.turn import MemoryHeaders, RouteMemory, TurnReport, TurnRequest
+from middleware.wire import INBOUND, Inbound, parse_body, read_body
 
 from ..config import Config
 from ..config.environment import via_header
 from ..providers.other_calls import kind_of
-from ..routing import Destination, Routes
+from ..routing import Routes
 from ..routing.clients import Clients
 from ..telemetry.metrics import Metrics
-from ..upstreams import RouteUpstream, Transports
+from ..upstreams import Transports
 from .accepted_keys import AcceptedKeys, not_yet_accepted
 from .auth import Authenticator, Caller
+from .models import list_of_models, model_named
 from .other_calls import OtherCalls
 from .sharing import Sharing
 from .tokens import mint_token
+from .upstreams import Upstreams, without_echo_of_system
 
 
 class Gateway:
@@ -51,15 +43,13 @@ class Gateway:
     ) -> None:
         self.config = config
         self.auth = Authenticator(config, accepted_keys)
-        self._accepted_keys = accepted_keys
         self._via = via_header().encode()
         self.routes = Routes(config)
         self._clients = Clients(config)
         self._sharing = Sharing(config, self._clients)
         self._other_calls = OtherCalls(config, self.routes, self._sharing, transports)
         self._memory = memory
-        self._transports = transports
-        self._metrics = metrics
+        self._upstreams = Upstreams(self.routes, self.auth, transports, metrics, accepted_keys)
         host = Host("/v1", config.server.max_body, _actor_of, self._memory_of, self._mint_token)
         self._conversations = ConversationsApi(memory, host)
 
@@ -89,9 +79,8 @@ class Gateway:
             scope["may_see_routes"] = path.endswith("/context") and await self.auth.is_trusted(caller)
             await self._conversations(scope, receive, send)
         elif (path + "/").startswith("/models/") and scope["method"] == "GET":
-            await Response(dumps(self._models(path[8:], caller)), media_type="application/json")(
-                scope, receive, send
-            )
+            models = self._models(path[len("/models/") :], caller)
+            await Response(dumps(models), media_type="application/json")(scope, receive, send)
         elif kind := kind_of(scope["method"], path):
             await self._other_calls.serve(caller, path, kind == "kept", scope, receive, send)
         else:
@@ -114,55 +103,24 @@ class Gateway:
         destination = self.routes.find(scope["route_name"], model)
         if caller.grant:
             caller.grant.check_route(destination.memory.name)
-            destination = _without_echo_of_system(destination)
+            destination = without_echo_of_system(destination)
         headers, is_side_call = await self._clients.identify(api, scope, body, size, headers)
         route = destination.memory._replace(system=None) if is_side_call else destination.memory
         request = TurnRequest.parse(
             api,
             body,
             size,
-            self._with_embedder(route, caller, scope["headers"]),
+            self._upstreams.with_embedder(route, caller, scope["headers"]),
             caller.tenant,
             headers,
             arrived=arrived,
             shares_account=bool(self._sharing.for_ids(headers.user, scope, body)),
             is_confined=bool(caller.grant),
         )
-        upstream = await self._upstream(destination, caller, scope["headers"])
+        upstream = await self._upstreams.for_answer(destination, caller, scope["headers"])
         scope["answerer"] = upstream.answerer
-        summary_model = partial(self._summary_model, destination, model, caller, scope["headers"])
+        summary_model = partial(self._upstreams.for_summaries, destination, model, caller, scope["headers"])
         return await self._memory.answer(request, upstream, summary_model, receive, send)
-
-    async def _summary_model(
-        self, conversation: Destination, model: str, caller: Caller, headers: Headers
-    ) -> SummaryModel:
-        route = conversation.memory
-        destination = self.routes.for_summaries(route.policy.summarizer or route.name, model[:256])
-        upstream = await self._upstream(destination, caller, headers)
-
-        async def ask(body: Json) -> Answer:
-            self._metrics.summaries(route.name).inc()
-            failures = self._metrics.summary_failures(route.name)
-            with failures.count_exceptions(ApiError):
-                answer = await ask_model(upstream, destination.memory, {"model": model, **body})
-            if answer.is_cut_off or not answer.text:
-                failures.inc()
-            return answer
-
-        return SummaryModel(destination.memory.rules.model, destination.memory.context_window, ask)
-
-    async def _upstream(self, destination: Destination, caller: Caller, headers: Headers) -> RouteUpstream:
-        endpoints = destination.endpoints
-        if caller.is_verified:
-            return RouteUpstream(self._transports, endpoints, caller.forwarded_key, headers)
-        # The echo model takes any key, and shows the route's system prompt. It may be a fallback too.
-        providers = [endpoint for endpoint in endpoints if endpoint.via != "echo"]
-        if providers != endpoints and not await self.auth.is_trusted(caller):
-            if endpoints[0].via == "echo":
-                raise not_yet_accepted()
-            endpoints = providers
-        on_accepted = partial(self._accepted_keys.add, caller.tenant)
-        return RouteUpstream(self._transports, endpoints, caller.forwarded_key, headers, on_accepted)
 
     def _memory_of(self, scope: Scope, route: str | None) -> RouteMemory:
         if not scope["may_see_routes"]:
@@ -171,7 +129,15 @@ class Gateway:
         memory = self.routes.memory_of(route or scope["route_name"] or self._routes_of(caller)[0])
         if caller.grant:
             caller.grant.check_route(memory.name)
-        return self._with_embedder(memory, caller, scope["headers"])
+        return self._upstreams.with_embedder(memory, caller, scope["headers"])
+
+    def _models(self, name: str, caller: Caller) -> Json:
+        if not name:
+            return list_of_models(self._routes_of(caller))
+        route = self.routes.name_for(name)
+        if caller.grant:
+            caller.grant.check_route(route)
+        return model_named(name)
 
     def _routes_of(self, caller: Caller) -> list[str]:
         if caller.grant and caller.grant.routes:
@@ -182,43 +148,7 @@ class Gateway:
         caller: Caller = scope["caller"]
         return await mint_token(caller.key, caller.tenant, user, terms, self.config.routes)
 
-    def _with_embedder(self, route: RouteMemory, caller: Caller, headers: Headers) -> RouteMemory:
-        if not (name := route.policy.embeddings):
-            return route
-        ask = partial(self._ask_for_embeddings, name, caller, headers)
-        return route._replace(embedder=Embedder(name, ask))
-
-    async def _ask_for_embeddings(self, name: str, caller: Caller, headers: Headers, body: Json) -> bytes:
-        """A fallback's vectors would be of no use. A local model takes any key, so it vouches for none."""
-        destination = self.routes.resolve(name, name)
-        upstream = RouteUpstream(self._transports, destination.endpoints[:1], caller.forwarded_key, headers)
-        return await ask_for_embeddings(upstream, destination.memory, body)
-
-    def _models(self, name: str, caller: Caller) -> Json:
-        """In a form that both OpenAI's clients and Anthropic's can read."""
-        if not name:
-            routes = self._routes_of(caller)
-            paging = {"has_more": False, "first_id": routes[0], "last_id": routes[-1]}
-            return {"object": "list", "data": list(map(_model, routes)), **paging}
-        route = self.routes.name_for(name)
-        if caller.grant:
-            caller.grant.check_route(route)
-        return _model(name)
-
-
-def _model(name: str) -> Json:
-    for_anthropic = {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
-    return {"id": name, "object": "model", "created": 0, "owned_by": "backscroll", **for_anthropic}
-
 
 def _actor_of(scope: Scope) -> Actor:
     caller: Caller = scope["caller"]
     return caller.actor(user_in(scope))
-
-
-def _without_echo_of_system(destination: Destination) -> Destination:
-    """The echo model shows the route's system prompt. It may be a fallback too."""
-    memory, endpoints = destination
-    if endpoints[0].via == "echo":
-        return Destination(memory._replace(system=None), endpoints)
-    return Destination(memory, [endpoint for endpoint in endpoints if endpoint.via != "echo"])

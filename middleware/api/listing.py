@@ -33,7 +33,7 @@ async def index(request: Request) -> Json:
         wanted = Filter(actor.tenant, user, query.prefix, query.q)
         found = await request.memory.catalog.page(wanted, query.limit, await _start(request, query))
     listed = page([row | {"object": "conversation"} for row in found.rows], query.limit)
-    listed.update(tenant=actor.tenant, next_cursor=None)
+    listed.update(tenant=actor.tenant, user=actor.user or None, next_cursor=None)
     if found.last:
         listed.update(has_more=True, last_id=found.last.key.id, next_cursor=_cursor_at(found.last))
     return listed

@@ -96,6 +96,10 @@ def add(client, messages, id="c", model="main", owner=None):
     client.http.post("/v1/chat/completions", json=body, headers=headers).raise_for_status()
 
 
+def token_for(client, name, **fields):
+    return client.http.post(f"/v1/users/{name}/tokens", json=fields).json()["token"]
+
+
 def seed(client, turns, **options):
     """Turns `q1`/`a1` and so on. The provider answers the last."""
     messages = [each for n in range(1, turns + 1) for each in (user(f"q{n}"), assistant(f"a{n}"))]

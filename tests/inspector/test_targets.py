@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.inspector.page import seed
+from tests.inspector.page import seed, token_for
 
 ACME, GLOBEX = "acme-key-0123456789abcdef", "globex-key-0123456789abcdef"
 
@@ -144,3 +144,21 @@ def test_one_message_is_erased(ui, page, client):
     assert client.stored() == ["q1", "q2", "A1"]
     page.get_by_label("Superseded").check()
     expect(ui.turn(1)).to_contain_text("Erased")
+
+
+def test_one_users_draft_is_not_shown_to_the_next_token(ui, page, tenants):
+    acme, _ = tenants
+
+    def change_to(name):
+        page.evaluate("sessionStorage['backscroll.key'] = 'expired'")
+        page.reload()
+        ui.enter_key(token_for(acme, name))
+        ui.is_open("new")
+        expect(page.locator("#tenant")).to_have_text(f"Tenant acme · user {name}")
+
+    ui.visit(acme, "new", key=token_for(acme, "ada"))
+    ui.box.fill("a draft of ada")
+    change_to("bob")
+    expect(ui.box).to_be_empty()
+    change_to("ada")
+    expect(ui.box).to_have_value("a draft of ada")

@@ -4,7 +4,7 @@ import json
 
 from playwright.sync_api import expect
 
-from tests.inspector.page import MARKUP, add, seed
+from tests.inspector.page import MARKUP, add, seed, token_for
 from tests.provider import assistant, user
 
 KEY = "acme-key-0123456789abcdef"
@@ -88,7 +88,7 @@ def test_a_users_token_opens_only_their_conversations(ui, page, serve):
     client = serve(auth={"keys": {"acme": [KEY]}}).with_key(KEY)
     seed(client, 1, id="theirs", owner="bob")
     seed(client, 1, owner="ada")
-    ui.visit(client, key=client.http.post("/v1/users/ada/tokens", json={}).json()["token"])
+    ui.visit(client, key=token_for(client, "ada"))
     expect(ui.ids).to_have_text(["c"])
     ui.send("hello")
     expect(ui.fates).to_have_text(["In window"] * 2)

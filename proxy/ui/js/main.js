@@ -7,9 +7,10 @@ import * as chat from "./chat.js";
 import * as conversation from "./conversation.js";
 import { ask } from "./dialog.js";
 import { $ } from "./dom.js";
+import { dotted } from "./format.js";
 import { failure, isAbort, notify } from "./notice.js";
 import * as route from "./route.js";
-import { useTenant } from "./saved.js";
+import { useCaller } from "./saved.js";
 import * as sidebar from "./sidebar.js";
 import * as user from "./user.js";
 import { showPage } from "./view.js";
@@ -22,9 +23,9 @@ let isWatchFailing = false;
 
 async function connect() {
   try {
-    const [{ tenant }] = await Promise.all([api.conversations({ limit: 1 }), route.load()]);
-    useTenant(tenant);
-    $("tenant").textContent = $("tenant").title = `Tenant ${tenant}`;
+    const [{ tenant, user: holder }] = await Promise.all([api.conversations({ limit: 1 }), route.load()]);
+    useCaller(tenant, holder);
+    $("tenant").textContent = $("tenant").title = dotted(`Tenant ${tenant}`, holder && `user ${holder}`);
   } catch (error) {
     if (!isAbort(error)) showPage(failure("Could not connect", error));
     return;

@@ -1,15 +1,15 @@
-// What the tab remembers over a reload, such as drafts. Each tenant has its own.
+// What the tab remembers over a reload, such as drafts. Each tenant, and each user's token, has its own.
 
 import { notify } from "./notice.js";
 
-let tenant;
+let caller;
 
-export const useTenant = (name) => (tenant = name);
+export const useCaller = (tenant, user) => (caller = [tenant, user]);
 
 /** One kind of thing, by the id of its conversation or user. Setting null removes it. */
 export function saved(kind) {
   const values = new Map(); // Also holds what the browser has no room for.
-  const nameOf = (id) => JSON.stringify(["backscroll", tenant, kind, id]);
+  const nameOf = (id) => JSON.stringify(["backscroll", caller, kind, id]);
   return {
     get(id) {
       if (!values.has(id)) values.set(id, JSON.parse(sessionStorage.getItem(nameOf(id))));

@@ -168,3 +168,21 @@ def test_it_works_under_a_path_prefix(ui, page, configure, running):
     expect(ui.texts).to_have_text(["hello", "A1"])
     expect(ui.fates).to_have_text(["In window"])
     expect(ui.ids).to_have_text(["c"])
+
+
+def test_an_older_question_in_the_same_words_does_not_pass_for_one_that_failed(ui, page, client, provider):
+    client.say("go on")
+    client.say("taken back")
+    provider.script.append(Fail(500))
+    ui.visit(client)
+    ui.send("go on")
+    expect(ui.live).to_contain_text("failed (500")
+    page.context.set_offline(True)
+    ui.send("go on")
+    expect(ui.live).to_contain_text("cannot be reached")
+    client.http.post("/v1/conversations/c/rewind").raise_for_status()
+    page.context.set_offline(False)
+    page.reload()
+    page.wait_for_load_state("networkidle")
+    expect(ui.texts).to_have_text(["go on", "A1"])
+    expect(ui.live.locator(".text")).to_have_text(["go on", "go on"])

@@ -71,7 +71,7 @@ export class Exchange {
   async #send() {
     const { attempt } = this;
     const newest = await api.newestMessages(attempt.id, 1).catch(api.nullIfMissing);
-    attempt.after = newest?.[0]?.id;
+    attempt.after = newest?.[0]?.id ?? null;
     save(attempt);
     const response = await api.chat(attempt, this.#controller.signal);
     await this.#relay(response);
@@ -126,11 +126,9 @@ export async function dropStored(id) {
 
 /** Whether the transcript has gained an attempt's question. False if that cannot be found out. */
 async function isInTranscript({ id, question, after }) {
-  const newest = await api.newestMessages(id, 10).catch(() => []);
-  const found = newest.find(
-    (each) => each.id === after || (each.role === "user" && each.content === question),
-  );
-  return Boolean(found) && found.id !== after;
+  if (after === undefined) return false; // It was never sent.
+  const since = await api.messages(id, { after, limit: 10 }).catch(() => ({ data: [] }));
+  return since.data.some(({ role, content }) => role === "user" && content === question);
 }
 
 async function becomesStored(attempt) {

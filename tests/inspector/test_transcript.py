@@ -150,3 +150,17 @@ def test_a_slow_call_times_out_and_a_notice_covers_nothing(ui, page, client):
     page.context.set_offline(False)
     ui.watch()
     expect(ui.notice).to_be_hidden()
+
+
+@pytest.mark.parametrize("device", [PHONE])
+def test_going_anywhere_on_a_phone_shows_the_transcript(ui, page, serve):
+    client = serve({"policy": "window", "turns": 1, "recall": {"max_tokens": 60}})
+    client.say("My parrot is called Biscuit")
+    client.say("It rains")
+    ui.visit(client)
+    page.locator("#panes").get_by_text("Conversations").tap()
+    ui.rows.tap()
+    ui.box.fill("What is my parrot called?")
+    page.locator("#panes").get_by_text("Context").tap()
+    ui.press("Turn 1")
+    expect(ui.turn(1)).to_be_visible()

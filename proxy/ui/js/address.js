@@ -16,3 +16,6 @@ export function go(to) {
 export const amend = (changes) => history.replaceState(null, "", linkTo({ ...place(), ...changes }));
 
 export const goToTurn = (turn) => go({ ...place(), turn, message: null });
+
+// The browser ignores a link to the place that is open.
+addEventListener("click", ({ target }) => target.closest("a")?.hash === location.hash && go(place()));

@@ -2,7 +2,7 @@
 
 import { linkTo, place } from "./address.js";
 import * as api from "./api.js";
-import { $, Drawn, fill, h, idLabel, note } from "./dom.js";
+import { Drawn, fill, h, idLabel, note } from "./dom.js";
 import { ago, count, dotted } from "./format.js";
 import { failure, isAbort, onPress } from "./notice.js";
 import { Queue } from "./queue.js";
@@ -93,11 +93,7 @@ export class ConversationList {
 const row = ({ id, turns, age, user, preview, match }) =>
   h(
     "a",
-    {
-      href: linkTo({ id, turn: match?.turn, message: match?.id }),
-      dataset: { id },
-      onclick: () => $("show-chat").click(),
-    },
+    { href: linkTo({ id, turn: match?.turn, message: match?.id }), dataset: { id } },
     idLabel(id),
     preview && h("span.preview", { dir: "auto" }, preview),
     h("small", null, dotted(match ? `Turn ${match.turn} of ${turns}` : count(turns, "turn"), age, user)),

@@ -97,7 +97,10 @@ function focusChat() {
 $("new").onclick = create;
 $("skip").onclick = focusChat;
 $("refresh").onclick = refresh;
-addEventListener("hashchange", show);
+addEventListener("hashchange", () => {
+  $("show-chat").click(); // A narrow screen may be showing another pane.
+  show();
+});
 
 chat.start(async (id, streamed) => {
   sidebar.list.reload();

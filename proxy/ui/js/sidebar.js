@@ -40,7 +40,6 @@ async function suggestUsers() {
 
 fill($("conversations"), list.element);
 $("owner").onfocus = suggestUsers;
-$("owner-page").onclick = () => $("show-chat").click();
 $("search").oninput = () => {
   clearTimeout(timer);
   timer = setTimeout(search, TYPING_PAUSE);

@@ -104,3 +104,22 @@ def test_the_list_keeps_its_rows_and_its_place(ui, page, client):
     ui.confirm("Delete")
     expect(ui.rows).to_have_count(51)
     assert abs(top_of(landmark) - top) <= 1
+
+
+def test_a_users_list_keeps_its_place_over_a_refresh_and_a_visit(ui, page, client):
+    for n in range(52):
+        seed(client, 1, id=f"c{n}", owner="ada")
+    page.goto(f"{client.url}/ui/#user=ada")
+    rows = page.locator("#page .rows a")
+    page.locator("#page .more").click()
+    expect(rows).to_have_count(52)
+    rows.last.click()
+    ui.is_open("c0")
+    page.go_back()
+    expect(rows.last).to_be_in_viewport()
+    top = top_of(rows.last)
+    seed(client, 1, id="c9", owner="ada")
+    ui.press("Refresh")
+    expect(rows.first).to_contain_text("c9")
+    expect(rows).to_have_count(52)
+    assert abs(top_of(rows.last) - top) <= 1

@@ -17,29 +17,33 @@ import { showView, usageOf } from "./view.js";
 const page = $("page");
 const queue = new Queue();
 const drafts = saved("note");
+const list = new ConversationList(page);
+let listedUser = null;
 
 export const close = () => queue.clear();
 
+/** If the page is still this user's, its list keeps its length and its place. */
 export async function open(id) {
+  const isAgain = id === listedUser && list.element.isConnected;
   showView("user", id);
   $("user-actions").disabled = true;
-  fill(page, h("p.note.loading", null, "Loading…"));
+  if (!isAgain) fill(page, h("p.note.loading", null, "Loading…"));
   try {
-    await queue.run((signal) => load(id, signal));
+    await queue.run((signal) => load(id, isAgain, signal));
   } catch (error) {
     if (!isAbort(error)) fill(page, failure("Could not load this user", error));
   }
 }
 
-async function load(id, signal) {
+async function load(id, isAgain, signal) {
   const user = await api.user(id, signal).catch(api.nullIfMissing);
   if (!user) return fill(page, placeholder("No such user", `Nothing is stored for “${id}”.`));
   const note = await api.note(id, signal);
-  const list = new ConversationList(page);
   $("user-actions").disabled = false;
   fill($("subtitle"), dotted("User", count(user.conversations, "conversation"), usageOf(user.usage)));
   fill(page, noteForm(id, note), h("h2", null, "Conversations"), list.element);
-  await list.show({ user: id });
+  listedUser = id;
+  await (isAgain ? list.reload() : list.show({ user: id }));
 }
 
 function noteForm(id, stored) {

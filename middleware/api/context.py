@@ -67,6 +67,8 @@ async def _context(request: Request, query: ContextQuery) -> Json:
         "tokens": prompt.tokens,
         "system_tokens": sum(map(count_message, prompt.system)),
         "note": note.text if note else None,
+        "note_tokens": _sum(prompt.note),
+        "withheld": request.actor.is_confined,
         "first_turn": prompt.pin.first,
         "turns": _sizes(prompt.history),
         "earlier_turns": _sizes(await _before(log.copy(), prompt.pin.first)),

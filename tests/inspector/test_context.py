@@ -4,6 +4,7 @@ import time
 
 from playwright.sync_api import expect
 
+from middleware.messages.tokens import count_message
 from tests.harness import eventually
 from tests.inspector.page import MARKUP, add, seed, top_of
 from tests.provider import HANG, Fail, Raw, Slow, brief, chunk, user
@@ -142,3 +143,24 @@ def test_a_past_reply_shows_what_it_was_given_even_after_a_rewind(ui, page, serv
     ui.context.get_by_role("link", name="Turn 1 of pets").first.click()
     ui.is_open("pets")
     expect(page.locator("#context-title")).to_have_text("What the model sees next")
+
+
+def test_the_whole_prompt_is_what_a_fallback_is_then_sent(ui, page, serve, provider):
+    memory = {"policy": "window", "turns": 1, "recall": {"max_tokens": 90, "scope": "user"}}
+    client = serve(memory, {"system": "Be kind", "fallbacks": ["spare"]}, {"spare": {}})
+    add(client, [user("My tortoise is called Gravel")], id="pets", owner="ada")
+    client.http.put("/v1/users/ada/note", json={"text": MARKUP}).raise_for_status()
+    seed(client, 2, owner="ada")
+    ui.visit(client)
+    ui.box.fill("What is my tortoise called?")
+    expect(ui.context).to_contain_text("Turn 1 of pets")
+    page.get_by_text("7 messages before yours").click()
+    whole = page.locator("[data-id=prompt]")
+    expect(whole.locator(".text")).to_have_count(7)
+    shown, size = whole.locator(".text").all_text_contents(), whole.locator("header small").inner_text()
+
+    provider.script.append(Fail(500))
+    ui.press("Send")
+    expect(ui.turn(3)).to_contain_text("openai/spare")
+    assert shown == brief(provider.prompt[:-1])
+    assert size == f"{sum(map(count_message, provider.prompt[:-1]))} tokens"

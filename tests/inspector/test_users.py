@@ -92,5 +92,6 @@ def test_a_users_token_opens_only_their_conversations(ui, page, serve):
     expect(ui.ids).to_have_text(["c"])
     ui.send("hello")
     expect(ui.fates).to_have_text(["In window"] * 2)
+    expect(ui.context).to_contain_text("Any system prompt and note are sent too.")
     page.locator("#subtitle a").click()
     expect(page.locator("#page")).to_contain_text("opens their conversations, and nothing else")

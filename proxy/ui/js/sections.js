@@ -12,14 +12,14 @@ const opened = new Set(); // The disclosures that the user has opened, by name.
 
 /** For the next prompt, whose question is `draft`. */
 export function ofNext(context, draft) {
-  const { memory, summary_status: status, awaited_summary: awaited, messages, context_window } = context;
-  const size = context.system_tokens + context.tokens;
+  const { memory, summary_status: status, awaited_summary: awaited, messages, context_window, withheld } = context;
+  const size = context.system_tokens + context.note_tokens + context.tokens;
   return [
     ...historySections(context, remarksOnNext(context)),
     context.note && [userNote, context.note],
     status && [summary, { summary: context.summary, status, awaited }],
     memory.recall && [recall, recallOf(context, draft)],
-    [prompt, { messages, size, context_window, awaited }],
+    [prompt, { messages, size, context_window, awaited, withheld }],
   ];
 }
 
@@ -152,13 +152,14 @@ function origin({ conversation: id, turn }) {
   return h("a.badge", { href: linkTo({ id, turn }) }, `${label} of ${id}`);
 }
 
-const prompt = ({ messages, size, context_window, awaited }) =>
+const prompt = ({ messages, size, context_window, awaited, withheld }) =>
   section(
     awaited ? "Whole prompt, if the summary is late" : "Whole prompt",
     count(size, "token") + (context_window ? ` of ${number(context_window)}` : ""),
     messages.length
       ? lasting("prompt", `${count(messages.length, "message")} before yours`, () => messageList(messages))
       : note("Only your message."),
+    withheld && note("Any system prompt and note are sent too. A user's token is not shown them."),
   );
 
 const windowMessages = (messages) =>

@@ -71,6 +71,15 @@ class Inspector:
         """Spares the wait for the page's next look at the server."""
         self.page.clock.fast_forward(WATCH_PAUSE)
 
+    def looks_in(self, seconds):
+        """How often the page asks whether the list has changed, as that much time is skipped."""
+        urls = []
+        self.page.on("request", lambda request: urls.append(request.url))
+        for _ in range(seconds * 1000 // WATCH_PAUSE):
+            self.watch()
+            self.page.wait_for_timeout(50)
+        return sum(url.endswith("/conversations?limit=1") for url in urls)
+
     def hold(self, pattern):
         """Keeps matching requests from the server. Returns the list that they are added to."""
         held = []

@@ -123,3 +123,14 @@ def test_a_users_list_keeps_its_place_over_a_refresh_and_a_visit(ui, page, clien
     expect(rows.first).to_contain_text("c9")
     expect(rows).to_have_count(52)
     assert abs(top_of(rows.last) - top) <= 1
+
+
+def test_a_quiet_page_seldom_asks_and_input_wakes_it(ui, page, client):
+    client.say("hi")
+    ui.visit(client)
+    with page.expect_response("**/conversations?limit=50"):
+        page.clock.fast_forward(61_000)
+    page.wait_for_timeout(300)
+    assert ui.looks_in(seconds=8) == 0
+    page.keyboard.press("Shift")
+    assert ui.looks_in(seconds=8) > 0

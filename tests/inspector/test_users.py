@@ -90,6 +90,7 @@ def test_a_users_token_opens_only_their_conversations(ui, page, serve):
     seed(client, 1, owner="ada")
     ui.visit(client, key=token_for(client, "ada"))
     expect(ui.ids).to_have_text(["c"])
+    assert ui.looks_in(seconds=6) == 0  # It would use up the token's requests.
     ui.send("hello")
     expect(ui.fates).to_have_text(["In window"] * 2)
     expect(ui.context).to_contain_text("Any system prompt and note are sent too.")

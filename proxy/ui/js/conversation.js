@@ -48,7 +48,10 @@ export function close() {
   context.clear();
 }
 
-/** Draws what has changed in the store. `streamed` is the text of a reply that the user has just read. */
+/**
+ * Draws what has changed in the store, and resolves to true if anything has.
+ * `streamed` is the text of a reply that the user has just read.
+ */
 export const update = ({ isForced, streamed } = {}) =>
   queue.run(async (signal) => {
     if (!id) return;
@@ -64,6 +67,7 @@ export const update = ({ isForced, streamed } = {}) =>
     signal.throwIfAborted();
     chat.follow(now);
     shown = now;
+    return hasChanged;
   });
 
 function describe(conversation) {

@@ -14,23 +14,22 @@ import { useCaller } from "./saved.js";
 import * as sidebar from "./sidebar.js";
 import * as user from "./user.js";
 import { showPage } from "./view.js";
+import { watch } from "./watch.js";
 import { welcome } from "./welcome.js";
 
-const WATCH_PAUSE = 2000;
-
 let isConnected = false;
-let isWatchFailing = false;
 
 async function connect() {
   try {
     const [{ tenant, user: holder }] = await Promise.all([api.conversations({ limit: 1 }), route.load()]);
     useCaller(tenant, holder);
     $("tenant").textContent = $("tenant").title = dotted(`Tenant ${tenant}`, holder && `user ${holder}`);
+    if (!isConnected) watch({ isSparing: Boolean(holder) });
+    isConnected = true;
   } catch (error) {
     if (!isAbort(error)) showPage(failure("Could not connect", error));
     return;
   }
-  isConnected = true;
   const listing = sidebar.search();
   if (!location.hash) {
     await listing;
@@ -54,23 +53,6 @@ async function refresh() {
   if (!isConnected) return connect();
   await route.load();
   await Promise.all([sidebar.list.reload(), place().id ? conversation.update({ isForced: true }) : show()]);
-}
-
-/** Says once that it is failing, and takes that back when it works again. */
-async function watch() {
-  try {
-    if (isConnected && !document.hidden) {
-      await Promise.all([conversation.update(), sidebar.catchUp()]);
-      if (isWatchFailing) notify("");
-      isWatchFailing = false;
-    }
-  } catch (error) {
-    if (isAbort(error)) return;
-    if (!isWatchFailing) notify(`This page may be out of date. ${error.message}`);
-    isWatchFailing = true;
-  } finally {
-    setTimeout(watch, WATCH_PAUSE);
-  }
 }
 
 async function create() {
@@ -107,4 +89,3 @@ chat.start(async (id, streamed) => {
   if (id === conversation.openId()) await conversation.update({ isForced: true, streamed });
 });
 connect();
-setTimeout(watch, WATCH_PAUSE);

@@ -21,15 +21,16 @@ export function search() {
   return list.show(filter());
 }
 
-/** Reloads the list after any activity, and each minute. A search is too costly to repeat unasked. */
+/** Reloads the list each minute, and after any activity. Resolves to true if there was some. */
 export async function catchUp() {
   const { q, user } = filter();
-  if (q) return;
+  if (q) return; // A search is too costly to repeat unasked.
   const { data: newest } = await api.conversations({ user, limit: 1 });
   const hasChanged = JSON.stringify(newest[0]) !== JSON.stringify(list.entries[0]);
   if (!hasChanged && Date.now() - caughtUpAt < MINUTE) return;
   await list.reload();
   caughtUpAt = Date.now();
+  return hasChanged;
 }
 
 async function suggestUsers() {

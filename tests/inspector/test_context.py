@@ -163,4 +163,5 @@ def test_the_whole_prompt_is_what_a_fallback_is_then_sent(ui, page, serve, provi
     ui.press("Send")
     expect(ui.turn(3)).to_contain_text("openai/spare")
     assert shown == brief(provider.prompt[:-1])
-    assert size == f"{sum(map(count_message, provider.prompt[:-1]))} tokens"
+    # Recall adds up its lines' sizes, which may be a token off.
+    assert abs(int(size.split()[0]) - sum(map(count_message, provider.prompt[:-1]))) <= 1

@@ -118,9 +118,9 @@ def test_a_users_list_keeps_its_place_over_a_refresh_and_a_visit(ui, page, clien
     page.go_back()
     expect(rows.last).to_be_in_viewport()
     top = top_of(rows.last)
-    seed(client, 1, id="c9", owner="ada")
+    seed(client, 1, id="c30", owner="ada")
     ui.press("Refresh")
-    expect(rows.first).to_contain_text("c9")
+    expect(rows.first).to_contain_text("c30")
     expect(rows).to_have_count(52)
     assert abs(top_of(rows.last) - top) <= 1
 
@@ -134,3 +134,14 @@ def test_a_quiet_page_seldom_asks_and_input_wakes_it(ui, page, client):
     assert ui.looks_in(seconds=8) == 0
     page.keyboard.press("Shift")
     assert ui.looks_in(seconds=8) > 0
+
+
+def test_more_conversations_repeats_no_row_when_the_last_has_moved(ui, page, client):
+    for n in range(52):
+        client.say("hi", id=f"c{n}")
+    ui.visit(client, "c51")
+    expect(ui.ids.last).to_have_text("c2")
+    ui.hold("**/conversations?limit=1")  # So that the page does not see the move first.
+    client.say("to the top", id="c2")
+    ui.press("More conversations")
+    expect(ui.ids).to_have_text([f"c{n}" for n in reversed(range(52))])

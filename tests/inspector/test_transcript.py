@@ -1,6 +1,7 @@
 """How messages and turns are drawn."""
 
 import json
+from secrets import token_hex
 
 import pytest
 from playwright.sync_api import expect
@@ -164,3 +165,12 @@ def test_going_anywhere_on_a_phone_shows_the_transcript(ui, page, serve):
     page.locator("#panes").get_by_text("Context").tap()
     ui.press("Turn 1")
     expect(ui.turn(1)).to_be_visible()
+
+
+def test_a_wrong_encryption_key_is_named(page, serve, tmp_path):
+    def with_new_key():
+        return serve(store={"url": f"sqlite:///{tmp_path}/store.db", "encryption_keys": [token_hex(32)]})
+
+    with_new_key().say("hello")
+    page.goto(f"{with_new_key().url}/ui/#id=c")
+    expect(page.locator("#page")).to_contain_text("not among store.encryption_keys")

@@ -186,3 +186,22 @@ def test_an_older_question_in_the_same_words_does_not_pass_for_one_that_failed(u
     page.wait_for_load_state("networkidle")
     expect(ui.texts).to_have_text(["go on", "A1"])
     expect(ui.live.locator(".text")).to_have_text(["go on", "go on"])
+
+
+def test_text_left_in_conversations_that_were_never_stored_can_be_found(ui, page, client, provider):
+    client.say("elsewhere", id="other")
+    provider.script.append(Slow(0.5, Fail(500)))
+    links = page.locator("#unfinished a")
+    ui.visit(client, "drafted")
+    ui.box.fill("not sent")
+    ui.visit(client, "new")
+    ui.send("hello")
+    ui.open("other")
+    expect(links.locator("small")).to_have_text(["Failed", "Draft"])
+    page.reload()
+    links.first.click()
+    expect(ui.live.locator(".text")).to_have_text(["hello"])
+    ui.press("Discard")
+    links.click()
+    expect(ui.box).to_have_value("not sent")
+    expect(links).to_have_count(0)

@@ -19,6 +19,8 @@ const attempts = saved("attempts");
 
 export const attemptsIn = (id) => attempts.get(id) ?? [];
 
+export const idsWithAttempts = () => attempts.ids();
+
 const save = ({ id }) => attempts.set(id, attempts.get(id));
 
 export const dropAll = (id) => attempts.set(id, null);

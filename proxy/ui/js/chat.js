@@ -1,7 +1,8 @@
 // The chat box. Each conversation has its own draft, and a reply keeps streaming while another is open.
 
-import { Exchange, attemptsIn, drop, dropAll, dropStored } from "./attempt.js";
-import { $, fill, h } from "./dom.js";
+import { linkTo } from "./address.js";
+import { Exchange, attemptsIn, drop, dropAll, dropStored, idsWithAttempts } from "./attempt.js";
+import { $, fill, h, idLabel } from "./dom.js";
 import { message } from "./message.js";
 import * as route from "./route.js";
 import { saved } from "./saved.js";
@@ -25,6 +26,12 @@ export function open(conversation) {
   isReady = false;
   box.value = drafts.get(id) ?? "";
   draw();
+  listUnfinished();
+}
+
+export function close() {
+  id = null;
+  listUnfinished();
 }
 
 /** Call with the open conversation whenever it has changed, or with null if it does not exist. */
@@ -40,6 +47,16 @@ export function forget(conversation) {
   exchanges.get(conversation)?.stop();
   drafts.set(conversation, null);
   dropAll(conversation);
+  listUnfinished();
+}
+
+/** Links to other conversations with a draft or a failure. One that was never stored is in no other list. */
+function listUnfinished() {
+  const failed = idsWithAttempts().filter((each) => !exchanges.has(each));
+  const others = [...new Set([...failed, ...drafts.ids()])].filter((each) => each !== id);
+  const kindOf = (each) => h("small", null, failed.includes(each) ? "Failed" : "Draft");
+  const link = (each) => h("a", { href: linkTo({ id: each }) }, kindOf(each), idLabel(each));
+  fill($("unfinished"), others.map(link));
 }
 
 function draw() {
@@ -71,6 +88,7 @@ async function send(question) {
   } finally {
     exchanges.delete(attempt.id);
     if (attempt.id === id) draw();
+    else listUnfinished();
   }
 }
 

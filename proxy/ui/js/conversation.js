@@ -45,6 +45,7 @@ export function close() {
   id = null;
   shown = undefined;
   transcript.open(null);
+  chat.close();
   context.clear();
 }
 

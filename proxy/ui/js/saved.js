@@ -9,8 +9,15 @@ export const useCaller = (tenant, user) => (caller = [tenant, user]);
 /** One kind of thing, by the id of its conversation or user. Setting null removes it. */
 export function saved(kind) {
   const values = new Map(); // Also holds what the browser has no room for.
-  const nameOf = (id) => JSON.stringify(["backscroll", caller, kind, id]);
+  const prefix = () => `${JSON.stringify(["backscroll", caller, kind])} `;
+  const nameOf = (id) => prefix() + id;
   return {
+    /** The ids that have something saved. */
+    ids() {
+      const names = Object.keys(sessionStorage).filter((name) => name.startsWith(prefix()));
+      const ids = new Set([...values.keys(), ...names.map((name) => name.slice(prefix().length))]);
+      return [...ids].filter((id) => this.get(id) !== null);
+    },
     get(id) {
       if (!values.has(id)) values.set(id, JSON.parse(sessionStorage.getItem(nameOf(id))));
       return values.get(id);

@@ -105,6 +105,12 @@ def add(client, messages, id="c", model="main", owner=None):
     client.http.post("/v1/chat/completions", json=body, headers=headers).raise_for_status()
 
 
+def erase_turn(client, number):
+    for message in client.messages():
+        if message["turn"] == number:
+            client.http.delete(f"/v1/conversations/c/items/{message['id']}").raise_for_status()
+
+
 def token_for(client, name, **fields):
     return client.http.post(f"/v1/users/{name}/tokens", json=fields).json()["token"]
 

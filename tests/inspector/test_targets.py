@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.inspector.page import seed, token_for
+from tests.inspector.page import erase_turn, seed, token_for
 
 ACME, GLOBEX = "acme-key-0123456789abcdef", "globex-key-0123456789abcdef"
 
@@ -40,6 +40,18 @@ def test_rewind_names_its_turns_and_is_refused_if_the_end_has_moved(ui, page, cl
     page.get_by_label("Superseded").check()
     expect(page.locator(".turn h3")).to_have_text(["Turn 1", "Turn 2", "Turn 3", "Turn 4", "Turn 2"])
     expect(page.locator(".turn .badge:visible")).to_have_text(["In window", *["superseded"] * 3, "In window"])
+
+
+def test_rewind_counts_a_last_turn_that_is_erased(ui, client):
+    seed(client, 3)
+    erase_turn(client, 3)
+    ui.visit(client)
+    ui.press("Rewind")
+    ui.dialog.locator("input").fill("2")
+    expect(ui.dialog).to_contain_text("turns 2 to 3")
+    expect(ui.dialog.locator(".quoted")).to_have_text(["2 q2"])
+    ui.confirm("Rewind")
+    expect(ui.texts).to_have_text(["q1", "a1"])
 
 
 def test_a_dialog_ends_with_its_place_and_a_slow_rewind_happens_once(ui, page, client):

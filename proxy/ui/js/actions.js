@@ -10,7 +10,7 @@ import { $, h } from "./dom.js";
 import { downloadConversation } from "./export.js";
 import { excerpt, number, span } from "./format.js";
 import { wordsOf } from "./message.js";
-import { onPress } from "./notice.js";
+import { notify, onPress } from "./notice.js";
 import { list } from "./sidebar.js";
 import { messageWith } from "./transcript.js";
 
@@ -26,17 +26,19 @@ async function goTo() {
 
 async function rewind() {
   const id = openId();
-  const [newest] = await Promise.all([api.newestMessages(id, 100), update()]);
-  if (id !== openId() || !newest.length) return;
-  const [last] = newest;
+  const newest = await api.newestMessages(id, 100);
+  // Erased turns count, but have no messages. This is read second, so that the server's check covers it.
+  const [{ turns: last }] = await Promise.all([api.conversation(id), update()]);
+  if (id !== openId()) return;
+  if (!newest.length) return notify(`“${id}” has no message to take back.`);
   const turns = await ask({
     title: `Rewind “${id}”`,
-    input: { label: "Turns to take back", type: "number", min: 1, max: last.turn, value: 1 },
-    explain: (turns) => rewound(newest, last.turn - turns + 1, last.turn),
+    input: { label: "Turns to take back", type: "number", min: 1, max: last, value: 1 },
+    explain: (turns) => rewound(newest, last - turns + 1, last),
     confirm: "Rewind",
   });
   if (!turns) return;
-  await api.rewind(id, { turns: Number(turns), last_message_id: last.id }).finally(redraw);
+  await api.rewind(id, { turns: Number(turns), last_message_id: newest[0].id }).finally(redraw);
 }
 
 /** Names the turns that a rewind would take, and quotes the newest of their questions. */

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.inspector.page import seed, top_of
+from tests.inspector.page import erase_turn, seed, top_of
 from tests.provider import DONE, Raw, chunk
 
 
@@ -145,3 +145,10 @@ def test_more_conversations_repeats_no_row_when_the_last_has_moved(ui, page, cli
     client.say("to the top", id="c2")
     ui.press("More conversations")
     expect(ui.ids).to_have_text([f"c{n}" for n in reversed(range(52))])
+
+
+def test_going_to_an_erased_turn_ends_at_the_next(ui, client):
+    seed(client, 30)
+    erase_turn(client, 5)
+    ui.visit(client, turn=5)
+    expect(ui.turn(6)).to_be_in_viewport()

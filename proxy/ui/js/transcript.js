@@ -18,7 +18,10 @@ let range = EMPTY;
 let fateOf = () => null;
 let wasFollowing = true; // When it last scrolled.
 
+const turnElements = () => [...list.querySelectorAll("[data-turn]")];
 const turnElement = (turn) => list.querySelector(`[data-turn="${Number(turn)}"]`);
+// A turn that is wholly erased is not drawn.
+const firstFrom = (turn) => turnElements().find(({ dataset }) => Number(dataset.turn) >= turn);
 const messageElement = (message) => list.querySelector(`[data-id="${CSS.escape(message)}"]`);
 const isFollowing = () => !range.hasLater && isAtEnd(pane);
 
@@ -43,7 +46,7 @@ export const show = ({ turn, message } = {}) =>
     else if (!turnElement(turn)) draw(await fetch.fromTurn(turn));
 
     const found = message && messageElement(message);
-    const target = found || (turn && turnElement(turn));
+    const target = found || (turn && firstFrom(turn));
     list.querySelector(".match")?.classList.remove("match");
     if (found) found.classList.add("match");
     else if (target) target.focus({ preventScroll: true });
@@ -81,7 +84,7 @@ export function following(change) {
 /** Labels the turns, now and as they load. `fates(turn)` gives each one's fate. */
 export function markFates(fates = fateOf) {
   fateOf = fates;
-  for (const element of list.querySelectorAll("[data-turn]")) {
+  for (const element of turnElements()) {
     turns.mark(element, fateOf(Number(element.dataset.turn)));
   }
   list.querySelector(".explained")?.classList.remove("explained");

@@ -12,14 +12,13 @@ const opened = new Set(); // The disclosures that the user has opened, by name.
 
 /** For the next prompt, whose question is `draft`. */
 export function ofNext(context, draft) {
-  const { memory, summary_status: status, awaited_summary: awaited, messages, context_window, withheld } = context;
-  const size = context.system_tokens + context.note_tokens + context.tokens;
+  const { memory, summary_status: status, awaited_summary: awaited } = context;
   return [
     ...historySections(context, remarksOnNext(context)),
     context.note && [userNote, context.note],
     status && [summary, { summary: context.summary, status, awaited }],
     memory.recall && [recall, recallOf(context, draft)],
-    [prompt, { messages, size, context_window, awaited, withheld }],
+    [prompt, promptOf(context)],
   ];
 }
 
@@ -70,6 +69,12 @@ function budgetOf({ memory, room }, turns) {
 function recallOf({ memory, recalled_from: origins, recalled_text: text }, draft) {
   const whyNone = draft.trim() ? "No older turn bears on it." : "Type a message to see what it brings back.";
   return { limit: memory.recall.max_tokens, origins, text, whyNone: text ? null : whyNone };
+}
+
+function promptOf(context) {
+  const { messages, context_window, awaited_summary: awaited, withheld } = context;
+  const size = context.system_tokens + context.note_tokens + context.tokens;
+  return { messages, size, context_window, awaited, withheld };
 }
 
 const section = (title, aside, ...body) =>

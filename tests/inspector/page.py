@@ -71,6 +71,15 @@ class Inspector:
         """Spares the wait for the page's next look at the server."""
         self.page.clock.fast_forward(WATCH_PAUSE)
 
+    def looks_in(self, seconds):
+        """How often the page asks whether the list has changed, as that much time is skipped."""
+        urls = []
+        self.page.on("request", lambda request: urls.append(request.url))
+        for _ in range(seconds * 1000 // WATCH_PAUSE):
+            self.watch()
+            self.page.wait_for_timeout(50)
+        return sum(url.endswith("/conversations?limit=1") for url in urls)
+
     def hold(self, pattern):
         """Keeps matching requests from the server. Returns the list that they are added to."""
         held = []
@@ -94,6 +103,16 @@ def add(client, messages, id="c", model="main", owner=None):
     headers = {"X-Conversation-Id": id.encode()} | ({"X-User-Id": owner.encode()} if owner else {})
     body = {"model": model, "messages": messages}
     client.http.post("/v1/chat/completions", json=body, headers=headers).raise_for_status()
+
+
+def erase_turn(client, number):
+    for message in client.messages():
+        if message["turn"] == number:
+            client.http.delete(f"/v1/conversations/c/items/{message['id']}").raise_for_status()
+
+
+def token_for(client, name, **fields):
+    return client.http.post(f"/v1/users/{name}/tokens", json=fields).json()["token"]
 
 
 def seed(client, turns, **options):

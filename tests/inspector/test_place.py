@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.inspector.page import seed, top_of
+from tests.inspector.page import erase_turn, seed, top_of
 from tests.provider import DONE, Raw, chunk
 
 
@@ -104,3 +104,51 @@ def test_the_list_keeps_its_rows_and_its_place(ui, page, client):
     ui.confirm("Delete")
     expect(ui.rows).to_have_count(51)
     assert abs(top_of(landmark) - top) <= 1
+
+
+def test_a_users_list_keeps_its_place_over_a_refresh_and_a_visit(ui, page, client):
+    for n in range(52):
+        seed(client, 1, id=f"c{n}", owner="ada")
+    page.goto(f"{client.url}/ui/#user=ada")
+    rows = page.locator("#page .rows a")
+    page.locator("#page .more").click()
+    expect(rows).to_have_count(52)
+    rows.last.click()
+    ui.is_open("c0")
+    page.go_back()
+    expect(rows.last).to_be_in_viewport()
+    top = top_of(rows.last)
+    seed(client, 1, id="c30", owner="ada")
+    ui.press("Refresh")
+    expect(rows.first).to_contain_text("c30")
+    expect(rows).to_have_count(52)
+    assert abs(top_of(rows.last) - top) <= 1
+
+
+def test_a_quiet_page_seldom_asks_and_input_wakes_it(ui, page, client):
+    client.say("hi")
+    ui.visit(client)
+    with page.expect_response("**/conversations?limit=50"):
+        page.clock.fast_forward(61_000)
+    page.wait_for_timeout(300)
+    assert ui.looks_in(seconds=8) == 0
+    page.keyboard.press("Shift")
+    assert ui.looks_in(seconds=8) > 0
+
+
+def test_more_conversations_repeats_no_row_when_the_last_has_moved(ui, page, client):
+    for n in range(52):
+        client.say("hi", id=f"c{n}")
+    ui.visit(client, "c51")
+    expect(ui.ids.last).to_have_text("c2")
+    ui.hold("**/conversations?limit=1")  # So that the page does not see the move first.
+    client.say("to the top", id="c2")
+    ui.press("More conversations")
+    expect(ui.ids).to_have_text([f"c{n}" for n in reversed(range(52))])
+
+
+def test_going_to_an_erased_turn_ends_at_the_next(ui, client):
+    seed(client, 30)
+    erase_turn(client, 5)
+    ui.visit(client, turn=5)
+    expect(ui.turn(6)).to_be_in_viewport()

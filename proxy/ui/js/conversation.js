@@ -45,10 +45,14 @@ export function close() {
   id = null;
   shown = undefined;
   transcript.open(null);
+  chat.close();
   context.clear();
 }
 
-/** Draws what has changed in the store. `streamed` is the text of a reply that the user has just read. */
+/**
+ * Draws what has changed in the store, and resolves to true if anything has.
+ * `streamed` is the text of a reply that the user has just read.
+ */
 export const update = ({ isForced, streamed } = {}) =>
   queue.run(async (signal) => {
     if (!id) return;
@@ -64,6 +68,7 @@ export const update = ({ isForced, streamed } = {}) =>
     signal.throwIfAborted();
     chat.follow(now);
     shown = now;
+    return hasChanged;
   });
 
 function describe(conversation) {

@@ -209,7 +209,8 @@ def _outgoing_input(message: Message, form: Form) -> Message:
         return message
     if message.keys() == _WORDS and isinstance(message["content"], str) and message["content"].strip():
         return message
-    kept = {key: message[key] for key in ("role", "name", "tool_call_id") if message.get(key)}
+    labels = {key: message.get(key) for key in ("role", "name", "tool_call_id")}
+    kept: Message = {key: label for key, label in labels.items() if label and isinstance(label, str)}
     if is_blank(message):
         return kept | {"content": NO_TEXT}
     if not form.without:

@@ -21,7 +21,7 @@ from ..messages import (
     spoken_text,
     text_of,
 )
-from ..support import Json, dumps, loads
+from ..support import Json, dumps, object_in
 from ..wire import restore_items
 from .rules import PromptRules
 
@@ -136,9 +136,13 @@ def _rebuilt(original: Message, form: Form, replayable: frozenset[str]) -> Messa
     rules = form.rules
     text = spoken_text(original)
     reply: Message = {"role": "assistant", "content": text}
-    for key in (*sorted(replayable.intersection(original)), "name", "function_call"):
-        if original.get(key):
+    for key in sorted(replayable.intersection(original)):
+        if original[key]:
             reply[key] = original[key]
+    if (name := original.get("name")) and isinstance(name, str):
+        reply["name"] = name
+    if (function := original.get("function_call")) and isinstance(function, dict):
+        reply["function_call"] = _valid_function(function.get("name"), function.get("arguments"))
     is_own = original.get(MODEL) == rules.model
     if is_own and original.get("images") and not form.without:
         reply["images"] = original["images"]
@@ -175,9 +179,16 @@ def _rebuilt_call(
     if call.get("custom"):
         rebuilt = {"id": call_id, "type": "custom", "custom": {"name": name, "input": arguments}}
     else:
-        function = {"name": name or "unknown", "arguments": arguments if _is_object(arguments) else "{}"}
-        rebuilt = {"id": call_id, "type": "function", "function": function}
+        rebuilt = {"id": call_id, "type": "function", "function": _valid_function(name, arguments)}
     return rebuilt | {key: value for key, value in call.items() if key in replayable}
+
+
+def _valid_function(name: object, arguments: object) -> Json:
+    text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
+    return {
+        "name": name if name and isinstance(name, str) else "unknown",
+        "arguments": "{}" if object_in(text) is None else text,
+    }
 
 
 def _acceptable_id(call_id: str, index: int, rules: PromptRules) -> str:
@@ -190,10 +201,3 @@ def _acceptable_id(call_id: str, index: int, rules: PromptRules) -> str:
 
 def _gist(call: Json) -> tuple[str | None, tuple[str, str]]:
     return call.get("id"), signature_of(call)
-
-
-def _is_object(arguments: str) -> bool:
-    try:
-        return isinstance(loads(arguments), dict)
-    except (ValueError, RecursionError):
-        return False

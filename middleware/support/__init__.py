@@ -1,13 +1,14 @@
 """Plumbing that knows nothing of conversations: JSON, deadlines, threads and settings."""
 
 from .deadline import Deadline
-from .json import Json, count_values, dumps, loader, loads
+from .json import MAX_DEPTH, Json, count_values, dumps, is_too_deep, loader, loads, object_in
 from .settings import convert, parse_duration
 from .work import HEAVY_BYTES, HEAVY_TEXT, Tasks, all_of, offload
 
 __all__ = [
     "HEAVY_BYTES",
     "HEAVY_TEXT",
+    "MAX_DEPTH",
     "Deadline",
     "Json",
     "Tasks",
@@ -15,8 +16,10 @@ __all__ = [
     "convert",
     "count_values",
     "dumps",
+    "is_too_deep",
     "loader",
     "loads",
+    "object_in",
     "offload",
     "parse_duration",
 ]

@@ -1,5 +1,6 @@
 """JSON in and out."""
 
+import gc
 import json
 import math
 from collections.abc import Callable
@@ -9,6 +10,8 @@ import msgspec
 
 Json = dict[str, Any]
 T = TypeVar("T")
+
+MAX_DEPTH = 200  # Any code that recurses can follow a value this deep, from anywhere in the stack.
 
 _SLICE = 128 << 10
 
@@ -36,6 +39,25 @@ def loader(shape: type[T]) -> Callable[[bytes], T]:
             return msgspec.convert(loads(data), shape)
 
     return load
+
+
+def object_in(text: str) -> Json | None:
+    """The object that a text spells, if it is one that is safe to handle."""
+    try:
+        value = loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) and not is_too_deep(value) else None
+
+
+def is_too_deep(value: Json) -> bool:
+    """The value must be of JSON's own types only."""
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        level = gc.get_referents(*level)  # The children of a whole level, in one C call.
+        if not level:
+            return False
+    return any(isinstance(inner, dict | list) for inner in level)
 
 
 def dumps(value: Any) -> bytes:

@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable
 from ..errors import ApiError
 from ..history.records import Spent
 from ..messages import INTERRUPTED, MODEL, Message, text_of
-from ..wire import MAX_REPLY, Reply, reply_too_large, sse
+from ..wire import MAX_REPLY, Reply, blame_provider, reply_too_large, sse
 from .client import Client
 from .report import TurnReport
 
@@ -159,4 +159,7 @@ class Capture:
         return reply | original.reply() if original else reply
 
     def _with_echo(self, block: bytes) -> bytes:
-        return self._api.echo_in_events(self._echoed, block)
+        try:
+            return self._api.echo_in_events(self._echoed, block)
+        except Exception as error:  # Most events have not been decoded yet.
+            blame_provider(error)

@@ -4,6 +4,7 @@ from ..messages import BLOCKS, SYSTEM_ROLES, Message, is_text, text_of
 from ..support import Json
 
 _UNTITLED = "document.pdf"  # OpenAI refuses a file that has no name.
+_HAVE_SOURCE = ("image", "document", "search_result")
 
 
 def parts_of(block: Json) -> list[Json]:
@@ -33,7 +34,7 @@ def block_of(part: Json) -> Json:
         if inner.get("filename", _UNTITLED) != _UNTITLED:
             document["title"] = inner["filename"]
         return document
-    if "source" in part:  # A chat client wrote Anthropic's own block.
+    if "source" in part and kind in _HAVE_SOURCE:  # A chat client wrote Anthropic's own block.
         return part
     return _placeholder(kind)
 

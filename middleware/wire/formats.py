@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 from starlette.responses import Response
 
 from ..errors import ApiError
 from ..messages import Message
-from ..support import Json, loads
+from ..support import MAX_DEPTH, Json, is_too_deep, loads
 from .caching import CacheMarks
 from .errors import error_response
 
@@ -57,8 +57,18 @@ class Decoder(ABC):
         """Take a reply that was not streamed. Raises ApiError if it reports a failure."""
 
     @abstractmethod
+    def assemble(self) -> Message:
+        """The work of `reply`. It may raise anything."""
+
     def reply(self) -> Message:
-        """The reply. Until it is complete, only its text so far."""
+        """The reply, fit to be stored. Until it is complete, only its text so far."""
+        try:
+            message = self.assemble()
+        except Exception as error:
+            blame_provider(error)
+        if is_too_deep(message):
+            raise ApiError(502, f"The provider's reply is nested more than {MAX_DEPTH} deep.")
+        return message
 
     def read(self, body: bytes) -> None:
         """Like `take_whole`, from bytes."""
@@ -86,7 +96,7 @@ class Unread(Decoder):
     def feed(self, data: bytes) -> None:
         raise ApiError(502, "The provider sent a stream, which this API does not have.")
 
-    def reply(self) -> Message:
+    def assemble(self) -> Message:
         return {"role": "assistant", "content": None}
 
 
@@ -133,7 +143,7 @@ class Outbound(ABC):
 
 
 class Translator(ABC):
-    """Rewrites one reply from the provider's API into the client's. Its failures are raised as ApiError."""
+    """Rewrites one reply from the provider's API into the client's. A malformed one may raise anything."""
 
     format: Outbound  # What it writes.
     original: Decoder | None = None  # Has the provider's own reply, if that can hold more than is written.
@@ -291,6 +301,13 @@ def reply_too_large(limit: int = MAX_REPLY) -> ApiError:
     return ApiError(502, message, "reply_too_large", headers={"x-should-retry": "false"})
 
 
+def blame_provider(error: Exception) -> NoReturn:
+    """Raises ApiError for whatever went wrong in reading a reply."""
+    if isinstance(error, ApiError):
+        raise error
+    raise ApiError(502, "The provider sent a malformed reply.") from error
+
+
 def read_usage(usage: Any, prompt_field: str, output_field: str) -> Usage:
     """OpenAI's usage object, whose fields each API names in its own way."""
     if not isinstance(usage, dict):
@@ -303,7 +320,8 @@ def read_usage(usage: Any, prompt_field: str, output_field: str) -> Usage:
 
 
 def token_count(value: Any) -> int:
-    return max(0, value) if isinstance(value, int) else 0
+    """What cannot be a count of tokens is none, or it would spoil every sum that it went into."""
+    return value if type(value) is int and 0 < value < 2**32 else 0
 
 
 def join(fragments: list[str]) -> str:

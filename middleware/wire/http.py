@@ -1,6 +1,5 @@
 """Reads a request's body, within the limits on its size, its pace and its JSON."""
 
-import gc
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -8,10 +7,9 @@ from typing import Any
 from starlette.types import Receive, Scope
 
 from ..errors import ApiError
-from ..support import HEAVY_BYTES, Deadline, Json, count_values, loads, offload
+from ..support import HEAVY_BYTES, MAX_DEPTH, Deadline, Json, count_values, is_too_deep, loads, offload
 
 MAX_BODY = 32 << 20
-MAX_DEPTH = 200
 MAX_VALUES = 1_000_000
 UPLOAD_SECONDS = 30.0  # The longest pause, and the time that any body has beyond what its size earns.
 UPLOAD_BYTES_A_SECOND = 32 << 10
@@ -57,12 +55,7 @@ async def parse_body(data: bytes, check: Callable[[Json], Any] | None = None) ->
 
 
 def check_depth(body: Json) -> None:
-    level: list[Any] = [body]
-    for _ in range(MAX_DEPTH):
-        level = gc.get_referents(*level)  # The children of a whole level, in one C call.
-        if not level:
-            return
-    if any(isinstance(value, dict | list) for value in level):
+    if is_too_deep(body):
         raise _too_deep()
 
 

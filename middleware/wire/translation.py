@@ -1,17 +1,23 @@
 """A reply on its way from the provider's API to the client's, where the two differ."""
 
+import re
 from collections.abc import Awaitable, Callable
 
-from ..errors import ApiError
 from . import sse
-from .formats import Translator
+from .formats import Translator, blame_provider
 from .reply import KeepAlive, Reply
+
+_paragraphs = re.compile(rb".+?(?:\n\r?\n|\r\r|\Z)", re.DOTALL).findall
+_bare_json = re.compile(rb"^\{.*", re.DOTALL | re.MULTILINE).findall
 
 
 async def translated(reply: Reply, translator: Translator, on_life: KeepAlive) -> Reply:
     """`on_life` is called for what arrives and translates to nothing, with any comments in it."""
     if reply.read is None:
-        reply.body = translator.whole(reply.body)
+        try:
+            reply.body = translator.whole(reply.body)
+        except Exception as error:
+            blame_provider(error)
     else:
         reply.read = _Stream(reply.body, reply.read, translator, on_life).read
         reply.body = await reply.read()
@@ -34,7 +40,7 @@ class _Stream:
         self._on_life = on_life
         self._framer = sse.Framer()
         self._has_ended = False
-        self._failure: ApiError | None = None  # Raised once the events before it have been read.
+        self._failure: Exception | None = None  # Raised once the events before it have been read.
 
     async def read(self) -> bytes:
         while not (self._has_ended or self._failure):
@@ -42,32 +48,33 @@ class _Stream:
             self._start = b""
             if data:
                 block = self._framer.feed(data)
-                if self._translator.leaves(block):
-                    return block
             else:
                 self._has_ended = True
                 rest = self._framer.flush()
-                block = rest if rest.startswith(b"{") else sse.completed(rest)
+                block = rest if rest.lstrip().startswith(b"{") else sse.completed(rest)
             if events := self._translate(block):
                 return events
             await self._on_life(block if sse.is_comments(block) else b"")
         if self._failure:
-            raise self._failure
+            blame_provider(self._failure)
         return b""
 
     def _translate(self, block: bytes) -> bytes:
         events = []
         try:
-            for data in sse.payloads(block) + _outside_events(block):
+            if not self._has_ended and self._translator.leaves(block):
+                return block
+            for data in _data_in(block):
                 events.append(self._translator.feed(data))
             if self._has_ended:
                 events.append(self._translator.flush())
-        except ApiError as error:
+        except Exception as error:
             self._failure = error
         return b"".join(events)
 
 
-def _outside_events(block: bytes) -> list[bytes]:
-    """Any JSON that a block ends with, in no event. Some providers report a failure that way."""
-    start = 0 if block.startswith(b"{") else block.find(b"\n{")
-    return [] if start < 0 else [block[start:].strip()]
+def _data_in(block: bytes) -> list[bytes]:
+    """That of each event, and any JSON that is in no event. Some providers report a failure that way."""
+    if not (block.startswith(b"{") or b"\n{" in block):
+        return sse.payloads(block)
+    return [data for each in _paragraphs(block) for data in sse.payloads(each) + _bare_json(each)]

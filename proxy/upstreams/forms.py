@@ -6,7 +6,7 @@ from email.utils import collapse_rfc2231_value
 from io import BytesIO
 from typing import NamedTuple
 
-from aiohttp import FormData
+from aiohttp import BytesPayload, FormData
 
 from middleware.errors import ApiError
 from middleware.support import Json, dumps
@@ -31,7 +31,8 @@ class Form(dict[str, list[Part]]):
 
 def read_form(data: bytes, content_type: str) -> Form:
     """Raises ApiError for a malformed form."""
-    boundary = HeaderParser().parsestr(f"content-type: {content_type}").get_boundary()
+    headers = HeaderParser().parsestr(f"content-type: {content_type}")
+    boundary = _parameter(headers, "content-type", "boundary")
     if not boundary or not boundary.isascii():
         raise _malformed("its Content-Type has no boundary")
     _, *sections = (b"\r\n" + data).split(b"\r\n--" + boundary.encode(), MAX_PARTS + 1)
@@ -51,11 +52,14 @@ def write_form(fields: Json) -> FormData:
             form.add_field(name, value if isinstance(value, str) else dumps(value).decode())
             continue
         for part in value:
-            content = (
-                part.content.decode(errors="replace") if part.filename is None else BytesIO(part.content)
-            )
+            content = _as_text(part) if part.filename is None else BytesIO(part.content)
             form.add_field(part.name, content, filename=part.filename, content_type=part.content_type)
     return form
+
+
+def _as_text(part: Part) -> BytesPayload:
+    """Bare bytes would be taken for a file."""
+    return BytesPayload(part.content, content_type=part.content_type or "text/plain; charset=utf-8")
 
 
 def _is_parts(value: object) -> bool:
@@ -67,7 +71,8 @@ def _read_part(section: bytes) -> Part:
     if end < 0:
         raise _malformed("a part's headers have no end")
     headers = HeaderParser().parsestr(section[:end].decode(errors="replace").lstrip())
-    name, filename = _disposition(headers, "name"), _disposition(headers, "filename")
+    name = _parameter(headers, "content-disposition", "name")
+    filename = _parameter(headers, "content-disposition", "filename")
     content_type = headers.get("content-type")
     if not name:
         raise _malformed("a part has no name")
@@ -76,9 +81,12 @@ def _read_part(section: bytes) -> Part:
     return Part(name, section[end + 4 :], filename, content_type)
 
 
-def _disposition(headers: Message, parameter: str) -> str | None:
-    value = headers.get_param(parameter, header="content-disposition")
-    return None if value is None else collapse_rfc2231_value(value)
+def _parameter(headers: Message, header: str, parameter: str) -> str | None:
+    try:
+        value = headers.get_param(parameter, header=header)
+        return None if value is None else collapse_rfc2231_value(value).encode().decode()
+    except (ValueError, TypeError):
+        raise _malformed(f"a header's `{parameter}` cannot be decoded") from None
 
 
 def _malformed(problem: str) -> ApiError:

@@ -6,6 +6,7 @@ from typing import Any
 
 import httpx
 from litellm import exceptions
+from pydantic import ValidationError
 
 from middleware.errors import ApiError
 from middleware.support import Json, loads
@@ -16,11 +17,8 @@ from .endpoint import Endpoint, passed_headers
 _WRAPPING = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception( \w+Error)? - |AnthropicError - )+")
 _NO_KEY = re.compile(r"api_key client option must be set|Missing credentials", re.IGNORECASE)
 _RENUMBERED = (413, 529)  # From Anthropic, litellm reports these as 400 and 500.
-_TRANSLATION_FAULTS = (
-    AttributeError,
-    KeyError,
-    TypeError,
-)  # What litellm raises on a shape it did not expect.
+# What litellm raises on a shape that it did not expect.
+_TRANSLATION_FAULTS = (AttributeError, LookupError, TypeError, ValidationError)
 
 
 def translate(
@@ -36,12 +34,10 @@ def translate(
     if _NO_KEY.search(text):
         return endpoint.missing_key(f"{endpoint.provider.upper()}_API_KEY")
     message = _WRAPPING.sub("", text)
-    status = _status_of(error)
-    if status is None:
-        cause = error.__context__ or error
-        if not answered and isinstance(cause, _TRANSLATION_FAULTS):
-            return ApiError(400, f"litellm could not translate the request: {message[:300]}")
-        status = 502
+    status = _status_of(error) or 502
+    is_litellms_own = status >= 500 and not answered and passed is None
+    if is_litellms_own and isinstance(error.__context__ or error, _TRANSLATION_FAULTS):
+        return ApiError(400, f"litellm could not translate the request: {message[:300]}")
     headers = passed or passed_headers(getattr(error, "litellm_response_headers", None) or {})
     if body := _providers_body(error, text):
         return reported_error(body, status, headers)

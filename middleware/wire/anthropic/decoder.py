@@ -71,7 +71,7 @@ class MessagesDecoder(Decoder):
         self._take_usage(body.get("usage"))
         self._finish(body.get("stop_reason"))
 
-    def reply(self) -> Message:
+    def assemble(self) -> Message:
         blocks = self.blocks()
         reply = to_reply(blocks)
         return reply if self.complete else {"role": "assistant", "content": reply["content"] or ""}

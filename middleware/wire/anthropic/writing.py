@@ -16,7 +16,7 @@ from ...messages import (
     signature_of,
     text_of,
 )
-from ...support import Json, loads
+from ...support import Json, object_in
 from ..blocks import block_of
 from .schema import THINKING
 
@@ -127,8 +127,4 @@ def _tool_use(call: Json) -> Json:
 
 def parse_input(arguments: str) -> Json:
     """A call's arguments as an object, which is all that this API takes. Broken ones are an empty one."""
-    try:
-        parsed = loads(arguments)
-    except (ValueError, RecursionError):
-        return {}
-    return parsed if isinstance(parsed, dict) else {}
+    return object_in(arguments) or {}

@@ -74,7 +74,7 @@ class ChatDecoder(Decoder):
         self.usage = read_usage(chunk.usage, "prompt_tokens", "completion_tokens")
         self._fields = choice.message
 
-    def reply(self) -> Message:
+    def assemble(self) -> Message:
         fields = _joined(self._fields) if self.size else self._fields
         text = join(self._text) if self._text else None
         message = {"role": "assistant", "content": text or None, **public(fields)}

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from typing import Any
 
-from ...errors import ApiError
 from ...messages import Message, calls_of, signature_of, text_of
 from ...support import Json, loads
 from ..formats import MAX_REPLY, conform, reply_too_large
@@ -61,10 +60,7 @@ class Narrator(ChatDecoder):
         conform(message, ChatMessage, "reply from the provider", 502)
         self.reported_usage = body.get("usage") or {}
         self._start(body)
-        try:
-            self._tell_whole(message)
-        except (AttributeError, KeyError, TypeError) as error:
-            raise ApiError(502, "The provider sent a malformed reply.") from error
+        self._tell_whole(message)
 
     def _tell_whole(self, message: Message) -> None:
         self._tell_reasoning(message)

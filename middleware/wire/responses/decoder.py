@@ -69,7 +69,7 @@ class ResponsesDecoder(Decoder):
         self._id = self._id or body.get("id")
         self._items = body.get("output") or self._items
 
-    def reply(self) -> Message:
+    def assemble(self) -> Message:
         if self.complete and self._items:
             conform(self._items, list[Item], "reply from the provider", 502)
             reply = to_reply(self._items)

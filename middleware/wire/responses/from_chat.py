@@ -118,7 +118,7 @@ class _Items(Narrator):
             self._writer.write(draft, arguments)
 
     def finish(self) -> None:
-        if not all(signature_of(call)[0] for call in calls_of(super().reply())):
+        if not all(signature_of(call)[0] for call in calls_of(super().assemble())):
             raise ApiError(502, "The provider's reply has a tool call without a name.")
         cut_short_by = _CUT_SHORT.get(self.finish_reason or "")
         if not self._writer.response["output"]:
@@ -126,9 +126,9 @@ class _Items(Narrator):
         self._sign()
         self._writer.finish(usage_of(self.reported_usage), cut_short_by)
 
-    def reply(self) -> Message:
+    def assemble(self) -> Message:
         """Such as the signatures that some servers put beside a reply's words, or on its calls."""
-        whole = super().reply()
+        whole = super().assemble()
         rest = {name: value for name, value in whole.items() if value and name not in _IN_ITEMS}
         if rest.pop("tool_calls", None):
             theirs = {call.get("id"): call for call in calls_of(whole)}

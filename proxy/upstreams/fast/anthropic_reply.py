@@ -15,7 +15,7 @@ from middleware.wire import reported_error
 from ...providers.fields import words
 from ..litellm_stream import encode
 from .anthropic_usage import chat_usage
-from .chat_reply import ChatReply, as_json, expecting_sense, read_by_litellm
+from .chat_reply import ChatReply, as_json, read_by_litellm
 
 _USUAL_FIELDS = words("content id model role stop_reason stop_sequence type usage")
 _USUAL_BLOCKS = words("redacted_thinking text thinking tool_use")
@@ -48,21 +48,20 @@ class AnthropicReply(ChatReply):
         self._has_arguments = False
 
     def whole(self, body: bytes) -> bytes:
-        with expecting_sense():
-            reply = loads(body)
-            if reply.get("error"):
-                raise reported_error(reply, 500)
-            if not (_is_usual(reply) and all(map(_is_usual_block, reply["content"]))):
-                return encode(read_by_litellm(_config(), self.model, {}, body), exclude_none=False)
-            message = _message_of(reply)
-            choice = {
-                "index": 0,
-                "message": message,
-                "finish_reason": map_finish_reason(reply["stop_reason"]),
-            }
-            usage = chat_usage(reply["usage"], message.get("reasoning_content"))
-            fields = {"object": "chat.completion", "model": reply["model"], "system_fingerprint": None}
-            return dumps(self.envelope | fields | {"choices": [choice], "usage": usage})
+        reply = loads(body)
+        if reply.get("error"):
+            raise reported_error(reply, 500)
+        if not (_is_usual(reply) and all(map(_is_usual_block, reply["content"]))):
+            return encode(read_by_litellm(_config(), self.model, {}, body), exclude_none=False)
+        message = _message_of(reply)
+        choice = {
+            "index": 0,
+            "message": message,
+            "finish_reason": map_finish_reason(reply["stop_reason"]),
+        }
+        usage = chat_usage(reply["usage"], message.get("reasoning_content"))
+        fields = {"object": "chat.completion", "model": reply["model"], "system_fingerprint": None}
+        return dumps(self.envelope | fields | {"choices": [choice], "usage": usage})
 
     def feed(self, data: bytes) -> bytes:
         if self.has_begun and self._block_type == "text":
@@ -76,8 +75,7 @@ class AnthropicReply(ChatReply):
         return super().feed(data)
 
     def final_usage(self, usage: Json) -> Json:
-        with expecting_sense():
-            usage = chat_usage(usage, "".join(self._thoughts) or None)
+        usage = chat_usage(usage, "".join(self._thoughts) or None)
         return {name: value for name, value in usage.items() if name.startswith(_STREAMED_USAGE)}
 
     def translate(self, event: Json) -> bytes:

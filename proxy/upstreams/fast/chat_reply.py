@@ -2,8 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
 from random import getrandbits
 from typing import Any
@@ -12,7 +11,6 @@ import httpx
 import litellm
 from litellm.litellm_core_utils.core_helpers import map_finish_reason
 
-from middleware.errors import ApiError
 from middleware.support import Json, dumps, loads
 from middleware.wire import CHAT_OUT, Translator, Usage, read_usage, sse
 
@@ -62,8 +60,7 @@ class ChatReply(Translator):
     def feed(self, data: bytes) -> bytes:
         if not data.startswith(b"{"):  # Some gateways end any stream with chat's `[DONE]`.
             return b""
-        with expecting_sense():
-            return self.translate(loads(data))
+        return self.translate(loads(data))
 
     def text_event(self, field: bytes, text: str) -> bytes:
         """A shortcut for the usual chunk, which adds text to one field of a reply that has begun."""
@@ -80,7 +77,7 @@ class ChatReply(Translator):
         return sse.event(self._beside_usage | self.envelope | usage) + sse.DONE
 
     def unsent_usage(self) -> Usage:
-        with suppress(ApiError), expecting_sense():  # Nonsense here must not fail the reply.
+        with suppress(Exception):  # Nonsense here must not fail the reply.
             if self.usage:
                 return read_usage(self.final_usage(self.usage), "prompt_tokens", "completion_tokens")
         return Usage()
@@ -177,32 +174,20 @@ class NoLog:
 
 def read_by_litellm(config: Any, model: str, fields: Json, body: bytes) -> Any:
     """A whole reply, as the `ModelResponse` that a provider's config makes of it. `fields` asked for it."""
-    with expecting_sense():
-        return config.transform_response(
-            model=model,
-            raw_response=httpx.Response(200, content=body),
-            model_response=litellm.ModelResponse(),
-            logging_obj=NoLog(),
-            request_data=fields,
-            messages=[],
-            optional_params=fields,
-            litellm_params={},
-            encoding=None,
-        )
+    return config.transform_response(
+        model=model,
+        raw_response=httpx.Response(200, content=body),
+        model_response=litellm.ModelResponse(),
+        logging_obj=NoLog(),
+        request_data=fields,
+        messages=[],
+        optional_params=fields,
+        litellm_params={},
+        encoding=None,
+    )
 
 
 def as_json(parsed: Any) -> Json:
     """One of litellm's objects."""
     fields: Json = loads(encode(parsed))
     return fields
-
-
-@contextmanager
-def expecting_sense() -> Iterator[None]:
-    """Blames the provider for whatever goes wrong in reading its reply."""
-    try:
-        yield
-    except ApiError:
-        raise
-    except Exception as error:  # Providers' code raises anything.
-        raise ApiError(502, "The provider sent a malformed reply.") from error

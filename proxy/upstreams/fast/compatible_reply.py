@@ -14,7 +14,7 @@ from middleware.support import Json, loads
 from middleware.wire import CHAT_OUT, reported_error
 
 from ..litellm_stream import encode
-from .chat_reply import ChatReply, as_json, expecting_sense, read_by_litellm
+from .chat_reply import ChatReply, as_json, read_by_litellm
 
 
 class _Function(Struct, gc=False):
@@ -93,11 +93,10 @@ class CompatibleReply(ChatReply):
     def whole(self, body: bytes) -> bytes:
         if _is_plain(body):
             return body
-        with expecting_sense():
-            reply = loads(body)
-            _raise_any_error(reply)
-            CHAT_OUT.decoder().take_whole(reply)
-            parsed = read_by_litellm(self._config, self.model, self._fields, body)
+        reply = loads(body)
+        _raise_any_error(reply)
+        CHAT_OUT.decoder().take_whole(reply)
+        parsed = read_by_litellm(self._config, self.model, self._fields, body)
         parsed.model = reply.get("model") or self.model
         return encode(parsed, exclude_none=False)
 
@@ -119,8 +118,7 @@ class CompatibleReply(ChatReply):
         return super().feed(data)
 
     def final_usage(self, usage: Json) -> Json:
-        with expecting_sense():
-            return dict(self._parsed(self.envelope | {"choices": [], "usage": usage})["usage"])
+        return dict(self._parsed(self.envelope | {"choices": [], "usage": usage})["usage"])
 
     def translate(self, chunk: Json) -> bytes:
         _raise_any_error(chunk)

@@ -13,7 +13,7 @@ from middleware.support import Json, loads
 from middleware.wire import reported_error
 
 from ..litellm_stream import encode
-from .chat_reply import ChatReply, NoLog, as_json, expecting_sense, read_by_litellm
+from .chat_reply import ChatReply, NoLog, as_json, read_by_litellm
 
 
 class _Part(Struct, gc=False, forbid_unknown_fields=True):
@@ -44,10 +44,9 @@ class GeminiReply(ChatReply):
         self._reason: str | None = None  # Held back, since Gemini may write more after giving one.
 
     def whole(self, body: bytes) -> bytes:
-        with expecting_sense():
-            if b'"error"' in body:
-                _raise_any_error(loads(body))
-            reply = read_by_litellm(litellm.VertexGeminiConfig(), self.model, {}, body)
+        if b'"error"' in body:
+            _raise_any_error(loads(body))
+        reply = read_by_litellm(litellm.VertexGeminiConfig(), self.model, {}, body)
         if problem := litellm_gemini.malformed_without_output_message(reply):
             raise ApiError(500, problem)
         return encode(reply, exclude_none=False)

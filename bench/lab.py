@@ -30,7 +30,7 @@ WINDOW = {"policy": "window", "turns": 10}
 
 # None of the user's keys, proxies or database settings, and nothing fetched from the network.
 _FETCHED = "MODEL_COST_MAP ANTHROPIC_BETA_HEADERS AUTOROUTER_PRESETS BLOG_POSTS POLICY_TEMPLATES"
-_ENVIRONMENT = {
+ENVIRONMENT = {
     **{name: os.environ[name] for name in ("PATH", "HOME", "LANG", "TMPDIR") if name in os.environ},
     **{f"LITELLM_LOCAL_{name}": "True" for name in _FETCHED.split()},
     "LITELLM_MODE": "PRODUCTION",
@@ -54,7 +54,7 @@ class Server:
         self.startup = 0.0
         with self.log.open("w") as log:
             arguments = [*map(str, command), str(port)]
-            self.process = psutil.Popen(arguments, stdout=log, stderr=log, cwd=folder, env=_ENVIRONMENT)
+            self.process = psutil.Popen(arguments, stdout=log, stderr=log, cwd=folder, env=ENVIRONMENT)
 
     def cpu(self) -> float:
         """Seconds of user and system time, in all threads."""
@@ -135,8 +135,8 @@ class Lab(AsyncExitStack):
     async def start(self, *command: Any, folder: Path | None = None, health: str = "/health") -> Server:
         return await self._keep(Server(list(command), folder or self.folder(), self.session), health)
 
-    async def provider(self) -> Provider:
-        command = [sys.executable, "-m", "bench.provider"]
+    async def provider(self, module: str = "bench.provider") -> Provider:
+        command = [sys.executable, "-m", module]
         return await self._keep(Provider(command, self.folder(), self.session), "/health")
 
     async def backscroll(self, routes: Json, **settings: Any) -> Server:

@@ -51,6 +51,9 @@ class Connection(asyncio.Protocol):
         else:
             self._answer(decode(self._body))
 
+    def words(self, language: str, request: Json) -> list[str]:
+        return tokens(language, REPLY_TOKENS, _random)
+
     def _answer(self, request: Json) -> None:
         _, language, chunks, pace, *_, endpoint = self._path.split("/")
         if "contents" in request:
@@ -66,7 +69,7 @@ class Connection(asyncio.Protocol):
         if fault == REFUSE:
             return self._send({"error": {"message": "Overloaded", "type": "server_error"}}, b"529 Overloaded")
         # A flood is more than the sockets' buffers hold, so that a slow reader pushes back.
-        words = tokens(language, REPLY_TOKENS, _random)
+        words = self.words(language, request)
         pieces = _pieces(fingerprint(prompt), words, int(chunks)) + words * 200 * (fault == FLOOD)
         reply = Reply(_random.randbytes(14).hex(), request["model"], len(self._body) // 4, pieces)
         if not request.get("stream"):
@@ -118,8 +121,8 @@ def _pieces(first: str, words: list[str], count: int) -> list[str]:
     return [f"{first} ", *("".join(words[start:end]) for start, end in pairwise(cuts))]
 
 
-async def serve(port: int) -> None:
-    server = await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", port, backlog=4096)
+async def serve(port: int, protocol: type[Connection] = Connection) -> None:
+    server = await asyncio.get_running_loop().create_server(protocol, "127.0.0.1", port, backlog=4096)
     await server.serve_forever()
 
 

@@ -1,15 +1,15 @@
 """Traffic that keeps the caches full and churning: large chats, changing system prompts, read-only calls."""
 
 import asyncio
-import time
 from itertools import cycle
 from random import Random
 
 import aiohttp
 
-from . import text
-from .chat import Chat
-from .lab import Failure, Server
+from .. import text
+from ..chat import Chat
+from ..lab import Failure
+from .cluster import BALLAST_ROUTE, Cluster
 
 CONVERSATIONS = 500
 WORKERS = 4
@@ -19,24 +19,23 @@ SYSTEM_TOKENS = 11_000  # About 50 KB.
 
 
 class Ballast:
-    ROUTE = "ballast"
-    MEMORY = {"policy": "token_budget", "max_tokens": 30_000, "recall": {"max_tokens": 500}}  # noqa: RUF012
-    ENOUGH = 6 * CONVERSATIONS  # Requests.
+    ENOUGH = 6 * CONVERSATIONS  # Requests to fill both replicas' caches.
 
-    def __init__(self, server: Server, seed: int) -> None:
+    def __init__(self, cluster: Cluster, random: Random) -> None:
         self.requests = 0
-        self._random = Random(seed)
-        self._chats = [Chat(server, self.ROUTE, expects=None) for _ in range(CONVERSATIONS)]
+        self._cluster, self._random = cluster, random
+        self._chats = [Chat(cluster.any_replica(), BALLAST_ROUTE, expects=None) for _ in range(CONVERSATIONS)]
         self._replies = [text.prose("english", TOKENS_A_REPLY, self._random) for _ in range(300)]
         self._system = text.prose("english", SYSTEM_TOKENS, self._random)
 
-    async def run(self, deadline: float) -> None:
-        await asyncio.gather(*(self._work(self._chats[start::WORKERS], deadline) for start in range(WORKERS)))
+    async def run(self, stop: asyncio.Event) -> None:
+        await asyncio.gather(*(self._work(self._chats[start::WORKERS], stop) for start in range(WORKERS)))
 
-    async def _work(self, chats: list[Chat], deadline: float) -> None:
+    async def _work(self, chats: list[Chat], stop: asyncio.Event) -> None:
         for chat in cycle(chats):
-            if time.monotonic() > deadline:
+            if stop.is_set():
                 return
+            chat.server = self._cluster.any_replica()
             try:
                 await self._visit(chat)
                 self.requests += 1

@@ -30,13 +30,15 @@ _BYTES_A_VALUE = 80
 _SMALL_ROW = 4096  # Bytes. Below this, an estimate that counts the commas in text too will do.
 
 
-class Quote(Struct, array_like=True, frozen=True, gc=False):
+class Quote(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
     """A recalled part of a message's plain text."""
 
     turn: int
     position: int  # Of the message, within its turn.
     start: int  # In characters.
     end: int
+    source: int = 0  # If it is from another of the user's conversations, that one's generation.
+    version: int = 0  # And there, the latest record that wrote the message or may have changed it.
 
 
 class Pin(Struct, omit_defaults=True):
@@ -45,7 +47,7 @@ class Pin(Struct, omit_defaults=True):
     first: int  # The oldest turn of history.
     room: int | None = None  # Tokens that the context window left for history, if that was a constraint.
     summary: int = 0
-    recalled: list[int] = []  # The turns that are quoted from.
+    recalled: list[int] = []  # The conversation's own turns that are quoted from.
     quotes: list[Quote] = []  # Version 1 has none.
     recall_tokens: int = 0
     examples: list[int] = []
@@ -54,6 +56,7 @@ class Pin(Struct, omit_defaults=True):
     unsigned: int = 0  # Messages of the open turn whose signatures a moved prompt has voided.
     first_sent: int = 0  # If not 0, turns before `first` stay from this one on, because the client sent them.
     all_sent: bool = False  # All that the client sent stays, and stays whole.
+    erased: int = 0  # That of the `State`. A later erasure changes the prompt, and may void its summary.
 
 
 class Stale(Struct, frozen=True):

@@ -6,7 +6,7 @@ later request from it, so the prompt's start holds still and the provider's cach
 1. The policy places a cut, and the context window may move it later.
 2. With `keep_resent`, turns before the cut stay if the client sent them. If the window has no room for both,
    what we add gives way first.
-3. Recall picks from the turns that are still left out.
+3. Recall picks from the turns that are still left out, and perhaps from the user's other conversations.
 
 Sizes are in tokens. A policy has a budget. The window has `Space`, for history and the open turn together.
 What that leaves for the summary and the history is the pin's `room`.
@@ -19,15 +19,15 @@ from msgspec.structs import replace
 
 from ..history.log import Log
 from ..history.records import Pin, Summary, Turn, number_of, tokens_in
-from ..messages import text_of
 from ..messages.tokens import count_message
-from ..recall import EARLIER_QUESTIONS, Embedder, Query, Recaller
+from ..recall import Embedder, Found, Recaller
 from ..reconcile import Outline, Plan
 from .context_window import Space
 from .cut import Cut, cut_for, stepped
 from .policy import Policy
 from .prompt import MemoryPrompt
 from .quoting import quoted, quoted_summary
+from .recalling import Recalling
 from .shorten import LEAST, clear_results, shorten
 
 
@@ -42,14 +42,14 @@ class Selector:
         policy: Policy,
         recaller: Recaller,
         embedder: Embedder | None,
+        user: str,
     ) -> None:
         self._log = log
         self._outline = outline
         self._plan = plan
         self._policy = policy
-        self._recaller = recaller
-        self._embedder = embedder
-        self._embedded = 0.0
+        is_across = policy.recall is not None and policy.recall.scope == "user"
+        self._recalling = Recalling(log, outline, plan, recaller, embedder, user if is_across else "")
         self._open = outline.turns[-1]
         self._held = [turn for turn in outline.turns[:-1] if turn.as_sent]
         self._keeps_sent = bool(policy.keep_resent) or outline.is_compacted
@@ -59,8 +59,10 @@ class Selector:
         """`pin` is the one that the open turn's earlier requests had, if any."""
         if pin is None:
             return await self._choose(space)
-        if self._respects_sent(pin):
-            prompt = await self._build(replace(pin))
+        pin = replace(pin)
+        is_valid = pin.erased == self._log.state.erased and self._respects_sent(pin)
+        if is_valid and await self._recalling.repeat(pin, self._history):
+            prompt = await self._build(pin)
             if self._fits(prompt, space):
                 prompt.is_pinned = True
                 return prompt
@@ -91,7 +93,7 @@ class Selector:
         elif self._keeps_sent and self._held and space:
             pin.first_sent = self._first_sent_within(space, await self._build(pin))
         if pin.recall_tokens:
-            await self._recall(pin)
+            await self._recalling.choose(pin, self._history, self._sent_before_cut(pin))
         prompt = await self._build(pin)
         if pin.all_sent and space and prompt.size > space.free:
             nothing_added = Pin(self._open.number, examples=pin.examples, all_sent=True)
@@ -156,46 +158,20 @@ class Selector:
             to_drop -= turn.tokens
         return prompt.pin.first
 
-    async def _recall(self, pin: Pin) -> None:
-        below = self._open.number if self._outline.is_compacted else pin.first
-        oldest_sent = _oldest_sent(pin)
-        present = {*pin.examples, *(turn.number for turn in self._held if turn.number >= oldest_sent)}
-        has_turns_left_out = len([number for number in present if number < below]) < below - 1
-        if has_turns_left_out:
-            await self._search(pin, below, present)
-        if not pin.recalled:
-            pin.recall_tokens = 0
-
-    async def _search(self, pin: Pin, below: int, exclude: set[int]) -> None:
-        asked = list(map(_question_in, [*self._history[-EARLIER_QUESTIONS:], self._open]))
-        query = Query(asked, pin.recall_tokens, below, exclude, self._embedder)
-        pin.quotes, self._embedded = await self._recaller.search(self._log, self._revised(pin), query)
-        pin.recalled = sorted({quote.turn for quote in pin.quotes})
-
-    async def _fill_in_quotes(self, pin: Pin) -> None:
-        """A pin of stored format 1 names only turns. They are quoted whole if they fit, and else searched."""
-        revised = self._revised(pin)
-        pin.quotes = await self._recaller.whole_turns(self._log, revised, pin.recalled)
-        _, tokens = await self._recaller.quote(self._log, revised, pin.quotes)
-        if tokens > pin.recall_tokens:
-            await self._search(pin, pin.first, set(range(pin.first)) - set(pin.recalled))
-
     # Building the prompt from a pin.
 
     async def _build(self, pin: Pin) -> MemoryPrompt:
+        pin.erased = self._log.state.erased
         summary = await self._log.note(pin.summary, Summary) if pin.summary else None
-        digest = [quoted_summary(summary, self._policy, pin.room)] if summary else []
+        digest = [quoted_summary(summary, self._policy, pin.room)] if summary and summary.text else []
         if self._reaches_unloaded(cut := Cut(pin.first)):
             await self._load(cut)
         history = self._inside_cut(pin, digest)
         if self._held:
             history = self._sent_before_cut(pin) + history
 
-        recalled = []
-        if pin.recalled and not pin.quotes:
-            await self._fill_in_quotes(pin)
-        if pin.quotes:
-            recalled = [quoted(*await self._recaller.quote(self._log, self._revised(pin), pin.quotes))]
+        found = self._recalling.found if pin.quotes else Found()
+        recalled = [quoted(found.text, found.tokens)] if found.quotes else []
         open = self._open
         if pin.cleared:
             messages, freed = clear_results(open.messages, pin.cleared)
@@ -213,7 +189,8 @@ class Selector:
             tokens=tokens_in(digest + history + recalled),
             left_out=oldest.before,
             gap=self._gap(oldest, summary),
-            embedded=self._embedded,
+            origins=found.origins,
+            embedded=self._recalling.found.embedded,
             starts_as_sent=not self._held or self._held[0].number >= oldest.number,
             is_cacheable=self._policy.policy != "window",
         )
@@ -270,17 +247,6 @@ class Selector:
             self._log = self._log.copy()
             await self._log.reach(cut.reaches_past)
             self._history = self._loaded_history()
-
-    def _revised(self, pin: Pin) -> list[Turn]:
-        """The turns before the cut, from the first that the store does not yet have as the request does."""
-        if self._outline.is_compacted:
-            return []
-        first = min(self._plan.first_changed, self._log.last.turn + 1)
-        return [turn for turn in self._outline.turns if first <= turn.number < pin.first]
-
-
-def _question_in(turn: Turn) -> str:
-    return "\n".join(text_of(message) for message in turn.messages if message["role"] == "user")
 
 
 def _oldest_sent(pin: Pin) -> int:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ..history.records import Turn
 from ..messages import (
+    ERASED,
     INTERRUPTED,
     MODEL,
     PREFILL,
@@ -16,7 +17,7 @@ from ..messages import (
     signature_of,
     text_of,
 )
-from .likeness import DISTINCTIVE
+from ..messages.likeness import DISTINCTIVE
 
 Round = list[Message]  # A reply, and all that follows it before the next.
 Words = tuple[str, tuple[Hashable, ...]]  # Text, and what identifies each piece of media.
@@ -100,6 +101,9 @@ class Stored(Shape):
         self.answered = any(MODEL in round[0] for round in self.rounds)  # By us, and not by the client.
         self.finished = MODEL in messages[-1] and not calls_of(messages[-1])
         self.void = not self.rounds or is_void(self.rounds[-1])
+        self.erased_question = [message for message in self.question if ERASED in message]
+        self.erased_reply = [round[0] for round in self.rounds[-1:] if ERASED in round[0]]
+        self.is_obscured = bool(self.erased_question or self.erased_reply)  # What identifies it is gone.
         self.index: dict[Hashable, list[int]] = {}
         for position, (key, round) in enumerate(zip(self.keys, self.rounds, strict=True)):
             for alias in {key, *_aliases(round)}:

@@ -3,6 +3,7 @@
 from .deadline import Deadline
 from .json import MAX_DEPTH, Json, count_values, dumps, is_too_deep, loader, loads, object_in
 from .settings import convert, parse_duration
+from .text import word_set
 from .work import HEAVY_BYTES, HEAVY_TEXT, Tasks, all_of, offload
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "object_in",
     "offload",
     "parse_duration",
+    "word_set",
 ]

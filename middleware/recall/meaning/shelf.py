@@ -8,19 +8,21 @@ All of them can be made again, so an export has none.
 """
 
 import secrets
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from typing import NamedTuple
 
 import numpy as np
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ...history.keys import NO_TENANT
 from ...history.log import Log
 from ...history.logs import IDLE_SECONDS
+from ...history.records import decode
 from ...stores import Head, Key, Store
 from ...support import dumps, loader
 from ..scoring import Numbers
@@ -28,6 +30,7 @@ from .model import Signature
 from .vectors import Vectors
 
 _PAGE = 64  # Records that are read at once.
+_MOST_TIMED = 20_000  # Conversations.
 _BATCH_BYTES = 256 << 10  # Small batches are joined in memory, up to this size.
 
 
@@ -83,11 +86,27 @@ class Stored(NamedTuple):
 
 
 class Shelf:
-    """Loads and writes vectors. Snapshots are cached, and checked against the store at every use."""
+    """Loads and writes vectors. Snapshots are cached, and `load` checks them against the store."""
 
     def __init__(self, store: Store, cache_bytes: int) -> None:
         self._store = store
         self._cache: TTLCache[Key, Stored] = TTLCache(cache_bytes, IDLE_SECONDS, getsizeof=lambda s: s.size)
+        self._loaded_at: LRUCache[Key, float] = LRUCache(_MOST_TIMED)
+
+    async def load_if_due(self, key: Key, updated: int) -> Stored:
+        """The cached snapshot of a conversation that was last written to at `updated`, or at times a new one.
+
+        Vectors come soon after a write, so the store is asked at intervals that double from then on.
+        """
+        stored, loaded_at = self._cache.get(key), self._loaded_at.get(key, 0)
+        now = time.time()
+        if stored is None or now - loaded_at > loaded_at - updated / 1e6:
+            stored = await self.load(key)
+            self._loaded_at[key] = now
+            if not stored.head:
+                with suppress(ValueError):  # Larger than the whole cache.
+                    self._cache[key] = stored
+        return stored
 
     async def load(self, key: Key) -> Stored:
         own_key, stored = _own_key(key), self._cache.get(key, Stored())
@@ -106,16 +125,15 @@ class Shelf:
         return stored
 
     async def add(self, log: Log, stored: Stored, batches: list[Batch]) -> bool:
-        """Append to a snapshot. False if another writer came first, or the conversation is gone."""
+        """Append to a snapshot. False if another writer came first, or `log` may have text that is gone."""
         assert log.head
         head = stored.head or Head(secrets.randbits(52), 0, 0, log.head.updated, 0)
         head = replace(head, length=head.length + len(batches), updated=log.head.updated)
         try:
             is_added = await self._store.append(_own_key(log.key), head, list(map(dumps, batches)))
         finally:
-            # A delete erases the conversation and then its vectors. So either it sees these, or we see it.
-            current, _ = await self._store.tail(log.key, 0, 0)
-            is_gone = not current or current.generation != log.head.generation
+            # An erasure takes the text and then its vectors. So either it sees these, or we see it.
+            is_gone = await self._has_lost_text(log)
             if is_gone:
                 await self.erase(log.key)
         return is_added and not is_gone
@@ -132,6 +150,14 @@ class Shelf:
         head, _ = await self._store.tail(_own_key(key), 0, 0)
         if head:  # Looking costs far less than deleting.
             await self._store.delete(_own_key(key))
+
+    async def _has_lost_text(self, log: Log) -> bool:
+        """Whether the conversation, or a message in it, has been erased since this snapshot."""
+        assert log.head
+        current, newer = await self._store.tail(log.key, log.length, 1)
+        if not current or current.generation != log.head.generation:
+            return True
+        return any(decode(row).state.erased != log.state.erased for row in newer)
 
 
 def gists_in(batches: Sequence[Batch]) -> Numbers:

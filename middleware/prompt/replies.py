@@ -25,6 +25,8 @@ from ..support import Json, dumps, object_in
 from ..wire import restore_items
 from .rules import PromptRules
 
+_NO_NAME = "unknown"
+
 
 class Form(Struct, frozen=True):
     """How a turn is to be written."""
@@ -177,7 +179,7 @@ def _rebuilt_call(
         call_id = _acceptable_id(call_id, index, rules)
     name, arguments = signature_of(call)
     if call.get("custom"):
-        rebuilt = {"id": call_id, "type": "custom", "custom": {"name": name, "input": arguments}}
+        rebuilt = {"id": call_id, "type": "custom", "custom": {"name": name or _NO_NAME, "input": arguments}}
     else:
         rebuilt = {"id": call_id, "type": "function", "function": _valid_function(name, arguments)}
     return rebuilt | {key: value for key, value in call.items() if key in replayable}
@@ -186,7 +188,7 @@ def _rebuilt_call(
 def _valid_function(name: object, arguments: object) -> Json:
     text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
     return {
-        "name": name if name and isinstance(name, str) else "unknown",
+        "name": name if name and isinstance(name, str) else _NO_NAME,
         "arguments": "{}" if object_in(text) is None else text,
     }
 

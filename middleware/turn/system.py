@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from ..history.draft import Draft
 from ..history.log import Log
 from ..history.records import System
-from ..messages import Message, storable
+from ..messages import BLOCKS, Message, is_blank, storable
 from ..messages.tokens import count_message
 from ..reconcile import Reading, same_but_for_digits
 from ..support import offload
@@ -39,7 +39,7 @@ class SystemPrompt(Struct, frozen=True):
         if seq:
             stored = await log.note(seq, System)
             if stored.route in (route.name, "") or not route.system:
-                return cls(stored.messages, stored.tokens, in_force=seq)
+                return cls(list(filter(_says_something, stored.messages)), stored.tokens, in_force=seq)
         own = [{"role": "system", "content": route.system}] if route.system else []
         return cls(own, sum(map(count_message, own)), in_force=0)
 
@@ -63,6 +63,11 @@ class SystemPrompt(Struct, frozen=True):
             draft.note("system", self.to_store)
         elif self.in_force not in (None, draft.state.system):
             draft.set(system=self.in_force)
+
+
+def _says_something(message: Message) -> bool:
+    """One provider may take an empty message, and the next refuse it. Blocks may change settings."""
+    return BLOCKS in message or not is_blank(message)
 
 
 async def _before_side_call(log: Log, seq: int, reading: Reading) -> int:

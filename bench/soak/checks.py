@@ -62,13 +62,17 @@ async def data(cluster: Cluster, traffic: Traffic, desk: Desk) -> Table:
     table = Table("Turns, users and erasure", ["Check", "Figure"])
     # Work that never ended would still hold its conversation's gate.
     last = [await traffic.ask(conversation, PLAIN) for conversation in OWNERS]
-    table.add("Conversations that answer", at_least(Figure(sum(bool(turn.reply) for turn in last)), len(last)))
+    table.add(
+        "Conversations that answer", at_least(Figure(sum(bool(turn.reply) for turn in last)), len(last))
+    )
 
     faults: Counter[str] = Counter()
     for conversation, told in traffic.told.items():
         faults.update(_audit(told, await _transcript(cluster.any_replica(), conversation)))
     faults["Sound turns that failed with the store up"] = sum(
-        turn.kind in (PLAIN, SLOW, FLOOD) and not turn.reply and not cluster.had_outage(turn.began, turn.ended)
+        turn.kind in (PLAIN, SLOW, FLOOD)
+        and not turn.reply
+        and not cluster.had_outage(turn.began, turn.ended)
         for turn in traffic.turns()
     )
     faults.update(await _privacy(cluster, desk))
@@ -107,7 +111,9 @@ def _audit(told: list[Turn], stored: list[Json]) -> dict[str, int]:
         "Messages out of their pairs": sum(each["role"] != "user" for each in questions) + len(stored) % 2,
         "Turns from another conversation": len(copies.keys() - {turn.question for turn in told}),
         "Unanswered turns stored": sum(t.kind in (REFUSE, HANG) and t.question in kept for t in told),
-        "Broken replies stored as complete": sum(t.kind in (BREAK, STALL) and t.question in whole for t in told),
+        "Broken replies stored as complete": sum(
+            t.kind in (BREAK, STALL) and t.question in whole for t in told
+        ),
     }
 
 

@@ -83,7 +83,10 @@ class Traffic:
         headers = {"x-conversation-id": conversation} | self.headers_of(owner)
         patience = random.uniform(0, 0.12 if stream else 0.01) if kind == LEAVE else 60
         with suppress(TimeoutError, aiohttp.ClientError):
-            async with asyncio.timeout(patience), replica.session.post(url, data=body, headers=headers) as got:
+            async with (
+                asyncio.timeout(patience),
+                replica.session.post(url, data=body, headers=headers) as got,
+            ):
                 turn.status = got.status
                 async for block in got.content.iter_chunked(200 if kind == SLOW else 1 << 16):
                     data += block

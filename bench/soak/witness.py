@@ -1,6 +1,7 @@
 """The mock provider, which also notes the marks in every prompt. `GET /seen` gives what it has noted."""
 
 import sys
+from random import Random
 
 import uvloop
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec.json import encode
 
 from ..formats import Json
 from ..provider import Connection, serve
+from ..text import tokens
 from .marks import marks_in
 
 SUMMARIZER = "summarizer"
@@ -55,4 +57,5 @@ class Witness(Connection):
 
 
 if __name__ == "__main__":
+    tokens("english", 1, Random())  # The first call is slow enough for a route to time out.
     uvloop.run(serve(int(sys.argv[1]), Witness))

@@ -9,6 +9,7 @@ from middleware.errors import ApiError
 from middleware.messages import public
 from middleware.prompt import Policy
 from middleware.wire import CHAT_IN, RESPONSES_IN
+from tests.fuzz.mutation import mutated
 from tests.middleware.direct import Direct
 from tests.provider import DONE, Provider, assistant, calls, chunk, response_events, result, system, user
 
@@ -119,39 +120,6 @@ async def test_a_last_event_without_its_blank_line_counts():
     assert (public(stored), sent) == (assistant(TEXT), RAW_TEXT + DONE)
 
 
-JUNK = [
-    None,
-    True,
-    0,
-    -1,
-    1.5,
-    "",
-    "x",
-    "\ud83d",
-    [],
-    {},
-    [None],
-    [{}],
-    {"a": 1},
-    [[]],
-    {"type": "text"},
-    10**30,
-]
-
-
-def mutate(value, chance):
-    """The value, with one part of it dropped or replaced by junk."""
-    if not (isinstance(value, dict | list) and value) or chance.random() < 0.1:
-        return chance.choice(JUNK)
-    copy = value.copy()
-    key = chance.choice(list(copy) if isinstance(copy, dict) else range(len(copy)))
-    if chance.random() < 0.15:
-        del copy[key]
-    else:
-        copy[key] = mutate(copy[key], chance)
-    return copy
-
-
 PARTS = [
     {"type": "text", "text": "U"},
     {"type": "image_url", "image_url": {"url": "u"}},
@@ -213,8 +181,7 @@ async def test_no_request_or_reply_crashes_a_turn_or_poisons_its_conversation(se
             return error.status
 
     def spoil(value):
-        spoiled = mutate(value, chance)
-        return spoiled if isinstance(spoiled, type(value)) else value
+        return mutated(value, chance)
 
     for n in range(600):
         api = chance.choice([CHAT_IN, RESPONSES_IN])

@@ -69,12 +69,11 @@ async def data(cluster: Cluster, traffic: Traffic, desk: Desk) -> Table:
     faults: Counter[str] = Counter()
     for conversation, told in traffic.told.items():
         faults.update(_audit(told, await _transcript(cluster.any_replica(), conversation)))
-    faults["Sound turns that failed with the store up"] = sum(
-        turn.kind in (PLAIN, SLOW, FLOOD)
-        and not turn.reply
-        and not cluster.had_outage(turn.began, turn.ended)
-        for turn in traffic.turns()
-    )
+    failed = [turn for turn in traffic.turns() if turn.kind in (PLAIN, SLOW, FLOOD) and not turn.reply]
+    unexplained = [turn for turn in failed if not cluster.had_outage(turn.began, turn.ended)]
+    faults["Sound turns that failed with the store up"] = len(unexplained)
+    for turn in unexplained[:10]:
+        print(f"{turn.status} after {turn.ended - turn.began:.1f} s: {turn.ending!r}", file=sys.stderr)
     faults.update(await _privacy(cluster, desk))
     faults["Status 500"] = sum(turn.status == 500 for turn in traffic.turns())
     crashes = [line for line in cluster.log() if '"exception"' in line]

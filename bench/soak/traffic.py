@@ -37,6 +37,7 @@ class Turn:
     ended: float = 0
     status: int = 0
     reply: str | None = None  # Only if it was told that the reply is whole.
+    ending: bytes = b""  # The last that it received, if it has no reply.
     may_be_gone: bool = False  # It has been erased, or was under way when its user was.
 
 
@@ -96,6 +97,8 @@ class Traffic:
         with suppress(ValueError):  # It left in the middle of a JSON body.
             reply, finished = read_reply(data, stream) if turn.status == 200 else ("", False)
             turn.reply = reply if finished else None
+        if turn.reply is None:
+            turn.ending = bytes(data[-200:])
         return turn
 
     async def _talk(self, stop: asyncio.Event) -> None:

@@ -178,7 +178,13 @@ def _rebuilt_call(
     if not (call_id and is_own):
         call_id = _acceptable_id(call_id, index, rules)
     name, arguments = signature_of(call)
-    if call.get("custom"):
+    if call.get("custom") and not rules.takes_custom_calls:
+        rebuilt = {
+            "id": call_id,
+            "type": "function",
+            "function": _valid_function(name, {"content": arguments}),
+        }
+    elif call.get("custom"):
         rebuilt = {"id": call_id, "type": "custom", "custom": {"name": name or _NO_NAME, "input": arguments}}
     else:
         rebuilt = {"id": call_id, "type": "function", "function": _valid_function(name, arguments)}

@@ -16,6 +16,7 @@ class PromptRules(Struct, frozen=True, eq=False):
     signed: frozenset[str] = frozenset(("thinking_blocks",))  # Valid only in the open turn.
     call_id: re.Pattern[str] = re.compile(r"[!-~]{1,40}")  # Others' ids that don't match are replaced.
     hosted_calls: tuple[str, ...] = ()  # How the ids start of calls that a provider answers itself.
+    takes_custom_calls: bool = True  # If not, an earlier one goes as a function's.
     reply_defaults: Json = {}
     open_call_defaults: Json = {}
     user_may_follow_result: bool = True

@@ -27,6 +27,7 @@ def rules_for(provider: str, model: str, api_base: str | None) -> PromptRules:
         rules = {
             "reasoning": _NOTHING,
             "call_id": re.compile(r"[a-zA-Z0-9]{9}"),
+            "takes_custom_calls": False,
             "user_may_follow_result": False,
             "is_strict": True,
         }
@@ -39,9 +40,14 @@ def rules_for(provider: str, model: str, api_base: str | None) -> PromptRules:
             "cache_mark": CACHE_CONTROL.field,
             "signed": frozenset(("thinking_blocks", "reasoning_details", ITEMS)),
             "call_id": re.compile(r"[a-zA-Z0-9_-]{1,64}"),
+            "takes_custom_calls": False,
         }
     elif provider in ("gemini", "vertex_ai", "vertex_ai_beta"):
-        rules = {"reasoning": frozenset(("provider_specific_fields", ITEMS)), "call_id": _ANY_ID}
+        rules = {
+            "reasoning": frozenset(("provider_specific_fields", ITEMS)),
+            "call_id": _ANY_ID,
+            "takes_custom_calls": False,
+        }
     elif host.endswith("googleapis.com"):
         # Gemini wants a signature on each open call, and takes this one for calls that it did not make.
         unsigned = {"google": {"thought_signature": "skip_thought_signature_validator"}}

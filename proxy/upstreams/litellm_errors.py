@@ -2,11 +2,11 @@
 
 import re
 from contextlib import suppress
+from traceback import walk_tb
 from typing import Any
 
 import httpx
 from litellm import exceptions
-from pydantic import ValidationError
 
 from middleware.errors import ApiError
 from middleware.support import Json, loads
@@ -18,7 +18,7 @@ _WRAPPING = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception( \w+Error)? - 
 _NO_KEY = re.compile(r"api_key client option must be set|Missing credentials", re.IGNORECASE)
 _RENUMBERED = (413, 529)  # From Anthropic, litellm reports these as 400 and 500.
 # What litellm raises on a shape that it did not expect.
-_TRANSLATION_FAULTS = (AttributeError, LookupError, TypeError, ValidationError)
+_TRANSLATION_FAULTS = (AttributeError, KeyError, TypeError)
 
 
 def translate(
@@ -36,7 +36,7 @@ def translate(
     message = _WRAPPING.sub("", text)
     status = _status_of(error) or 502
     is_litellms_own = status >= 500 and not answered and passed is None
-    if is_litellms_own and isinstance(error.__context__ or error, _TRANSLATION_FAULTS):
+    if is_litellms_own and _is_from_translation(error.__context__ or error):
         return ApiError(400, f"litellm could not translate the request: {message[:300]}")
     headers = passed or passed_headers(getattr(error, "litellm_response_headers", None) or {})
     if body := _providers_body(error, text):
@@ -44,6 +44,12 @@ def translate(
     is_too_long = isinstance(error, exceptions.ContextWindowExceededError)
     code = "context_length_exceeded" if is_too_long else None
     return ApiError(status, message[:2000], code, headers=headers)
+
+
+def _is_from_translation(cause: BaseException) -> bool:
+    """litellm reports these as a provider's 500, which would never be tried again with another prompt."""
+    functions = (frame.f_code.co_name for frame, _ in walk_tb(cause.__traceback__))
+    return isinstance(cause, _TRANSLATION_FAULTS) or any("transform" in name for name in functions)
 
 
 def _text_of(error: Exception) -> str:

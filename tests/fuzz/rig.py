@@ -26,6 +26,9 @@ ROUTES = {
 }
 RECALLING = {"policy": "window", "turns": 1, "recall": {"max_tokens": 500}}
 
+_WAYS_ON = [(api, "relay") for api in APIS]
+_WAYS_ON += [(RESPONSES, "bridge"), (CHAT, "anthropic"), (CHAT, "gemini"), (MESSAGES, "mistral")]
+
 
 def speaks(route, api):
     """The API in which a route's provider is asked."""
@@ -68,6 +71,7 @@ class Rig:
 
     def __init__(self, serve, running, monkeypatch, capsysbinary):
         self._reply = None
+        self.sent = b""  # The last request that the provider got.
         self.complaint = b""  # Of the last command that refused.
         self._is_strict = False
         self._output = capsysbinary
@@ -104,7 +108,7 @@ class Rig:
         return response.status, body
 
     def check_stored(self, id):
-        """A conversation can be read in every way, and goes on in every API."""
+        """A conversation can be read in every way, and goes on in every API, also after an erasure."""
         at = _path_of(id)
         reads = [at, f"{at}/messages?all=true", f"{at}/items", f"{at}/context?route=recalling&q=Oslo"]
         for path in [*reads, f"/v1/conversations?prefix={quote(id)}&q=nowhere", "/v1/conversations?limit=1"]:
@@ -112,17 +116,24 @@ class Rig:
             assert status == 200, body
         self._is_strict = True
         try:
-            self._check_goes_on(id)
+            self._check_goes_on(id, _WAYS_ON)
+            self._erase_some(id)
+            self._check_goes_on(id, _WAYS_ON[:3])
         finally:
             self._is_strict = False
 
-    def _check_goes_on(self, id):
-        ways = [(api, "relay") for api in APIS] + [(RESPONSES, "bridge"), (CHAT, "anthropic")]
+    def _check_goes_on(self, id, ways):
         for api, route in ways:
             status, body = self.ask(api, route, question(api), id, "read-only")
-            assert status == 200, body
+            assert status == 200, (api, route, body)
         for text in "And then?", "Where was Oslo?":
             status, body = self.ask(CHAT, "recalling", question(CHAT, text), id)
+            assert status == 200, body
+
+    def _erase_some(self, id):
+        messages = json.loads(self.call("GET", f"{_path_of(id)}/messages")[1])["data"]
+        for message in messages[1:4:2]:
+            status, body = self.call("DELETE", f"{_path_of(id)}/items/{message['id']}")
             assert status == 200, body
 
     def check_and_empty_store(self):
@@ -158,7 +169,7 @@ class Rig:
         return {}
 
     async def _provide(self, scope, receive, send):
-        sent = await Request(scope, receive).body()
+        sent = self.sent = await Request(scope, receive).body()
         path = scope["path"]
         api = next((api for api in APIS if path.endswith(api)), GEMINI)
         is_streamed = "stream" in path or b'"stream":true' in sent.replace(b" ", b"")

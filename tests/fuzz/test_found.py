@@ -58,6 +58,7 @@ def test_what_a_lenient_provider_took_blocks_no_other(rig):
     histories = [
         (CHAT, [{"role": "system"}, user("Hi")]),
         (CHAT, [user("Hi"), nameless, result("k")]),
+        (CHAT, [user([{"type": "file", "file": {"filename": "a.pdf"}}])]),
         (CHAT, [user("Hi"), deep, result("k")]),
         (CHAT, [user("Hi"), assistant(None, function_call={"name": {"a": 1}}), user("And?")]),
         (CHAT, [user([{"type": "tool_use", "source": 1}])]),
@@ -67,6 +68,16 @@ def test_what_a_lenient_provider_took_blocks_no_other(rig):
         field = "input" if api == RESPONSES else "messages"
         assert rig.ask(api, "relay", {field: history}, "c")[0] == 200
         rig.check_and_empty_store()
+
+
+@pytest.mark.parametrize("route", ["anthropic", "gemini"])
+def test_an_earlier_custom_call_goes_as_a_functions_where_there_are_no_others(rig, route):
+    call = assistant(
+        None, tool_calls=[{"id": "k", "type": "custom", "custom": {"name": "sh", "input": "ls"}}]
+    )
+    rig.ask(CHAT, "relay", {"messages": [user("Hi"), call, result("k")]}, "c")
+    assert rig.ask(CHAT, route, question(CHAT), "c")[0] == 200
+    assert b'{"content":"ls"}' in rig.sent.replace(b" ", b"")
 
 
 def form_with(headers, content=b""):

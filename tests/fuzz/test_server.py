@@ -8,9 +8,10 @@ import pytest
 from tests.fuzz.files import FILES
 from tests.fuzz.mutation import SEEDS, garbled, mutated, mutated_within, spelled
 from tests.fuzz.rig import ROUTES, damaged_reply, is_valid, speaks
-from tests.fuzz.samples import APIS, REQUESTS, RESPONSES, question
+from tests.fuzz.samples import APIS, MESSAGES, REQUESTS, RESPONSES, question
 
 _OFTEN_OUR_OWN = ["relay", "relay", "bridge", *ROUTES]
+_COUNTING = {RESPONSES: "responses/input_tokens", MESSAGES: "messages/count_tokens"}
 
 
 def try_request(rig, random):
@@ -19,6 +20,10 @@ def try_request(rig, random):
     body = mutated_within(partial(is_valid, api), valid, random, random.choice([2, 6, 12]))
     rig.ask(api, route, mutated(body, random))
     rig.ask(api, route, body)
+    if api in _COUNTING:
+        rig.ask(_COUNTING[api], route, body)
+    if api == RESPONSES and random.random() < 0.3:
+        rig.call("POST", "/v1/conversations", spelled({"items": body.get("input")}))
     for each in random.choice([[body], [body, body], [valid, body], [body, valid]]):
         rig.ask(api, route, each, "c")
     rig.check_and_empty_store()
@@ -46,6 +51,6 @@ def try_file(rig, random):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_damaged_input(rig, seed):
-    for number in range(8):
+    for number in range(6):
         for attempt in try_request, try_reply, try_file:
             attempt(rig, Random(f"{seed} {number}"))

@@ -1,6 +1,7 @@
 """A conversation as an append-only log: its format, and how it is read and written."""
 
 from .access import Actor, beyond_token, no_conversation
+from .catalog import Filter
 from .conversation import Conversation, describe, describe_usage
 from .directory import Listed, walk
 from .draft import Draft
@@ -17,7 +18,8 @@ from .keys import (
 )
 from .log import Deleted, Log
 from .logs import CACHE_BYTES
-from .records import Amendment, Entry, Failure, Pin, Record, Spent, Summary, System, decode
+from .notes import Note, note_of
+from .records import Amendment, Entry, Failure, Pin, Receipt, Record, Spent, Summary, System, decode
 
 __all__ = [
     "CACHE_BYTES",
@@ -30,9 +32,12 @@ __all__ = [
     "Draft",
     "Entry",
     "Failure",
+    "Filter",
     "Listed",
     "Log",
+    "Note",
     "Pin",
+    "Receipt",
     "Record",
     "Spent",
     "Summary",
@@ -48,6 +53,7 @@ __all__ = [
     "is_unfilled",
     "no_conversation",
     "note_key",
+    "note_of",
     "user_in",
     "walk",
 ]

@@ -132,7 +132,7 @@ async def test_a_deletion_token_lasts_a_day_and_is_then_swept(store, monkeypatch
     async def token_after(hours, sweep=False):
         monkeypatch.setattr(deletions, "time", SimpleNamespace(time=lambda: deleted_at + hours * 3600))
         if sweep:
-            await store._backend.sweep()
+            await store.inner._backend.sweep()
         return await store.last_deletion(KEY)
 
     assert await token_after(23.9, sweep=True) != 0
@@ -228,13 +228,22 @@ async def test_an_expired_conversation_does_not_exist(connect):
     assert await store.conversations("acme", 9) == [("chat", head), ("kept", kept)]
 
 
+async def test_tenants_are_found_among_many_conversations(connect, monkeypatch):
+    monkeypatch.setattr("middleware.stores.sql.store._LISTED_AT_ONCE", 2)
+    store = await connect(ttl=3600)
+    for tenant, expired, live in ("a", 0, 5), ("b", 5, 1), ("c", 5, 0), ("d", 0, 1), ("aa", 1, 2):
+        for number, age in enumerate([2 * HOUR] * expired + [0] * live):
+            await write(store, Key(tenant, str(number)), record(1), updated=now() - age)
+    assert sorted(await store.tenants()) == ["a", "aa", "b", "d"]
+
+
 async def test_expired_conversations_are_removed_in_the_background(connect):
     store = await connect(ttl=0.1)
     kept = await write(store, KEY, record("kept"), updated=now() + HOUR)
     await asyncio.gather(*[write(store, Key(f"t{n % 2}", str(n)), record(n), updated=1) for n in range(120)])
 
     async def swept():
-        backend = getattr(store._backend, "_store", store._backend)
+        backend = getattr(store.inner._backend, "_store", store.inner._backend)
         backend.ttl = None  # Shows whatever is physically there.
         tenants = await store.tenants()
         backend.ttl = 0.1

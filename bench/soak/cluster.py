@@ -103,7 +103,7 @@ class Cluster:
         for old in list(self.replicas):
             await self._add_replica(keys)
             self.replicas.remove(old)
-            await asyncio.sleep(0.5)  # What was sent to it has arrived.
+            await asyncio.sleep(2)  # What was sent to it has arrived.
             await asyncio.to_thread(old.stop)
 
     async def _add_replica(self, keys: list[str]) -> None:

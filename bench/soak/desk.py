@@ -3,11 +3,8 @@
 import asyncio
 import time
 from collections import Counter
-from contextlib import suppress
 from random import Random
 from typing import Any
-
-import aiohttp
 
 from ..lab import Failure
 from ..load import user
@@ -85,10 +82,9 @@ class Desk:
     async def _call(self, method: str, path: str, expected: tuple[int, ...] = (200,), **request: Any) -> Any:
         """The answer. A call that fails while the store is down is made again."""
         while True:
-            replica, began, status, body = self._cluster.any_replica(), time.monotonic(), None, None
-            with suppress(aiohttp.ClientError):
-                async with replica.session.request(method, f"{replica.url}/v1/{path}", **request) as response:
-                    status, body = response.status, await response.json()
+            replica, began = self._cluster.any_replica(), time.monotonic()
+            async with replica.session.request(method, f"{replica.url}/v1/{path}", **request) as response:
+                status, body = response.status, await response.json()
             if status in expected:
                 return body
             if status != 503 or not self._cluster.had_outage(began, time.monotonic()):

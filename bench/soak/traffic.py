@@ -37,7 +37,7 @@ class Turn:
     ended: float = 0
     status: int = 0
     reply: str | None = None  # Only if it was told that the reply is whole.
-    ending: bytes = b""  # The last that it received, if it has no reply.
+    ending: str = ""  # How it ended, if it has no reply.
     may_be_gone: bool = False  # It has been erased, or was under way when its user was.
 
 
@@ -83,7 +83,7 @@ class Traffic:
         url, body = f"{replica.url}/v1/{chat.api}", chat.body([user(question)])
         headers = {"x-conversation-id": conversation} | self.headers_of(owner)
         patience = random.uniform(0, 0.12 if stream else 0.01) if kind == LEAVE else 60
-        with suppress(TimeoutError, aiohttp.ClientError):
+        try:
             async with (
                 asyncio.timeout(patience),
                 replica.session.post(url, data=body, headers=headers) as got,
@@ -93,12 +93,14 @@ class Traffic:
                     data += block
                     if kind in (SLOW, FLOOD):
                         await asyncio.sleep(0.03)
+        except (TimeoutError, aiohttp.ClientError) as error:
+            turn.ending = repr(error)
         turn.ended = time.monotonic()
         with suppress(ValueError):  # It left in the middle of a JSON body.
             reply, finished = read_reply(data, stream) if turn.status == 200 else ("", False)
             turn.reply = reply if finished else None
         if turn.reply is None:
-            turn.ending = bytes(data[-200:])
+            turn.ending = turn.ending or data[-200:].decode(errors="replace")
         return turn
 
     async def _talk(self, stop: asyncio.Event) -> None:

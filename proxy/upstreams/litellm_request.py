@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import litellm
 
 from middleware.errors import ApiError
+from middleware.messages import calls_of
 from middleware.prompt import MemoryPrompt, Prompt
 from middleware.support import Json, loads, offload
 from middleware.turn import TurnRequest
@@ -60,7 +62,7 @@ async def arguments_for(endpoint: Endpoint, request: TurnRequest, prompt: Prompt
     standard, others = split_fields(request.body, format.fields, provider, through_litellm=True)
     metadata = standard.pop("metadata", None)
     body = await prompt.encode(standard, format, endpoint.rules)
-    fields: Json = await offload(request.is_heavy, lambda: loads(mend_surrogates(body)))
+    fields: Json = await offload(request.is_heavy, lambda: _load_mended(body))
     fields = {key: value for key, value in fields.items() if value is not None}
     if provider not in _OPENAI_LIKE:
         fields |= {key: others[key] for key in TUNING.intersection(others)}
@@ -153,6 +155,16 @@ def _describe(model: str) -> tuple[str, frozenset[str]]:
 def _missing_key(model: str) -> str:
     missing = litellm.utils.validate_environment(model)["missing_keys"]
     return " or ".join(name for name in missing if name.endswith("_API_KEY"))
+
+
+def _load_mended(body: bytes) -> Json:
+    """A call's arguments are JSON within JSON, and litellm parses them too."""
+    fields: Json = loads(mend_surrogates(body))
+    if rb"\\ud" in body:
+        for call in chain.from_iterable(map(calls_of, fields.get("messages", ()))):
+            if arguments := (call.get("function") or {}).get("arguments"):
+                call["function"]["arguments"] = mend_surrogates(arguments.encode()).decode()
+    return fields
 
 
 def mend_surrogates(data: bytes) -> bytes:

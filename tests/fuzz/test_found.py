@@ -59,6 +59,7 @@ def test_what_a_lenient_provider_took_blocks_no_other(rig):
         (CHAT, [{"role": "system"}, user("Hi")]),
         (CHAT, [user("Hi"), nameless, result("k")]),
         (CHAT, [user([{"type": "file", "file": {"filename": "a.pdf"}}])]),
+        (CHAT, [user("Hi"), calls("k", arguments=r'{"a":"\ud83d"}'), result("k")]),
         (CHAT, [user("Hi"), deep, result("k")]),
         (CHAT, [user("Hi"), assistant(None, function_call={"name": {"a": 1}}), user("And?")]),
         (CHAT, [user([{"type": "tool_use", "source": 1}])]),

@@ -180,8 +180,9 @@ def _answering(result: Message, call_id: str) -> Message:
 
 
 def _quoted_if_result(message: Message) -> Message:
-    """A result that does not follow its call can only be quoted."""
-    if message["role"] != "tool":
+    """A result that does not follow its call, or names no function, can only be quoted."""
+    is_nameless = message["role"] == "function" and not message.get("name")
+    if message["role"] != "tool" and not is_nameless:
         return message
     return {"role": "user", "content": f"[Result of an earlier tool call]\n{text_of(message)}"}
 

@@ -2,6 +2,7 @@
 
 from .deadline import Deadline
 from .json import MAX_DEPTH, Json, count_values, dumps, is_too_deep, loader, loads, object_in
+from .observer import Observer
 from .settings import convert, parse_duration
 from .text import word_set
 from .work import HEAVY_BYTES, HEAVY_TEXT, Tasks, all_of, offload
@@ -12,6 +13,7 @@ __all__ = [
     "MAX_DEPTH",
     "Deadline",
     "Json",
+    "Observer",
     "Tasks",
     "all_of",
     "convert",

@@ -14,6 +14,7 @@ from middleware.support import Json, dumps
 MAX_PARTS = 1000
 
 _MAX_HEAD = 4096  # Bytes in one part's headers.
+_TEXT = "text/plain; charset=utf-8"
 
 
 class Part(NamedTuple):
@@ -52,14 +53,12 @@ def write_form(fields: Json) -> FormData:
             form.add_field(name, value if isinstance(value, str) else dumps(value).decode())
             continue
         for part in value:
-            content = _as_text(part) if part.filename is None else BytesIO(part.content)
-            form.add_field(part.name, content, filename=part.filename, content_type=part.content_type)
+            if part.filename is None:  # aiohttp would take bare bytes for a file.
+                form.add_field(part.name, BytesPayload(part.content, content_type=part.content_type or _TEXT))
+            else:
+                file = BytesIO(part.content)
+                form.add_field(part.name, file, filename=part.filename, content_type=part.content_type)
     return form
-
-
-def _as_text(part: Part) -> BytesPayload:
-    """Bare bytes would be taken for a file."""
-    return BytesPayload(part.content, content_type=part.content_type or "text/plain; charset=utf-8")
 
 
 def _is_parts(value: object) -> bool:

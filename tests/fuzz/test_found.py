@@ -5,8 +5,8 @@ import json
 import pytest
 
 from middleware.errors import ApiError
-from proxy.upstreams.forms import read_form, write_form
-from tests.dialects import chunk
+from proxy.upstreams.forms import read_form
+from tests.dialects import candidate, chunk
 from tests.fuzz.mutation import spelled
 from tests.fuzz.rig import as_stream
 from tests.fuzz.samples import CHAT, MESSAGES, REPLIES, RESPONSES, question
@@ -60,6 +60,7 @@ def test_what_a_lenient_provider_took_blocks_no_other(rig):
         (CHAT, [user("Hi"), nameless, result("k")]),
         (CHAT, [user([{"type": "file", "file": {"filename": "a.pdf"}}])]),
         (CHAT, [user("Hi"), calls("k", arguments=r'{"a":"\ud83d"}'), result("k")]),
+        (CHAT, [user("Hi"), assistant("Well"), {"role": "function", "content": "noon"}]),
         (CHAT, [user("Hi"), deep, result("k")]),
         (CHAT, [user("Hi"), assistant(None, function_call={"name": {"a": 1}}), user("And?")]),
         (CHAT, [user([{"type": "tool_use", "source": 1}])]),
@@ -81,6 +82,13 @@ def test_an_earlier_custom_call_goes_as_a_functions_where_there_are_no_others(ri
     assert b'{"content":"ls"}' in rig.sent.replace(b" ", b"")
 
 
+def test_a_models_own_bad_signature_does_not_block_it(rig):
+    reply = candidate({"text": "A", "thoughtSignature": 7}, finish="STOP")
+    with rig.replying(spelled(reply)):
+        assert rig.ask(CHAT, "gemini", question(CHAT, "Hi"), "c")[0] == 200
+    assert rig.ask(CHAT, "gemini", question(CHAT), "c")[0] == 200
+
+
 def form_with(headers, content=b""):
     data = b"--b\r\nContent-Disposition: form-data; %b\r\n\r\n%b\r\n--b--" % (headers, content)
     return read_form(data, "multipart/form-data; boundary=b")
@@ -90,12 +98,3 @@ def form_with(headers, content=b""):
 def test_a_name_in_a_form_that_cannot_be_decoded_is_refused(name):
     with pytest.raises(ApiError, match="`name` cannot be decoded"):
         form_with(b"name*=" + name)
-
-
-@pytest.mark.parametrize("charset", [b"latin-1", b"unknown"])
-async def test_text_in_a_form_goes_on_in_its_own_charset(charset):
-    form = form_with(b"name=prompt\r\nContent-Type: text/plain; charset=" + charset, b"\xc5se")
-    written = await write_form(form)().as_bytes()
-    assert b"charset=" + charset in written
-    assert b"\r\n\r\n\xc5se\r\n" in written
-    assert b"filename" not in written

@@ -180,8 +180,9 @@ def _answering(result: Message, call_id: str) -> Message:
 
 
 def _quoted_if_result(message: Message) -> Message:
-    """A result that does not follow its call can only be quoted."""
-    if message["role"] != "tool":
+    """A result that does not follow its call, or names no function, can only be quoted."""
+    is_nameless = message["role"] == "function" and not message.get("name")
+    if message["role"] != "tool" and not is_nameless:
         return message
     return {"role": "user", "content": f"[Result of an earlier tool call]\n{text_of(message)}"}
 
@@ -209,7 +210,8 @@ def _outgoing_input(message: Message, form: Form) -> Message:
         return message
     if message.keys() == _WORDS and isinstance(message["content"], str) and message["content"].strip():
         return message
-    kept = {key: message[key] for key in ("role", "name", "tool_call_id") if message.get(key)}
+    labels = {key: message.get(key) for key in ("role", "name", "tool_call_id")}
+    kept: Message = {key: label for key, label in labels.items() if label and isinstance(label, str)}
     if is_blank(message):
         return kept | {"content": NO_TEXT}
     if not form.without:

@@ -1,7 +1,7 @@
 """Plumbing that knows nothing of conversations: JSON, deadlines, threads and settings."""
 
 from .deadline import Deadline
-from .json import Json, count_values, dumps, loader, loads
+from .json import MAX_DEPTH, Json, count_values, dumps, is_too_deep, loader, loads, object_in
 from .observer import Observer
 from .settings import convert, parse_duration
 from .text import word_set
@@ -10,6 +10,7 @@ from .work import HEAVY_BYTES, HEAVY_TEXT, Tasks, all_of, offload
 __all__ = [
     "HEAVY_BYTES",
     "HEAVY_TEXT",
+    "MAX_DEPTH",
     "Deadline",
     "Json",
     "Observer",
@@ -18,8 +19,10 @@ __all__ = [
     "convert",
     "count_values",
     "dumps",
+    "is_too_deep",
     "loader",
     "loads",
+    "object_in",
     "offload",
     "parse_duration",
     "word_set",

@@ -2,7 +2,7 @@
 
 No list of phrases tells every "too long" from every other refusal, so we find out by trying. In order:
 
-1. If the error mentions links, media or items, and the history has some: leave those out.
+1. If the error mentions links, media, items or signatures, and the history has some: leave those out.
 2. If the client's own messages need repairs that we had not made: make them.
 3. If the error is about signed thinking, and the open turn has some: leave that out.
 4. If size may be the cause: send less, in a few ever larger steps, down to no history at all.
@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from ..errors import ApiError
 from ..history.records import Stale, StaleKind
 from ..messages import BLOCKS, ITEMS, is_link, media_of
-from ..prompt import MemoryPrompt
+from ..prompt import MemoryPrompt, PromptRules
 from ..prompt.context_window import Space
 from ..prompt.shorten import LEAST
 from ..wire import blames_request, exceeds_window, is_too_long, may_be_too_long, stated_window, text_of_error
@@ -60,7 +60,8 @@ class Retries:
         for error in (failure, *failure.from_fallbacks):
             prompt = None
             if not is_too_long(error):
-                prompt = _without_stale(error, refused) or await self._with_sent_repaired(error, refused)
+                prompt = _without_stale(error, refused, self._request.route.rules)
+                prompt = prompt or await self._with_sent_repaired(error, refused)
                 prompt = prompt or _without_signatures(error, refused)
             if not prompt and (is_stuck or may_be_too_long(error, self._request.body)):
                 prompt = await self._smaller(error, refused, is_stuck)
@@ -145,7 +146,7 @@ def _without_signatures(error: ApiError, refused: MemoryPrompt) -> MemoryPrompt 
     return replace(refused, pin=replace(refused.pin, unsigned=len(messages)))
 
 
-def _without_stale(error: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
+def _without_stale(error: ApiError, refused: MemoryPrompt, rules: PromptRules) -> MemoryPrompt | None:
     """Without an item that the provider has lost, an expired link, or media that this model cannot read."""
     if error.status not in (400, 404, 415, 422) or not refused.history:
         return None
@@ -153,7 +154,7 @@ def _without_stale(error: ApiError, refused: MemoryPrompt) -> MemoryPrompt | Non
     media = [part for message in messages for part in media_of(message)]
     has_items = any(ITEMS in message or BLOCKS in message for message in messages)
     is_present = {
-        "items": has_items,
+        "items": has_items or not all(map(rules.reasoning.isdisjoint, messages)),
         "links": has_items or any(map(is_link, media)),
         "media": has_items or media,
     }

@@ -14,7 +14,7 @@ import uvloop
 from .lab import Failure, Lab
 from .report import Table
 
-SUITES = ["peer", "ways", "scale", "agent", "backends", "recall", "users", "load", "grid"]
+SUITES = ["peer", "smg", "ways", "scale", "agent", "backends", "recall", "users", "load", "grid"]
 OTHERS = "Each of bench.soak, bench.stores, bench.summaries and bench.transfer is a command of its own."
 
 
@@ -24,6 +24,7 @@ def parse() -> argparse.Namespace:
     add("names", nargs="*", metavar="NAME", help=f"the suites to run: {', '.join(SUITES)} (default: all)")
     add("--quick", action="store_true", help="few and short rounds: shows that it works, with rough figures")
     add("--peer", type=Path, metavar="PATH", help="the LiteLLM proxy's environment (default: .venv-peer)")
+    add("--smg", type=Path, metavar="PATH", help="SMG's environment (default: .venv-smg)")
     add("--locomo", type=Path, metavar="FILE", help="LoCoMo's JSON file, to measure evidence recall")
     add("--beam", type=Path, metavar="FILE", help="BEAM's chats, as bench/datasets.py describes, likewise")
     add("--embeddings", nargs=2, metavar=("URL", "MODEL"), help="also measure recall with this model")

@@ -41,6 +41,7 @@ class Chat:
     base: str = ""  # In place of the server's own /v1.
     stateless: bool = False
     user: str = ""
+    conversation: str = ""  # Named in the body, as the Responses API does, and not in a header.
     history: list[Message] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -54,6 +55,12 @@ class Chat:
             question = self.question()
             answer = await self.send(self.body([*self.history, question]))
             self.history += text.turn(question["content"], answer.text)
+        return self
+
+    async def create_conversation(self) -> "Chat":
+        url = f"{self.server.url}/v1/conversations"
+        async with self.server.session.post(url, data=b"{}", raise_for_status=True) as response:
+            self.conversation = (await response.json())["id"]
         return self
 
     async def turn(self) -> Answer:
@@ -78,6 +85,8 @@ class Chat:
         body: Json = {"model": self.model, "input" if self.api == "responses" else "messages": messages}
         if self.api == "messages":
             body["max_tokens"] = 4096
+        if self.conversation:
+            body["conversation"] = self.conversation
         if self.stream:
             body["stream"] = True
             if self.api == "chat/completions":  # Or litellm counts the tokens itself, at some cost.
@@ -86,7 +95,7 @@ class Chat:
 
     def post(self, body: Any, mode: str | None = None) -> Any:
         """The response, to be entered with `async with`."""
-        headers = {} if self.stateless else {"x-conversation-id": self.id}
+        headers = {} if self.stateless or self.conversation else {"x-conversation-id": self.id}
         if self.user:
             headers["x-user-id"] = self.user
         if mode:

@@ -3,9 +3,11 @@
 import asyncio
 import os
 import resource
+import subprocess
 import sys
 import tempfile
 import time
+import venv
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -57,10 +59,7 @@ class Server:
             self.process = psutil.Popen(arguments, stdout=log, stderr=log, cwd=folder, env=_ENVIRONMENT)
 
     def cpu(self) -> float:
-        """Seconds of user and system time, in all threads."""
-        if sys.platform == "linux":  # The id of the process's CPU clock, which is finer than /proc's ticks.
-            return time.clock_gettime(~self.process.pid << 3 | 2)
-        return sum(self.process.cpu_times()[:2])
+        return cpu_seconds(self.process.pid)
 
     def rss(self) -> int:
         return self.process.memory_info().rss
@@ -149,6 +148,23 @@ class Lab(AsyncExitStack):
         self.callback(server.stop)
         await server.ready(health)
         return server
+
+
+def cpu_seconds(pid: int) -> float:
+    """A process's user and system time, in all its threads."""
+    if sys.platform == "linux":  # The id of the process's CPU clock, which is finer than /proc's ticks.
+        return time.clock_gettime(~pid << 3 | 2)
+    return sum(psutil.Process(pid).cpu_times()[:2])
+
+
+def installed(requirement: str, folder: str, program: str) -> Path:
+    """A peer's environment. Each has its own, since it needs other versions of packages than we do."""
+    home = ROOT / folder
+    if not (home / "bin" / program).exists():
+        print(f"Installing {requirement} in {home}", file=sys.stderr)
+        venv.create(home, with_pip=True)
+        subprocess.run([home / "bin/python", "-m", "pip", "install", "--quiet", requirement], check=True)
+    return home
 
 
 def configure(folder: Path, routes: Json, **settings: Any) -> None:

@@ -1,11 +1,8 @@
 """Backscroll beside the LiteLLM proxy, which has no memory and so is sent the ten turns by its clients."""
 
 import json
-import subprocess
 import sys
-import venv
 from collections.abc import AsyncIterator
-from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
 
@@ -14,7 +11,7 @@ import yaml
 from . import chart
 from .chat import Chat, check_prompt
 from .formats import Json
-from .lab import KEY, ROOT, Lab, Provider, Server
+from .lab import KEY, Lab, Provider, Server, installed
 from .measure import BURST, CONNECTIONS, REPLIES, Crowd, Workload, cpu_per_turn, crowd, one_at_a_time
 from .report import Figure, Table, against, at_least, at_most, mb, ms, times
 
@@ -149,16 +146,6 @@ async def start_peer(lab: Lab, models: Json) -> Server:
         "general_settings": {"master_key": KEY},
     }
     (folder := lab.folder()).joinpath("config.yaml").write_text(yaml.safe_dump(config))
-    program = (lab.options.peer or install_peer()).absolute() / "bin/litellm"
+    program = (lab.options.peer or installed(PEER, ".venv-peer", "litellm")).absolute() / "bin/litellm"
     flags = "--config", "config.yaml", "--host", "127.0.0.1", "--num_workers", 1, "--port"
     return await lab.start(program, *flags, folder=folder, health="/health/liveliness")
-
-
-def install_peer() -> Path:
-    """It needs an older litellm than ours, so it has an environment of its own."""
-    home = ROOT / ".venv-peer"
-    if not (home / "bin/litellm").exists():
-        print(f"Installing {PEER} in {home}", file=sys.stderr)
-        venv.create(home, with_pip=True)
-        subprocess.run([home / "bin/python", "-m", "pip", "install", "--quiet", PEER], check=True)
-    return home

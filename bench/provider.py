@@ -3,6 +3,7 @@
     POST /{language}/{chunks}/{milliseconds between them}/v1/{chat/completions | responses | messages}
     POST /{language}/{chunks}/{milliseconds between them}/v1/models/{model}:{Gemini's method}
     GET  /last      the latest prompt
+    GET  any other path: the list of models
 
 A question that starts with one of FAULTS gets that fault.
 """
@@ -25,6 +26,7 @@ FAULTS = REFUSE, HANG, BREAK, STALL, FLOOD = "!refuse", "!hang", "!break", "!sta
 
 _STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _WHOLE = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
+_MODELS = {"object": "list", "data": [{"id": "gpt-4o-mini", "object": "model", "owned_by": "openai"}]}
 _random = Random(0)
 
 
@@ -47,7 +49,7 @@ class Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         if self._parser.get_method() == b"GET":
-            self._send(Connection.latest if self._path == "/last" else {})
+            self._send(Connection.latest if self._path == "/last" else _MODELS)
         else:
             self._answer(decode(self._body))
 

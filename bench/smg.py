@@ -74,9 +74,10 @@ async def run(lab: Lab) -> AsyncIterator[Table]:
     table = Table(
         "Against SMG, with conversations in Redis",
         ["CPU per turn", "Backscroll", "Its Redis's share", "SMG", "Its Redis's share", "Times less"],
-        f"Responses with `conversation`, at {lab.size(CONNECTIONS, 8)} connections, against {SMG}. Each figure "
-        "includes that side's own Redis, which has an append-only file that is synced once a second. A checksum "
-        "in each reply shows that the provider got the whole history. A stream is 100 chunks, 5 ms apart. "
+        f"Responses with `conversation`, at {lab.size(CONNECTIONS, 8)} connections, against {SMG}. "
+        "Each figure includes that side's own Redis, whose append-only file is synced once a second. "
+        "A checksum in each reply shows that the provider got the whole history. "
+        "A stream is 100 chunks, 5 ms apart. "
         "What differs: Backscroll keeps recent turns in memory, counts tokens and logs each request. "
         "SMG reads the history from Redis for each turn, also stores each response as an object that can be "
         "fetched, and logs only warnings.",

@@ -12,6 +12,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError, NoScriptError, ReadOnlyError, RedisClusterException, RedisError
 
 from ..pool import Pool
+from .pipelining import Pipeliner
 
 ERRORS = (OSError, RedisError, RedisClusterException)
 
@@ -31,6 +32,7 @@ class Client:
         int(urlsplit(url).path[1:] or 0)  # The driver would take a bad database number for 0.
         # Bare connections: the driver's client and pool cost several times as much for each command.
         self._pool = Pool(self._connect, _abort, (OSError, ConnectionError, ReadOnlyError))
+        self._pipeliner = Pipeliner(self._pool)
         self._cluster: RedisCluster | None = None
         self._slots = asyncio.Semaphore(64)  # The cluster client fails, not waits, past 100 connections.
         self._knows_topology = False
@@ -44,14 +46,14 @@ class Client:
 
     async def command(self, *args: Arg) -> Any:
         if not self._knows_topology:
-            clustered = b"cluster" in await self._send("HELLO", 2)
+            clustered = b"cluster" in await self._pipeliner.send(("HELLO", 2))
             if clustered and not self._cluster:
                 self._cluster = RedisCluster.from_url(self._url, retry=Retry(NoBackoff(), 1), **_OPTIONS)
             self._knows_topology = True
         if self._cluster:
             async with self._slots:
                 return await self._cluster.execute_command(*args)
-        return await self._send(*args)
+        return await self._pipeliner.send(args)
 
     @property
     def is_cluster(self) -> bool:
@@ -70,9 +72,6 @@ class Client:
         await self._pool.clear()
         if self._cluster:
             await self._cluster.aclose()
-
-    async def _send(self, *args: Arg) -> Any:
-        return await self._pool.run(lambda connection: exchange(connection, *args))
 
     async def _connect(self) -> AbstractConnection:
         connection: AbstractConnection = self._make()  # type: ignore[no-untyped-call]

@@ -128,6 +128,8 @@ class ResponsesIn(Inbound):
         return dumps(loads(reply) | fields)
 
     def echo_in_events(self, fields: Json, block: bytes) -> bytes:
+        if b'"response"' not in block:
+            return block
         pieces = []
         start = 0
         for end, data in sse.events(block):

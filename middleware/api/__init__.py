@@ -1,5 +1,6 @@
 """The Conversations API, as an ASGI app: OpenAI's calls and our own, on conversations and users."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
@@ -11,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 from ..errors import ApiError
 from ..history import check_id, check_user
 from ..memory import Memory
-from ..support import Json, dumps
+from ..support import Json, dumps_in_pieces
 from ..wire import error_response
 from . import context, conversations, listing, transcript, users
 from .request import Host, Request
@@ -59,7 +60,9 @@ class ConversationsApi:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            response = Response(dumps(await self._answer(scope, receive)), media_type="application/json")
+            answer = await self._answer(scope, receive)
+            body = await asyncio.to_thread(dumps_in_pieces, answer)  # A page of messages has no bound in bytes.
+            response = Response(body, media_type="application/json")
         except ApiError as error:
             response = error_response(error)
         await response(scope, receive, send)

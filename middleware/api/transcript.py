@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -11,7 +12,7 @@ from ..history import Conversation, Entry, Log
 from ..history.conversation import listed_messages
 from ..history.lookup import find_items, items_of, locate_items, seq_in
 from ..messages import Message
-from ..support import Json
+from ..support import HEAVY_BYTES, Json, offload
 from ..wire import RESPONSES_IN, Item
 from .request import Request, page
 
@@ -69,14 +70,15 @@ async def add_items(request: Request) -> Json:
     body = await request.body(_Add)
     conversation = await request.conversation()
     entries = await conversation.add(await messages_in(conversation, body["items"]))
-    added = [item for entry in entries for item in items_of(entry)]
+    added = await offload(bool(entries), lambda: [item for entry in entries for item in items_of(entry)])
     return page(added, len(added))
 
 
 async def messages_in(conversation: Conversation, items: list[Json]) -> list[Message]:
     body = {"input": items}
     referenced = await find_items(conversation.log, RESPONSES_IN.references(body))
-    return RESPONSES_IN.read(body, referenced, isolate_as=conversation.key.tenant)
+    tenant = conversation.key.tenant
+    return await offload(bool(items), lambda: RESPONSES_IN.read(body, referenced, isolate_as=tenant))
 
 
 async def _edge_of_turn(log: Log, turn: int, wants_last: bool) -> int:
@@ -109,7 +111,7 @@ async def _page(
     rows: list[Json] = []
     async with aclosing(entries):
         async for entry, is_live in entries:
-            found = rows_of(entry, is_live)
+            found = await offload(entry.size > HEAVY_BYTES, partial(rows_of, entry, is_live))
             if newest_first:
                 found.reverse()
             if entry.seq == start and query.after:

@@ -165,7 +165,7 @@ class Log:
         rows = await self.store.read(self.key, self.head.generation, first, last) if self.head else []
         if len(rows) != last - first + 1:
             raise Deleted
-        return entries_of(rows, first)
+        return await entries_of(rows, first)
 
     async def scan(
         self, first: int = 1, last: int | None = None, reverse: bool = False

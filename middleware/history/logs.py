@@ -45,7 +45,7 @@ class Logs:
                 return known
             is_same_log = head is not None and head.generation == known.head.generation
             if head and is_same_log and rows and head.length == known.length + len(rows):
-                newer = known.plus(entries_of(rows, known.length + 1), head)
+                newer = known.plus(await entries_of(rows, known.length + 1), head)
                 if newer.state.erased == known.state.erased:
                     return self._keep(newer)
             self.forget(key)
@@ -142,7 +142,7 @@ class Logs:
     async def _read(self, key: Key, records: int, cache: ConversationCache) -> Log:
         head, rows = await self.store.tail(key, 0, records)
         log = Log(self.store, key, cache=cache)
-        return log.plus(entries_of(rows, head.length - len(rows) + 1), head) if head else log
+        return log.plus(await entries_of(rows, head.length - len(rows) + 1), head) if head else log
 
     async def _append(self, log: Log, draft: Draft, by: Author | None) -> Log | None:
         entries = draft.entries

@@ -21,7 +21,7 @@ from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 
 from ..messages import Message
-from ..support import count_values, loader
+from ..support import HEAVY_BYTES, count_values, loader, offload
 from ..wire import Usage
 
 StaleKind = Literal["items", "links", "media"]
@@ -252,8 +252,13 @@ def size_in_memory(row: bytes) -> int:
     return copies * len(row) + _BYTES_A_VALUE * values
 
 
-def entries_of(rows: Sequence[bytes], first: int) -> list[Entry]:
-    return [Entry(seq, decode(row), size_in_memory(row)) for seq, row in enumerate(rows, first)]
+async def entries_of(rows: Sequence[bytes], first: int) -> list[Entry]:
+    """Stored rows, decoded and numbered from `first`."""
+
+    def decode_all() -> list[Entry]:
+        return [Entry(seq, decode(row), size_in_memory(row)) for seq, row in enumerate(rows, first)]
+
+    return await offload(sum(map(len, rows)) > HEAVY_BYTES, decode_all)
 
 
 decode = loader(Record)

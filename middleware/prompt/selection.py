@@ -13,6 +13,7 @@ What that leaves for the summary and the history is the pin's `room`.
 """
 
 from bisect import bisect_left
+from functools import partial
 from math import ceil, inf
 
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ from ..messages import text_of
 from ..messages.tokens import count_message
 from ..recall import EARLIER_QUESTIONS, Embedder, Query, Recaller
 from ..reconcile import Outline, Plan
+from ..support import HEAVY_BYTES, HEAVY_TEXT, offload
 from .context_window import Space
 from .cut import Cut, cut_for, stepped
 from .policy import Policy
@@ -187,7 +189,8 @@ class Selector:
         digest = [quoted_summary(summary, self._policy, pin.room)] if summary else []
         if self._reaches_unloaded(cut := Cut(pin.first)):
             await self._load(cut)
-        history = self._inside_cut(pin, digest)
+        has_much_to_shorten = bool(self._history) and self._history[-1].size > HEAVY_BYTES
+        history = await offload(has_much_to_shorten, lambda: self._inside_cut(pin, digest))
         if self._held:
             history = self._sent_before_cut(pin) + history
 
@@ -198,7 +201,8 @@ class Selector:
             recalled = [quoted(*await self._recaller.quote(self._log, self._revised(pin), pin.quotes))]
         open = self._open
         if pin.cleared:
-            messages, freed = clear_results(open.messages, pin.cleared)
+            clear = partial(clear_results, open.messages, pin.cleared)
+            messages, freed = await offload(open.tokens > HEAVY_TEXT, clear)
             open = open.altered(messages, open.tokens - freed)
 
         oldest = history[0] if history else open

@@ -1,7 +1,7 @@
 """Plumbing that knows nothing of conversations: JSON, deadlines, threads and settings."""
 
 from .deadline import Deadline
-from .json import Json, count_values, dumps, loader, loads
+from .json import Json, count_values, dumps, dumps_in_pieces, loader, loads
 from .settings import convert, parse_duration
 from .text import word_set
 from .work import HEAVY_BYTES, HEAVY_TEXT, Tasks, all_of, offload
@@ -16,6 +16,7 @@ __all__ = [
     "convert",
     "count_values",
     "dumps",
+    "dumps_in_pieces",
     "loader",
     "loads",
     "offload",

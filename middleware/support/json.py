@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -45,22 +45,46 @@ def dumps(value: Any) -> bytes:
         return json.dumps(value, separators=(",", ":"), default=msgspec.to_builtins).encode()
 
 
+def dumps_in_pieces(value: Json) -> bytes:
+    """Like `dumps`, but other threads can run between the elements of the object's lists."""
+    pieces: list[bytes] = []
+    for name, field in value.items():
+        pieces += b",", dumps(name), b":"
+        if isinstance(field, list) and field:
+            elements = [piece for element in field for piece in (b",", dumps(element))]
+            pieces += b"[", *elements[1:], b"]"
+        else:
+            pieces.append(dumps(field))
+    return b"".join([b"{", *pieces[1:], b"}"])
+
+
 def count_values(data: bytes, at_most: float = math.inf) -> int:
     """About how many values a JSON text holds, without building them. It stops counting past `at_most`.
 
     A parsed value takes some 30 times the bytes that can spell it, so size alone bounds no memory.
     """
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     values = 1
     quotes = 0
-    for start in range(0, len(unescaped), _SLICE):  # In slices, so that other threads can run.
-        pieces = unescaped[start : start + _SLICE].split(b'"')
+    for text in _unescaped_slices(data):
+        pieces = text.split(b'"')
         outside_strings = b"".join(pieces[quotes % 2 :: 2])
         quotes += len(pieces) - 1
         values += len(outside_strings) - len(outside_strings.translate(None, b",[{"))
         if values > at_most:
             break
     return values
+
+
+def _unescaped_slices(data: bytes) -> Iterator[bytes]:
+    """A JSON text without its escaped quotes. It comes in slices, so that other threads can run."""
+    start = 0
+    while text := data[start : start + _SLICE]:
+        start += _SLICE
+        if b"\\" in text:
+            text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+            if text.endswith(b"\\"):  # The slice ends inside an escape.
+                start += 1
+        yield text
 
 
 def _finite(text: str) -> float:

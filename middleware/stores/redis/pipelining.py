@@ -55,7 +55,8 @@ class Pipeliner:
 
 async def _exchange(batch: _Batch, connection: AbstractConnection) -> None:
     replies = _unanswered(batch)
-    packed = [pack_command(batch[reply]) for reply in replies]  # The driver's wrapper costs more than this.
+    # The driver's own `pack_command` calls this one, after checks that cost more than it does.
+    packed = [pack_command(batch[reply]) for reply in replies]  # type: ignore[arg-type]
     await connection.send_packed_command(packed, check_health=False)
     demotion = None
     for reply in replies:

@@ -14,7 +14,20 @@ import uvloop
 from .lab import Failure, Lab
 from .report import Table
 
-SUITES = ["peer", "smg", "ways", "scale", "agent", "backends", "recall", "users", "load", "grid"]
+SUITES = [
+    "peer",
+    "smg",
+    "ways",
+    "scale",
+    "caches",
+    "agent",
+    "backends",
+    "recall",
+    "users",
+    "user_recall",
+    "load",
+    "grid",
+]
 OTHERS = "Each of bench.soak, bench.stores, bench.summaries and bench.transfer is a command of its own."
 
 

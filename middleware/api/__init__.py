@@ -37,6 +37,7 @@ _CALLS: dict[tuple[str, str], _Call] = {
     ("GET", "conversations/*/items"): _Call(transcript.items, transcript.ItemsQuery),
     ("POST", "conversations/*/items"): _Call(transcript.add_items),
     ("GET", "conversations/*/items/*"): _Call(transcript.item),
+    ("DELETE", "conversations/*/items/*"): _Call(conversations.erase_item),
     ("GET", "users"): _Call(users.index, users.UsersQuery),
     ("GET", "users/*"): _Call(users.retrieve),
     ("DELETE", "users/*"): _Call(users.delete),
@@ -61,7 +62,9 @@ class ConversationsApi:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             answer = await self._answer(scope, receive)
-            body = await asyncio.to_thread(dumps_in_pieces, answer)  # A page of messages has no bound in bytes.
+            body = await asyncio.to_thread(
+                dumps_in_pieces, answer
+            )  # A page of messages has no bound in bytes.
             response = Response(body, media_type="application/json")
         except ApiError as error:
             response = error_response(error)

@@ -1,6 +1,7 @@
 """A conversation as an append-only log: its format, and how it is read and written."""
 
 from .access import Actor, beyond_token, no_conversation
+from .cache import CACHE_BYTES
 from .conversation import Conversation, describe, describe_usage
 from .directory import Listed, walk
 from .draft import Draft
@@ -16,7 +17,6 @@ from .keys import (
     user_in,
 )
 from .log import Deleted, Log
-from .logs import CACHE_BYTES
 from .records import Amendment, Entry, Failure, Pin, Record, Spent, Summary, System, decode
 
 __all__ = [

@@ -22,7 +22,8 @@ T = TypeVar("T")
 PAGE = 24
 _MAX_PAGE = 512
 _MAX_NOTES = 4
-_BYTES_A_TURN = 2000  # Beside its records: the turn itself, and what is derived from it.
+_BYTES_A_LOG = 2000
+_BYTES_A_TURN = 700  # Beside its records: the turn itself, and what is derived from it.
 _START = Record(id="", at=0, parent=0, turn=0, total=0)
 
 
@@ -79,6 +80,12 @@ class Log:
         if self.turns:
             return self.turns[0].number == 1
         return self.last.turn == 0
+
+    @property
+    def size(self) -> int:
+        """About the bytes that it holds."""
+        amendments = sum([noted.size for noted in self.amendments.values()])
+        return _BYTES_A_LOG + self.turn_bytes + self.cache.size + amendments
 
     def copy(self) -> "Log":
         """A snapshot that can load older turns without this one holding on to them."""
@@ -257,9 +264,7 @@ class Log:
 
 
 def _bytes_in(turns: list[Turn]) -> int:
-    return sum([turn.size + turn.derived_size + turn.plain_size for turn in turns]) + _BYTES_A_TURN * len(
-        turns
-    )
+    return sum([_BYTES_A_TURN + turn.size + turn.derived_size + turn.plain_size for turn in turns])
 
 
 def _advance(live: MutableSequence[int], entry: Entry) -> None:

@@ -4,25 +4,24 @@ import asyncio
 import random
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 
-from cachetools import LRUCache, TTLCache
+from cachetools import LRUCache
 
 from ..errors import StoreError
 from ..stores import Head, Key, Store
 from ..support import dumps, offload
 from .access import Actor, Author
+from .cache import CACHE_BYTES, new_cache
 from .draft import Draft
 from .keys import note_key
 from .log import PAGE, ConversationCache, Deleted, Log
-from .records import decode, entries_of, size_in_memory
+from .records import MANY_RECORDS, decode, entries_of, rows_of
 
-CACHE_BYTES = 64 << 20
-IDLE_SECONDS = 3600  # How long text that another process deleted may stay in this one's memory.
 MIN_TURNS = 32  # Kept loaded, and compared with a request that resends.
 _CONFLICTS = 200
 _RETRY_SECONDS = 2.0
-_BYTES_A_LOG = 2000
 
 Build = Callable[[Log], Awaitable[Draft | None]]
 """Drafts a write for the log as it is now, or declines to."""
@@ -32,13 +31,14 @@ class Logs:
     def __init__(self, store: Store, ttl: float | None = None, cache_bytes: int = CACHE_BYTES) -> None:
         self.store = store
         self.ttl = ttl
-        self._cache: TTLCache[Key, Log] = TTLCache(cache_bytes, IDLE_SECONDS, getsizeof=_weight)
+        self.cache = new_cache(cache_bytes)  # Snapshots by their key. Recall keeps its indexes here too.
         # The id of a conversation's latest write, if it may have landed though its client was not told so.
         self.unconfirmed: LRUCache[Key, str] = LRUCache(4096)
+        self._rewritten: dict[Key, asyncio.Event] = {}  # For each log whose appends are held back.
 
     async def load(self, key: Key) -> Log:
         """One round trip, unless the cached snapshot is too far behind to be brought up to date."""
-        known = self._cached(key)
+        known = self.cached(key)
         if known and known.head:
             head, rows = await self.store.tail(key, known.length, PAGE)
             if head == known.head:
@@ -54,6 +54,17 @@ class Logs:
             return self._keep(log)
         log.last_deletion = await self.store.last_deletion(key)
         return log
+
+    async def reload(self, log: Log) -> Log:
+        """The same conversation, as it is now. Raises `Deleted`."""
+        fresh = await self.load(log.key)
+        if log.head is None:
+            was_deleted = await self._deleted_since(log)
+        else:
+            was_deleted = fresh.head is None or fresh.head.generation != log.head.generation
+        if was_deleted:
+            raise Deleted
+        return fresh
 
     async def peek(self, key: Key, records: int = PAGE) -> Log:
         """A snapshot that stays out of the cache, for those who read many conversations once."""
@@ -79,7 +90,7 @@ class Logs:
         for attempt in range(_CONFLICTS):
             try:
                 if attempt:
-                    log = await self._reload(log)
+                    log = await self.reload(log)
                     if await self._landed(log, unsure):
                         self.unconfirmed.pop(log.key, None)
                         return log
@@ -92,8 +103,9 @@ class Logs:
                 if written := await self._append(log, draft, by):
                     if draft.replacements:  # The snapshot has what was replaced.
                         self.forget(log.key)
-                        return await self._reload(written)
-                    if len(written.turns) > 2 * (keep + MIN_TURNS):
+                        return await self.reload(written)
+                    spare = max(MIN_TURNS, keep // 16)  # So that few writes have any trimming to do.
+                    if len(written.turns) > keep + MIN_TURNS + spare:
                         written.keep_only(keep + MIN_TURNS)
                     return self._keep(written)
                 await asyncio.sleep(random.random() * min(attempt, 20) / 1000)
@@ -104,6 +116,16 @@ class Logs:
                     raise
                 await asyncio.sleep(min(0.02 * 3**attempt, 0.5))
         raise StoreError("too many writers on this conversation")
+
+    @contextmanager
+    def holding_appends(self, key: Key) -> Iterator[None]:
+        """Make this process's appends wait for one rewrite, which is slower and would lose every race."""
+        rewritten = self._rewritten[key] = asyncio.Event()
+        try:
+            yield
+        finally:
+            del self._rewritten[key]
+            rewritten.set()
 
     async def append_rows(
         self, key: Key, head: Head | None, rows: Sequence[bytes], created: int, updated: int, user: str
@@ -128,11 +150,11 @@ class Logs:
         return log.head.updated / 1e6 + self.ttl <= time.time() + within
 
     def forget(self, key: Key) -> None:
-        self._cache.pop(key, None)
+        self.cache.pop(key, None)
 
     def reweigh(self, key: Key, growth: int | None = None) -> None:
         """Keep the cache within its bound after a snapshot has grown: its turns by `growth`, if known."""
-        if log := self._cached(key):
+        if log := self.cached(key):
             if growth is None:
                 log.measure()
             else:
@@ -146,15 +168,7 @@ class Logs:
 
     async def _append(self, log: Log, draft: Draft, by: Author | None) -> Log | None:
         entries = draft.entries
-
-        def encode() -> list[bytes]:
-            rows = [dumps(entry.record) for entry in entries]
-            for entry, row in zip(entries, rows, strict=True):
-                entry.size = size_in_memory(row)
-            return rows
-
-        is_heavy = len(entries) > 500 or entries[-1].record.tokens > 50_000
-        rows = await offload(is_heavy, encode)
+        rows = await rows_of(entries)
         # A delete cannot end a conversation that does not exist yet, nor find one that has no owner yet.
         is_unprotected = not log.head or (by is not None and not log.head.user)
         if is_unprotected and await self._deleted_since(log, by):
@@ -165,13 +179,15 @@ class Logs:
             replacements = {seq: dumps(record) for seq, record in draft.replacements.items()}
             has_landed = await self.store.rewrite(log.key, head, rows, replacements)
         else:
+            if self._rewritten and log.key in self._rewritten:
+                await self._rewritten[log.key].wait()
             has_landed = await self.store.append(log.key, head, rows)
         if not has_landed:
             return None
         if is_unprotected and await self._deleted_since(log, by):
             await self.store.delete(log.key)
             raise Deleted
-        return log.plus(entries, head)
+        return await offload(len(entries) > MANY_RECORDS, lambda: log.plus(entries, head))
 
     async def _deleted_since(self, log: Log, by: Author | None = None) -> bool:
         """Whether the conversation has been deleted since it was found absent, or its author erased."""
@@ -181,16 +197,6 @@ class Logs:
             return False
         erasure = await self.store.last_deletion(note_key(by.actor.tenant, by.actor.user))
         return erasure not in (0, by.last_erasure)
-
-    async def _reload(self, log: Log) -> Log:
-        fresh = await self.load(log.key)
-        if log.head is None:
-            was_deleted = await self._deleted_since(log)
-        else:
-            was_deleted = fresh.head is None or fresh.head.generation != log.head.generation
-        if was_deleted:
-            raise Deleted
-        return fresh
 
     async def _landed(self, log: Log, unsure: dict[str, int]) -> bool:
         """An attempt can land only where it was aimed, so once that place is taken its fate is known."""
@@ -204,13 +210,13 @@ class Logs:
 
     def _cached(self, key: Key) -> Log | None:
         try:
-            return self._cache[key]  # A quarter of the work of `get`.
+            return self.cache[key]  # type: ignore[no-any-return]  # A quarter of the work of `get`.
         except KeyError:
             return None
 
     def _keep(self, log: Log) -> Log:
         try:
-            self._cache[log.key] = log
+            self.cache[log.key] = log
         except ValueError:  # Larger than the whole cache.
             self.forget(log.key)
         return log
@@ -221,9 +227,3 @@ def _following(head: Head | None, added: int, turns: int, created: int, updated:
         return Head(head.generation, head.length + added, turns, head.created, updated, head.user or user)
     # Always a new generation: a process may have cached a deleted conversation under an old one.
     return Head(secrets.randbits(52), added, turns, created, updated, user)
-
-
-def _weight(log: Log) -> int:
-    """About the bytes that a snapshot holds."""
-    amendments = sum([noted.size for noted in log.amendments.values()])
-    return _BYTES_A_LOG + log.turn_bytes + log.cache.size + amendments

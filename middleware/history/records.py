@@ -11,6 +11,7 @@ so a turn needs only the end of the log.
 Version 2 adds only optional fields, so a record of version 1 is one of version 2 as it stands.
 """
 
+import sys
 import time
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -21,22 +22,26 @@ from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 
 from ..messages import Message
-from ..support import HEAVY_BYTES, count_values, loader, offload
+from ..support import HEAVY_BYTES, count_values, dumps, loader, offload
 from ..wire import Usage
 
 StaleKind = Literal["items", "links", "media"]
 
-_BYTES_A_VALUE = 80
+MANY_RECORDS = 500  # Work on more than these belongs in a thread.
+
+_BYTES_A_VALUE = 64
 _SMALL_ROW = 4096  # Bytes. Below this, an estimate that counts the commas in text too will do.
 
 
-class Quote(Struct, array_like=True, frozen=True, gc=False):
+class Quote(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
     """A recalled part of a message's plain text."""
 
     turn: int
     position: int  # Of the message, within its turn.
     start: int  # In characters.
     end: int
+    source: int = 0  # If it is from another of the user's conversations, that one's generation.
+    version: int = 0  # And there, the latest record that wrote the message or may have changed it.
 
 
 class Pin(Struct, omit_defaults=True):
@@ -45,7 +50,7 @@ class Pin(Struct, omit_defaults=True):
     first: int  # The oldest turn of history.
     room: int | None = None  # Tokens that the context window left for history, if that was a constraint.
     summary: int = 0
-    recalled: list[int] = []  # The turns that are quoted from.
+    recalled: list[int] = []  # The conversation's own turns that are quoted from.
     quotes: list[Quote] = []  # Version 1 has none.
     recall_tokens: int = 0
     examples: list[int] = []
@@ -54,6 +59,7 @@ class Pin(Struct, omit_defaults=True):
     unsigned: int = 0  # Messages of the open turn whose signatures a moved prompt has voided.
     first_sent: int = 0  # If not 0, turns before `first` stay from this one on, because the client sent them.
     all_sent: bool = False  # All that the client sent stays, and stays whole.
+    erased: int = 0  # That of the `State`. A later erasure changes the prompt, and may void its summary.
 
 
 class Stale(Struct, frozen=True):
@@ -101,7 +107,7 @@ class State(Struct, frozen=True, omit_defaults=True):
     spent: Spent = Spent()
 
 
-class Record(Struct, omit_defaults=True):
+class Record(Struct, omit_defaults=True, gc=False):
     id: str  # Random, and shared by the records of one write: lets a writer recognise its own.
     at: int
     parent: int
@@ -156,7 +162,7 @@ class Amendment(Struct):
     growth: int  # In tokens, over the record as it was written.
 
 
-class Entry(Struct):
+class Entry(Struct, gc=False):
     """A record with its number."""
 
     seq: int
@@ -244,12 +250,28 @@ def truncate(turns: list[Turn], last: int) -> list[Turn]:
 
 
 def size_in_memory(row: bytes) -> int:
-    copies = 2 if row.isascii() else 4  # Python widens such text, and keeps its UTF-8 too.
+    """About the bytes that a row takes once it is decoded, and has been encoded for a prompt."""
+    text = 2 * len(row)
+    if not row.isascii():  # Python then keeps a string's UTF-8, and up to four bytes for each character too.
+        text += 4 * len(row) if len(row) > HEAVY_BYTES else sys.getsizeof(row.decode(errors="replace"))
     if len(row) > _SMALL_ROW:
         values = count_values(row)
     else:  # Removing a rare byte is several times quicker than counting it.
         values = len(row) - len(row.replace(b",", b"").replace(b"[", b""))
-    return copies * len(row) + _BYTES_A_VALUE * values
+    return text + _BYTES_A_VALUE * values
+
+
+async def rows_of(entries: Sequence[Entry]) -> list[bytes]:
+    """New entries as rows to store. This also gives each its size."""
+
+    def measure() -> None:
+        for entry, row in zip(entries, rows, strict=True):
+            entry.size = size_in_memory(row)
+
+    are_many = len(entries) > MANY_RECORDS
+    rows = await offload(are_many, lambda: [dumps(entry.record) for entry in entries])
+    await offload(are_many or sum(map(len, rows)) > HEAVY_BYTES, measure)
+    return rows
 
 
 async def entries_of(rows: Sequence[bytes], first: int) -> list[Entry]:

@@ -6,12 +6,13 @@ directly following the pair before. Only a few likely pairs are tried for each t
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from heapq import nlargest
 from typing import NamedTuple
 
 from ..messages import text_of
-from .likeness import DISTINCTIVE, resembles, same_but_for_digits
+from ..messages.likeness import DISTINCTIVE, resembles, same_but_for_digits
+from .obscured import LIKELY, POSSIBLE, Obscured, question_says, reply_says
 from .shape import Shape, Stored, is_distinctive
 
 WHOLE = 2  # The score of a turn that matches in both question and reply.
@@ -32,12 +33,18 @@ class Link(NamedTuple):
     before: "Link | None"
 
 
-def align(sent: list[Shape], stored: list[Stored], ends_open: bool) -> list[Link]:
-    """The best alignment, oldest pair first. With `ends_open`, the last turn sent is the one to answer."""
+def align(
+    sent: list[Shape], stored: list[Stored], ends_open: bool, notes: Collection[int] = ()
+) -> list[Link]:
+    """The best alignment, oldest pair first. With `ends_open`, the last turn sent is the one to answer.
+
+    `notes` are the fingerprints of those that the client moves.
+    """
     holders: defaultdict[Hashable, list[int]] = defaultdict(list)
     for j, ours in enumerate(stored):
         for key in (ours.words, *ours.index):
             holders[key].append(j)
+    obscured = Obscured(stored, notes) if any(ours.is_obscured for ours in stored) else None
 
     last = len(stored) - 1
     best: list[Link | None] = [None] * (len(stored) + 1)  # best[j] ends before stored turn j.
@@ -48,6 +55,8 @@ def align(sent: list[Shape], stored: list[Stored], ends_open: bool) -> list[Link
         likely = {*holders[theirs.words][-_TRIED:], *holders[theirs.last_key][-_TRIED:]}
         from_end = last + 1 - len(sent) + i
         likely |= {i, from_end, from_end - 1}
+        if obscured:
+            likely.update(obscured.candidates(theirs))
         is_unique = len(holders[theirs.last_key]) <= 1
         likely.update(link.stored + 1 for link in nlargest(_TRIED, above.values(), key=_rank))
         is_open = ends_open and i == len(sent) - 1
@@ -55,13 +64,18 @@ def align(sent: list[Shape], stored: list[Stored], ends_open: bool) -> list[Link
             if not 0 <= j <= last or (is_open and is_over(stored[j], theirs)):
                 continue
             previous = above.get(j - 1)
-            if score := match(theirs, stored[j], previous is not None, last - j, is_unique):
+            score = match(theirs, stored[j], previous is not None, last - j, is_unique)
+            if obscured and stored[j].is_obscured:
+                score = obscured.limited(score, theirs)
+            if score:
                 row[j] = _link(score, j, i, stored, best[j], previous)
         for j, link in sorted(row.items()):
             end = bisect_right(best, link.score, j + 1, key=_score)
             best[j + 1 : end] = [link] * (end - j - 1)
         if last in row and stored[last].wrote(theirs.last_key):
             latest = max(row[last], latest, key=_score)
+        if obscured and not row and obscured.is_note(theirs):
+            row = above
 
     anchor = best[-1]
     if anchor and latest and not stored[anchor.stored].answered:
@@ -89,6 +103,8 @@ def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int, is_unique:
 
     `later` stored turns follow this one. `is_unique` says that no other has the client's reply.
     """
+    if ours.is_obscured and theirs.rounds and (score := _match_obscured(theirs, ours, is_adjacent, later)):
+        return score
     key = theirs.last_key
     same_question = _asks_the_same(theirs, ours)
     same_reply = bool(ours.find(key)) if key else ours.void
@@ -105,6 +121,19 @@ def match(theirs: Shape, ours: Stored, is_adjacent: bool, later: int, is_unique:
     else:
         is_trusted = _starts_alike(theirs, ours)
     return 1 if is_trusted else 0
+
+
+def _match_obscured(theirs: Shape, ours: Stored, is_adjacent: bool, later: int) -> int:
+    same_reply = bool(ours.find(theirs.last_key)) or _continues_reply(theirs, ours)
+    evidence = question_says(theirs, ours, _asks_the_same(theirs, ours)) + reply_says(
+        theirs, ours, same_reply
+    )
+    if evidence >= LIKELY + LIKELY:
+        return WHOLE
+    is_recent = later <= 1
+    if is_recent and evidence >= LIKELY + POSSIBLE:
+        return 1
+    return 1 if is_adjacent and evidence >= POSSIBLE + POSSIBLE else 0
 
 
 def _asks_the_same(theirs: Shape, ours: Stored) -> bool:
@@ -185,7 +214,7 @@ def _link(
 
 def _ends_alike(sent: list[Shape], stored: list[Stored]) -> bool:
     ends = zip(reversed(sent[_KEPT_FIRST:] or sent[-1:]), reversed(stored), strict=False)
-    return all(match(theirs, ours, False, 0) == WHOLE for theirs, ours in ends)
+    return all(match(theirs, ours, False, 0) == WHOLE and not ours.is_obscured for theirs, ours in ends)
 
 
 def _score(link: Link | None) -> float:

@@ -31,7 +31,7 @@ async def test_plain_copies_that_it_keeps_count_towards_its_size():
     api = APIS["responses"]
     direct = Direct()
     direct._replicas.pop()
-    cache = direct._replicas[0]._services.logs._cache
+    cache = direct._replicas[0]._services.logs.cache
     messages = []
     for n in range(6):
         messages += [user(f"Q{n}")]

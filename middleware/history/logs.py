@@ -38,7 +38,7 @@ class Logs:
 
     async def load(self, key: Key) -> Log:
         """One round trip, unless the cached snapshot is too far behind to be brought up to date."""
-        known = self.cached(key)
+        known = self._cached(key)
         if known and known.head:
             head, rows = await self.store.tail(key, known.length, PAGE)
             if head == known.head:
@@ -154,7 +154,7 @@ class Logs:
 
     def reweigh(self, key: Key, growth: int | None = None) -> None:
         """Keep the cache within its bound after a snapshot has grown: its turns by `growth`, if known."""
-        if log := self.cached(key):
+        if log := self._cached(key):
             if growth is None:
                 log.measure()
             else:

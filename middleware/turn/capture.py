@@ -15,6 +15,7 @@ from collections.abc import Awaitable, Callable
 from ..errors import ApiError
 from ..history.records import Spent
 from ..messages import INTERRUPTED, MODEL, Message, text_of
+from ..support import HEAVY_BYTES, offload
 from ..wire import MAX_REPLY, Reply, reply_too_large, sse
 from .client import Client
 from .report import TurnReport
@@ -85,7 +86,7 @@ class Capture:
         data = self._reply.body
         while data:
             if block := framer.feed(data):
-                if self._held or len(unread) > _BATCH_BYTES or may_end(block):
+                if self._held or len(unread) + len(block) > _BATCH_BYTES or may_end(block):
                     block = await self._inspect(block)
                 else:
                     unread += block
@@ -99,9 +100,10 @@ class Capture:
         """Decode events, and commit if they complete the reply. Returns those that may now be sent on."""
         decoder = self._decoder
         self._catch_up()
+        events = await offload(len(block) > HEAVY_BYTES, lambda: list(sse.events(block)))
         good = end = 0
         try:
-            for end, data in sse.events(block):
+            for end, data in events:
                 decoder.feed(data)
                 good = end
             if is_last and not decoder.complete:

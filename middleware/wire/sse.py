@@ -37,7 +37,7 @@ class Framer:
         for blank_line in _BLANK_LINES:
             if (start := rest.rfind(blank_line, searched)) >= 0:
                 end = max(end, start + len(blank_line))
-        block = bytes(rest[:end])
+        block = bytes(memoryview(rest)[:end])
         del rest[:end]
         return block
 

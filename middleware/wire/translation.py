@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from ..errors import ApiError
+from ..support import HEAVY_BYTES, offload
 from . import sse
 from .formats import Translator
 from .reply import KeepAlive, Reply
@@ -11,7 +12,7 @@ from .reply import KeepAlive, Reply
 async def translated(reply: Reply, translator: Translator, on_life: KeepAlive) -> Reply:
     """`on_life` is called for what arrives and translates to nothing, with any comments in it."""
     if reply.read is None:
-        reply.body = translator.whole(reply.body)
+        reply.body = await offload(len(reply.body) > HEAVY_BYTES, lambda: translator.whole(reply.body))
     else:
         reply.read = _Stream(reply.body, reply.read, translator, on_life).read
         reply.body = await reply.read()

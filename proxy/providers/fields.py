@@ -10,7 +10,7 @@ from middleware.errors import ApiError
 from middleware.support import Json, word_set
 from middleware.wire import OPENAI_FIELDS, Outbound
 
-from .protection import is_protective, names_gateway_checks, refuse_protection
+from .protection import check_field_count, is_protective, names_gateway_checks, refuse_protection
 
 # Not OpenAI's, but they only tune the model, and litellm translates them.
 TUNING = word_set("thinking top_k cache_control")
@@ -45,6 +45,7 @@ def split_fields(
 
     The rest are dropped. Raises ApiError if one of those asks for protection.
     """
+    check_field_count(body)
     standard: Json = {}
     others: Json = {}
     dropped: Json = {}
@@ -63,6 +64,7 @@ def split_fields(
     _refuse_gateway_tools(standard.get("tools") or [], provider)
     metadata = standard.get("metadata")
     if isinstance(metadata, dict):  # OpenAI's values are text. litellm routes by the rest.
+        check_field_count(metadata)
         standard["metadata"] = {key: value for key, value in metadata.items() if isinstance(value, str)}
         dropped["metadata"] = {key: value for key, value in metadata.items() if not isinstance(value, str)}
     if dropped or others:

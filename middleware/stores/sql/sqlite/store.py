@@ -13,6 +13,7 @@ from pathlib import Path
 
 import aiosqlite
 
+from ....support import HEAVY_BYTES, offload
 from ...base import Head, Key
 from .. import statements
 from ..batch import Batcher
@@ -165,7 +166,8 @@ class SQLiteStore(SQLStore):
         return len(await query(self._writer, sql, params))
 
     async def _append(self, params: Params, parts: list[Part]) -> bool:
-        append = appends.encode(params, parts)
+        is_heavy = len(parts) * self.part_size > HEAVY_BYTES
+        append = await offload(is_heavy, partial(appends.encode, params, parts))
         size = appends.size(append)
         self._bytes_covered -= size + _APPEND_OVERHEAD
         if self._bytes_covered < 0:

@@ -13,6 +13,8 @@ from .shape import Round, Shape, Stored, is_void, words_of
 
 _MAX_COMPARED = 8  # Unmatched messages on each side that are searched for a rewording.
 _COPIES = 2  # Of a resent turn, in memory: as it came, and encoded without what we add.
+_BYTES_A_COLLATION = 2000  # With the shapes of both copies.
+_BYTES_A_SLOT = 1000
 
 
 class Slot(NamedTuple):
@@ -58,7 +60,9 @@ def collate(turn: Turn, shape: Shape, opens_request: bool = False, is_open: bool
     collation.is_changed = bool(collation.dropped) or any(slot.reworded for slot in collation.slots)
     if not is_open:
         turn.derived[Collation] = collation
-        turn.derived_size = size_of_copy(shape.messages)
+        turn.derived_size = (
+            size_of_copy(shape.messages) + _BYTES_A_COLLATION + _BYTES_A_SLOT * len(collation.slots)
+        )
     return collation
 
 

@@ -1,7 +1,7 @@
 """What the memory layer asks of a store: an append-only log for each conversation.
 
-Records are opaque to a store: each is one line of UTF-8 JSON, numbered from 1. One changes only when
-text must go, or be encrypted anew. Writes are conditional on what was read, so processes share a store
+Records are opaque to a store: each is a JSON object on one line of UTF-8, numbered from 1. One changes only
+when text must go, or be encrypted anew. Writes are conditional on what was read, so processes share a store
 without locks.
 """
 
@@ -58,6 +58,7 @@ class Store(Protocol):
 
         What is replaced is erased as thoroughly as `delete` would erase it. `records` may be empty, but
         then no other writer can tell, so the replacements must mean what the old records did.
+        A call that raised may have landed and not yet erased. One with nothing to write finishes that.
         """
 
     async def conversations(

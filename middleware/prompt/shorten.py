@@ -1,7 +1,7 @@
 """Makes one turn smaller, the same way every time."""
 
 from ..history.records import Turn
-from ..messages import SYSTEM_ROLES, Message, as_lines, calls_of, spoken_text, text_of
+from ..messages import SYSTEM_ROLES, Message, calls_of, said_in, spoken_text, text_of
 from ..messages.tokens import PER_MESSAGE, clip, count, count_message
 
 LEAST = 64  # Tokens that the newest turn of history keeps, however full the context window is.
@@ -55,8 +55,8 @@ def _cleared(message: Message, keep: int) -> Message:
 
 
 def _bare(messages: list[Message], budget: int) -> list[Message]:
-    asked = as_lines(message for message in messages if message["role"] == "user")
-    question = "\n".join(line.removeprefix("user: ") for line in asked) or "…"
+    asked = (said_in(message) for message in messages if message["role"] == "user")
+    question = "\n".join(filter(None, asked)) or "…"
     replies = (message for message in reversed(messages) if message["role"] == "assistant")
     texts = (spoken_text(reply).strip() for reply in replies if not calls_of(reply))
     answer = next(filter(None, texts), "…")

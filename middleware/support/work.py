@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-HEAVY_BYTES = 2 << 20  # Of JSON to parse or write.
+HEAVY_BYTES = 1 << 20  # Of JSON to parse or write.
 HEAVY_TEXT = 64 << 10  # Of text to count or index.
 
 

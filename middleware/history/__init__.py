@@ -2,6 +2,7 @@
 
 from .access import Actor, beyond_token, no_conversation
 from .cache import CACHE_BYTES
+from .catalog import Filter
 from .conversation import Conversation, describe, describe_usage
 from .directory import Listed, walk
 from .draft import Draft
@@ -17,7 +18,8 @@ from .keys import (
     user_in,
 )
 from .log import Deleted, Log
-from .records import Amendment, Entry, Failure, Pin, Record, Spent, Summary, System, decode
+from .notes import Note, note_of
+from .records import Amendment, Entry, Failure, Pin, Receipt, Record, Spent, Summary, System, decode
 
 __all__ = [
     "CACHE_BYTES",
@@ -30,9 +32,12 @@ __all__ = [
     "Draft",
     "Entry",
     "Failure",
+    "Filter",
     "Listed",
     "Log",
+    "Note",
     "Pin",
+    "Receipt",
     "Record",
     "Spent",
     "Summary",
@@ -48,6 +53,7 @@ __all__ = [
     "is_unfilled",
     "no_conversation",
     "note_key",
+    "note_of",
     "user_in",
     "walk",
 ]

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 from .ballast import Ballast
 from .chat import Chat
-from .lab import Lab, Server
+from .lab import Failure, Lab, Server
 from .measure import CONNECTIONS
 from .report import Figure, Table, at_most, mb
 from .scale import LONG
@@ -20,7 +20,7 @@ _CASES = {
     "Responses, English": {"api": "responses"},
     "Messages, English": {"api": "messages"},
 }
-_READS = re.compile(r'store_latency\w*_count\{operation="read"\} (\S+)')
+_READS = re.compile(r'store_latency_seconds_count\{operation="read"\} (\S+)')
 
 
 async def run(lab: Lab) -> AsyncIterator[Table]:
@@ -47,19 +47,23 @@ async def run(lab: Lab) -> AsyncIterator[Table]:
         chats = [await Chat(server, model, expects=LONG, **settings).begin(LONG) for _ in range(size)]
         await asyncio.gather(*map(Chat.turn, chats))
         before = await reads(server)
-        for _ in range(lab.size(70, 2)):  # Enough for each to have grown as far as it does before a trim.
+        for _ in range(lab.size(66, 2)):  # Enough for each to have grown as far as it does before a trim.
             await asyncio.gather(*map(Chat.turn, chats))
         windows.add(case, at_most(Figure(await reads(server) - before), 0))
         memory.add(case, at_most(mb(server.rss()), FULL_MB))
+    yield windows
+
     ballast = Ballast(server, seed=0)
     while ballast.requests < lab.size(Ballast.ENOUGH, 1):
         await ballast.run(time.monotonic() + lab.size(20, 1))
     memory.add("Many chats with recall and changing system prompts", at_most(mb(server.rss()), FULL_MB))
-    yield windows
     yield memory
 
 
 async def reads(server: Server) -> int:
     async with server.session.get(f"{server.url}/metrics", raise_for_status=True) as response:
-        found = _READS.search(await response.text())
+        metrics = await response.text()
+    if "store_latency_seconds_count" not in metrics:
+        raise Failure("The server does not count its calls to the store.")
+    found = _READS.search(metrics)
     return int(float(found[1])) if found else 0

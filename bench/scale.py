@@ -17,7 +17,7 @@ from .measure import CONNECTIONS, REPLIES, cpu_per_turn, crowd, one_at_a_time, t
 from .report import Table, against, at_least, at_most, ms, percent, times
 
 LONG = 750  # Turns in about 100,000 tokens.
-CROWDS = 8, CONNECTIONS  # The server caches recent conversations, and the larger crowd may not fit.
+CROWDS = 8, CONNECTIONS
 CODECS = {"msgspec": (msgspec.json.decode, msgspec.json.encode), "json": (json.loads, json.dumps)}
 
 

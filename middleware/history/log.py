@@ -15,7 +15,8 @@ from msgspec.structs import replace
 
 from ..errors import ApiError
 from ..stores import Head, Key, Store
-from .records import Amendment, Entry, Record, Summary, Turn, entries_of, group, truncate
+from .records import Amendment, Entry, Record, Summary, Turn, group, truncate
+from .rows import entries_of
 
 T = TypeVar("T")
 

@@ -17,7 +17,8 @@ from .cache import CACHE_BYTES, new_cache
 from .draft import Draft
 from .keys import note_key
 from .log import PAGE, ConversationCache, Deleted, Log
-from .records import MANY_RECORDS, decode, entries_of, rows_of
+from .records import decode
+from .rows import MANY_RECORDS, entries_of, rows_of
 
 MIN_TURNS = 32  # Kept loaded, and compared with a request that resends.
 _CONFLICTS = 200
@@ -104,8 +105,7 @@ class Logs:
                     if draft.replacements:  # The snapshot has what was replaced.
                         self.forget(log.key)
                         return await self.reload(written)
-                    spare = max(MIN_TURNS, keep // 16)  # So that few writes have any trimming to do.
-                    if len(written.turns) > keep + MIN_TURNS + spare:
+                    if len(written.turns) > keep + 2 * MIN_TURNS:
                         written.keep_only(keep + MIN_TURNS)
                     return self._keep(written)
                 await asyncio.sleep(random.random() * min(attempt, 20) / 1000)

@@ -11,7 +11,6 @@ so a turn needs only the end of the log.
 Version 2 adds only optional fields, so a record of version 1 is one of version 2 as it stands.
 """
 
-import sys
 import time
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -22,18 +21,13 @@ from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 
 from ..messages import Message
-from ..support import HEAVY_BYTES, count_values, dumps, loader, offload
+from ..support import loader
 from ..wire import Usage
 
 StaleKind = Literal["items", "links", "media"]
 PolicyCode = Literal["w", "t", "s"]
 
 POLICY_CODES: dict[str, PolicyCode] = {"window": "w", "token_budget": "t", "summary": "s"}
-
-MANY_RECORDS = 500  # Work on more than these belongs in a thread.
-
-_BYTES_A_VALUE = 64
-_SMALL_ROW = 4096  # Bytes. Below this, an estimate that counts the commas in text too will do.
 
 
 class Quote(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
@@ -283,40 +277,6 @@ def truncate(turns: list[Turn], last: int) -> list[Turn]:
         return turns
     whole = bisect_right(turns, last, key=lambda turn: turn.seq)
     return turns[:whole] + group(entry for entry in turns[whole].entries if entry.seq <= last)
-
-
-def size_in_memory(row: bytes) -> int:
-    """About the bytes that a row takes once it is decoded, and has been encoded for a prompt."""
-    text = 2 * len(row)
-    if not row.isascii():  # Python then keeps a string's UTF-8, and up to four bytes for each character too.
-        text += 4 * len(row) if len(row) > HEAVY_BYTES else sys.getsizeof(row.decode(errors="replace"))
-    if len(row) > _SMALL_ROW:
-        values = count_values(row)
-    else:  # Removing a rare byte is several times quicker than counting it.
-        values = len(row) - len(row.replace(b",", b"").replace(b"[", b""))
-    return text + _BYTES_A_VALUE * values
-
-
-async def rows_of(entries: Sequence[Entry]) -> list[bytes]:
-    """New entries as rows to store. This also gives each its size."""
-
-    def measure() -> None:
-        for entry, row in zip(entries, rows, strict=True):
-            entry.size = size_in_memory(row)
-
-    are_many = len(entries) > MANY_RECORDS
-    rows = await offload(are_many, lambda: [dumps(entry.record) for entry in entries])
-    await offload(are_many or sum(map(len, rows)) > HEAVY_BYTES, measure)
-    return rows
-
-
-async def entries_of(rows: Sequence[bytes], first: int) -> list[Entry]:
-    """Stored rows, decoded and numbered from `first`."""
-
-    def decode_all() -> list[Entry]:
-        return [Entry(seq, decode(row), size_in_memory(row)) for seq, row in enumerate(rows, first)]
-
-    return await offload(sum(map(len, rows)) > HEAVY_BYTES, decode_all)
 
 
 decode = loader(Record)

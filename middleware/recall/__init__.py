@@ -69,8 +69,8 @@ class Found(NamedTuple):
 class Recaller:
     def __init__(self, logs: Logs, cache_bytes: int) -> None:
         self._indexes = Indexes(logs.cache)
-        self._users = UserIndexes(logs, cache_bytes * 3 // 8)
-        self.meanings = Meanings(logs, self._indexes, cache_bytes // 2)
+        self._users = UserIndexes(logs, cache_bytes // 2)
+        self.meanings = Meanings(logs, self._indexes, cache_bytes)
 
     async def search(self, scope: Scope, query: Query) -> Found:
         corpus = await self._corpus(scope, query.below)

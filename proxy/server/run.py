@@ -1,10 +1,12 @@
 """Runs the app under uvicorn, in one process or several."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import multiprocessing
 import os
+import platform
 import signal
 import socket
 import sys
@@ -30,9 +32,12 @@ from .connection import LimitedConnection
 
 GRACE_SECONDS = 20
 
+_M_ARENA_MAX = -8  # A setting of glibc's `mallopt`.
+
 
 def serve(source: Source) -> None:
     """Runs until it is told to stop. A bad config, store or port raises ConfigError before it starts."""
+    _use_one_heap()
     prepare_environment()
     config = source.loaded.config
     check_serving(config)
@@ -118,6 +123,7 @@ def _try_port(host: str, port: int) -> None:
 def _create_app(source: Source) -> App:
     _tune_process()
     if parent := multiprocessing.parent_process():
+        _use_one_heap()
         threading.Thread(target=_stop_with, args=[parent], daemon=True).start()
     try:
         return App(source)
@@ -139,6 +145,12 @@ def _tune_process() -> None:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):  # Each stream takes two sockets.
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _use_one_heap() -> None:
+    """glibc would give each new thread a heap, and what is freed in one is of no use to the others."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _stop_with(parent: BaseProcess) -> None:

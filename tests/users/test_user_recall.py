@@ -319,7 +319,7 @@ def test_only_the_newest_conversations_are_searched(ada, recalled, monkeypatch):
 
 
 def test_an_index_stays_within_a_small_cache(serve, recalled, reads):
-    ada = serve(MEMORY, server={"history_cache": 400_000}).as_user("ada")
+    ada = serve(MEMORY, server={"history_cache": 300_000}).as_user("ada")
     for number in range(12):
         ada.say(*chatter(100), f"parcel p{number}", id=f"c{number}")
     text = recalled(ada, "Any parcel?")

@@ -1,0 +1,54 @@
+"""Records as the rows that a store holds, and what each takes in memory. Large ones are done in a thread."""
+
+import sys
+from collections.abc import Sequence
+
+from ..messages import ITEMS
+from ..support import HEAVY_BYTES, count_values, dumps, offload
+from .records import Entry, Record, decode
+
+MANY_RECORDS = 500  # Work on more than these belongs in a thread.
+
+_BYTES_A_VALUE = 56
+_SMALL_ROW = 4096  # Bytes. Below this, an estimate that counts the commas in text too will do.
+
+
+async def rows_of(entries: Sequence[Entry]) -> list[bytes]:
+    """New entries as rows to store. This also gives each its size."""
+
+    def measure() -> None:
+        for entry, row in zip(entries, rows, strict=True):
+            entry.size = _size_in_memory(row, entry.record)
+
+    are_many = len(entries) > MANY_RECORDS
+    rows = await offload(are_many, lambda: [dumps(entry.record) for entry in entries])
+    await offload(are_many or sum(map(len, rows)) > HEAVY_BYTES, measure)
+    return rows
+
+
+async def entries_of(rows: Sequence[bytes], first: int) -> list[Entry]:
+    """Stored rows, decoded and numbered from `first`."""
+
+    def decode_all() -> list[Entry]:
+        entries = []
+        for seq, row in enumerate(rows, first):
+            record = decode(row)
+            entries.append(Entry(seq, record, _size_in_memory(row, record)))
+        return entries
+
+    return await offload(sum(map(len, rows)) > HEAVY_BYTES, decode_all)
+
+
+def _size_in_memory(row: bytes, record: Record) -> int:
+    """About the bytes that a row takes once it is decoded, and has been encoded for a prompt."""
+    decoded = encoded = len(row)
+    if not row.isascii():  # Python then keeps a string's UTF-8, and up to four bytes for each character too.
+        decoded += 4 * len(row) if len(row) > HEAVY_BYTES else sys.getsizeof(row.decode(errors="replace"))
+    for message in record.messages:
+        if ITEMS in message and isinstance(message.get("content"), str):
+            encoded -= len(message["content"])  # The row has this text twice, and a prompt only once.
+    if len(row) > _SMALL_ROW:
+        values = count_values(row)
+    else:  # Removing a rare byte is several times quicker than counting it.
+        values = len(row) - len(row.replace(b",", b"").replace(b"[", b""))
+    return decoded + encoded + _BYTES_A_VALUE * values

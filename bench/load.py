@@ -23,6 +23,7 @@ from .report import Figure, Table, at_least, at_most, judge, mb, ms
 STREAMS = 1000
 BIG = 30_000_000
 MAX_BODY, MAX_DEPTH, MAX_MESSAGES = 32 << 20, 200, 50_000
+MAX_PARTS = 300_000  # Near the limit on values.
 TIME_CAP = 30
 
 
@@ -77,14 +78,22 @@ async def neighbours(lab: Lab, provider: Provider) -> Table:
     await beside("Nothing", asyncio.sleep(1))
     random = Random(0)
     image = {"url": "data:image/png;base64," + b64encode(random.randbytes(BIG * 3 // 4)).decode()}
-    for case, messages in {
-        "30 MB of text": [user((text.prose("english", 200_000, random) * 40)[:BIG])],
-        "A 30 MB image": [user([{"type": "image_url", "image_url": image}])],
-        "50,000 messages": text.history(MAX_MESSAGES // 2, random)[:-1],
-    }.items():
-        chat = Chat(server, "heavy", expects=None)
+    english, chinese = big_text("english", random), big_text("chinese", random)
+    parts = [{"type": "input_text", "text": f"No. {number}"} for number in range(MAX_PARTS)]
+    cases = [
+        ("30 MB of text", "chat/completions", [user(english)]),
+        ("A 30 MB image", "chat/completions", [user([{"type": "image_url", "image_url": image}])]),
+        ("50,000 messages", "chat/completions", text.history(MAX_MESSAGES // 2, random)[:-1]),
+        ("30 MB of Chinese, to Messages", "messages", [user(chinese)]),
+        (f"{MAX_PARTS:,} parts, to Responses", "responses", [user(parts)]),
+        ("30 MB with an emoji, which Python stores as 120", "responses", [user(english + "🙂")]),
+    ]
+    for case, api, messages in lab.size(cases, cases[:3]):
+        chat = Chat(server, "heavy", api=api, expects=None)
         await beside(case, chat.send(chat.body(messages)))
         await beside(f"{case}: the next turn", chat.turn())
+        await beside(f"{case}: listing it", download(server, f"/v1/conversations/{chat.id}/items?limit=100"))
+    await beside("A search through all of those", download(server, "/v1/conversations?q=nowhere+found"))
 
     turns = lab.size(20_000, 2000)
     chat = await Chat(server, "heavy", expects=None).begin(turns)
@@ -94,6 +103,18 @@ async def neighbours(lab: Lab, provider: Provider) -> Table:
     await beside(f"A summary of {turns:,} turns", summarise(chat))
     server.stop()
     return table
+
+
+def big_text(language: str, random: Random) -> str:
+    passage = text.prose(language, 20_000, random)
+    return passage * (BIG // len(passage.encode()))
+
+
+async def download(server: Server, path: str) -> None:
+    """Parsing the reply would delay the small turns' client."""
+    async with server.session.get(server.url + path, raise_for_status=True) as response:
+        async for _ in response.content.iter_any():
+            pass
 
 
 async def summarise(chat: Chat) -> None:

@@ -77,5 +77,5 @@ def _protective_paths(fields: Json) -> Iterator[str]:
 
 
 def _too_many_fields() -> ApiError:
-    message = f"The request has more than {MAX_FIELDS:,} fields that its API does not define."
+    message = f"The request has more than {MAX_FIELDS:,} fields in its body, `metadata` or unknown fields."
     return ApiError(400, message, "too_many_fields")

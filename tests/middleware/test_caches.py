@@ -2,10 +2,12 @@
 
 import gc
 import tracemalloc
+from itertools import cycle
 
 import pytest
 
 from middleware.messages.tokens import encoding
+from middleware.prompt import Policy
 from tests.middleware.direct import APIS, Direct
 from tests.provider import assistant, system, user
 
@@ -74,3 +76,33 @@ async def test_it_holds_at_most_twice_its_size(load, tmp_path):
         tracemalloc.stop()
         await direct.close()
     assert CACHE // 4 < held < 2 * 2 * CACHE
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+@pytest.mark.parametrize("words", [10, 200])
+@pytest.mark.parametrize("text", ["word {}", "it’s {}", "汉字汉字{}", "🙂 some words {}"])
+async def test_its_estimate_is_near_what_turns_take(api, words, text, tmp_path):
+    api, url = APIS[api], f"sqlite:///{tmp_path}/a.db"
+    policy = Policy("window", turns=50)
+    said = [" ".join(text.format(number) for _ in range(words)) for number in range(100)]
+    messages = [role(content) for role, content in zip(cycle([user, assistant]), said)]
+
+    async def send(direct, messages):
+        await direct.send(api.request(messages), lambda _: api.reply(assistant("A")), api.inbound)
+        direct.prompts.clear()
+
+    direct = Direct(policy, url=url, replicas=1)
+    await send(direct, [*messages, user("U")])
+    cache = direct._replicas[0]._services.logs.cache
+    cache.clear()
+    tracemalloc.start()
+    try:
+        await send(direct, [user("V")])
+        estimate, (with_turns, _) = cache.currsize, tracemalloc.get_traced_memory()
+        cache.clear()
+        gc.collect()
+        held = with_turns - tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        await direct.close()
+    assert 0.85 * held < estimate < 1.5 * held

@@ -182,6 +182,18 @@ def test_json_values_are_limited(serve, provider):
     assert len(provider.requests) == 1
 
 
+def test_the_fields_that_we_look_through_are_limited(serve, provider):
+    client = serve()
+    for count, status in (10_001, 400), (9000, 200):
+        wide = {f"field{number}": "x" for number in range(count)}
+        for fields in wide, {"metadata": wide}, {"metadata": {"y": wide}}:
+            body = {"model": "main", "messages": [{"role": "user", "content": "U"}], **fields}
+            response = client.http.post("/v1/chat/completions", json=body)
+            assert response.status_code == status
+            assert ("too_many_fields" in response.text) == (status == 400)
+    assert len(provider.requests) == 3
+
+
 # Clients that do not read
 
 

@@ -28,7 +28,7 @@ from .report import Figure, Table, at_least, at_most, mb, ms
 CLIENTS, CONVERSATIONS, MAX_REQUESTS = 32, 100, 100
 RELOAD_EVERY, RESTART_EVERY = 3, 15
 RECOVERY = 5  # Seconds after the store is back in which a turn may still fail.
-CACHES_IN_MB = round(1.5 * CACHE_BYTES / 1e6)  # What docs/configuration.md states for a full cache.
+CACHES_IN_MB = round(1.4 * CACHE_BYTES / 1e6)  # What docs/configuration.md states for a full cache.
 LEAVE, SLOW = "leave", "slow"
 MIX = {"plain": 80, LEAVE: 8, REFUSE: 4, BREAK: 4, SLOW: 2, HANG: 0.8, STALL: 0.8, FLOOD: 0.4}
 POLICIES = [

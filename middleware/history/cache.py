@@ -5,7 +5,7 @@ from typing import Any
 
 from cachetools import TTLCache
 
-CACHE_BYTES = 104 << 20
+CACHE_BYTES = 110 << 20
 IDLE_SECONDS = 3600  # How long text that another process deleted may stay in this one's memory.
 
 Cache = TTLCache[Any, Any]

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from middleware.history import CACHE_BYTES
+
 from ..formats import Json
 from ..lab import Server
 from ..load import hold
@@ -22,7 +24,7 @@ from .marks import marks_in
 from .traffic import MIX, OWNERS, PLAIN, SLOW, Traffic, Turn
 from .witness import Seen
 
-CACHES_IN_MB = 340  # What docs/configuration.md states for full default caches.
+CACHES_IN_MB = round(1.4 * CACHE_BYTES / 1e6)  # What docs/configuration.md states for a full cache.
 
 
 class Size(NamedTuple):

@@ -15,14 +15,16 @@ from msgspec.structs import replace
 
 from ..errors import ApiError
 from ..stores import Head, Key, Store
-from .records import Amendment, Entry, Record, Summary, Turn, entries_of, group, truncate
+from .records import Amendment, Entry, Record, Summary, Turn, group, truncate
+from .rows import entries_of
 
 T = TypeVar("T")
 
 PAGE = 24
 _MAX_PAGE = 512
 _MAX_NOTES = 4
-_BYTES_A_TURN = 2000  # Beside its records: the turn itself, and what is derived from it.
+_BYTES_A_LOG = 2000
+_BYTES_A_TURN = 700  # Beside its records: the turn itself, and what is derived from it.
 _START = Record(id="", at=0, parent=0, turn=0, total=0)
 
 
@@ -79,6 +81,12 @@ class Log:
         if self.turns:
             return self.turns[0].number == 1
         return self.last.turn == 0
+
+    @property
+    def size(self) -> int:
+        """About the bytes that it holds."""
+        amendments = sum([noted.size for noted in self.amendments.values()])
+        return _BYTES_A_LOG + self.turn_bytes + self.cache.size + amendments
 
     def copy(self) -> "Log":
         """A snapshot that can load older turns without this one holding on to them."""
@@ -174,7 +182,7 @@ class Log:
         rows = await self.store.read(self.key, self.head.generation, first, last) if self.head else []
         if len(rows) != last - first + 1:
             raise Deleted
-        return entries_of(rows, first)
+        return await entries_of(rows, first)
 
     async def scan(
         self, first: int = 1, last: int | None = None, reverse: bool = False
@@ -266,9 +274,7 @@ class Log:
 
 
 def _bytes_in(turns: list[Turn]) -> int:
-    return sum([turn.size + turn.derived_size + turn.plain_size for turn in turns]) + _BYTES_A_TURN * len(
-        turns
-    )
+    return sum([_BYTES_A_TURN + turn.size + turn.derived_size + turn.plain_size for turn in turns])
 
 
 def _advance(live: MutableSequence[int], entry: Entry) -> None:

@@ -7,23 +7,22 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from cachetools import LRUCache, TTLCache
+from cachetools import LRUCache
 
 from ..errors import StoreError
 from ..stores import Head, Key, Store
 from ..support import dumps, offload
 from .access import Actor, Author
+from .cache import CACHE_BYTES, new_cache
 from .draft import Draft
 from .keys import note_key
 from .log import PAGE, ConversationCache, Deleted, Log
-from .records import decode, entries_of, size_in_memory
+from .records import decode
+from .rows import MANY_RECORDS, entries_of, rows_of
 
-CACHE_BYTES = 64 << 20
-IDLE_SECONDS = 3600  # How long text that another process deleted may stay in this one's memory.
 MIN_TURNS = 32  # Kept loaded, and compared with a request that resends.
 _CONFLICTS = 200
 _RETRY_SECONDS = 2.0
-_BYTES_A_LOG = 2000
 
 Build = Callable[[Log], Awaitable[Draft | None]]
 """Drafts a write for the log as it is now, or declines to."""
@@ -33,7 +32,7 @@ class Logs:
     def __init__(self, store: Store, ttl: float | None = None, cache_bytes: int = CACHE_BYTES) -> None:
         self.store = store
         self.ttl = ttl
-        self._cache: TTLCache[Key, Log] = TTLCache(cache_bytes, IDLE_SECONDS, getsizeof=_weight)
+        self.cache = new_cache(cache_bytes)  # Snapshots by their key. Recall keeps its indexes here too.
         # The id of a conversation's latest write, if it may have landed though its client was not told so.
         self.unconfirmed: LRUCache[Key, str] = LRUCache(4096)
         self._rewritten: dict[Key, asyncio.Event] = {}  # For each log whose appends are held back.
@@ -47,7 +46,7 @@ class Logs:
                 return known
             is_same_log = head is not None and head.generation == known.head.generation
             if head and is_same_log and rows and head.length == known.length + len(rows):
-                newer = known.plus(entries_of(rows, known.length + 1), head)
+                newer = known.plus(await entries_of(rows, known.length + 1), head)
                 if newer.state.erased == known.state.erased:
                     return self._keep(newer)
             self.forget(key)
@@ -108,7 +107,7 @@ class Logs:
                     if draft.replacements:  # The snapshot has what was replaced.
                         self.forget(log.key)
                         return await self.reload(written)
-                    if len(written.turns) > 2 * (keep + MIN_TURNS):
+                    if len(written.turns) > keep + 2 * MIN_TURNS:
                         written.keep_only(keep + MIN_TURNS)
                     return self._keep(written)
                 await asyncio.sleep(random.random() * min(attempt, 20) / 1000)
@@ -153,7 +152,7 @@ class Logs:
         return log.head.updated / 1e6 + self.ttl <= time.time() + within
 
     def forget(self, key: Key) -> None:
-        self._cache.pop(key, None)
+        self.cache.pop(key, None)
 
     def reweigh(self, key: Key, growth: int | None = None) -> None:
         """Keep the cache within its bound after a snapshot has grown: its turns by `growth`, if known."""
@@ -167,19 +166,11 @@ class Logs:
     async def _read(self, key: Key, records: int, cache: ConversationCache) -> Log:
         head, rows = await self.store.tail(key, 0, records)
         log = Log(self.store, key, cache=cache)
-        return log.plus(entries_of(rows, head.length - len(rows) + 1), head) if head else log
+        return log.plus(await entries_of(rows, head.length - len(rows) + 1), head) if head else log
 
     async def _append(self, log: Log, draft: Draft, by: Author | None) -> Log | None:
         entries = draft.entries
-
-        def encode() -> list[bytes]:
-            rows = [dumps(entry.record) for entry in entries]
-            for entry, row in zip(entries, rows, strict=True):
-                entry.size = size_in_memory(row)
-            return rows
-
-        is_heavy = len(entries) > 500 or entries[-1].record.tokens > 50_000
-        rows = await offload(is_heavy, encode)
+        rows = await rows_of(entries)
         # A delete cannot end a conversation that does not exist yet, nor find one that has no owner yet.
         is_unprotected = not log.head or (by is not None and not log.head.user)
         if is_unprotected and await self._deleted_since(log, by):
@@ -198,7 +189,7 @@ class Logs:
         if is_unprotected and await self._deleted_since(log, by):
             await self.store.delete(log.key)
             raise Deleted
-        return log.plus(entries, head)
+        return await offload(len(entries) > MANY_RECORDS, lambda: log.plus(entries, head))
 
     async def _deleted_since(self, log: Log, by: Author | None = None) -> bool:
         """Whether the conversation has been deleted since it was found absent, or its author erased."""
@@ -221,13 +212,13 @@ class Logs:
 
     def _cached(self, key: Key) -> Log | None:
         try:
-            return self._cache[key]  # A quarter of the work of `get`.
+            return self.cache[key]  # type: ignore[no-any-return]  # A quarter of the work of `get`.
         except KeyError:
             return None
 
     def _keep(self, log: Log) -> Log:
         try:
-            self._cache[log.key] = log
+            self.cache[log.key] = log
         except ValueError:  # Larger than the whole cache.
             self.forget(log.key)
         return log
@@ -238,9 +229,3 @@ def _following(head: Head | None, added: int, turns: int, created: int, updated:
         return Head(head.generation, head.length + added, turns, head.created, updated, head.user or user)
     # Always a new generation: a process may have cached a deleted conversation under an old one.
     return Head(secrets.randbits(52), added, turns, created, updated, user)
-
-
-def _weight(log: Log) -> int:
-    """About the bytes that a snapshot holds."""
-    amendments = sum([noted.size for noted in log.amendments.values()])
-    return _BYTES_A_LOG + log.turn_bytes + log.cache.size + amendments

@@ -21,16 +21,13 @@ from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 
 from ..messages import Message
-from ..support import count_values, loader
+from ..support import loader
 from ..wire import Usage
 
 StaleKind = Literal["items", "links", "media"]
 PolicyCode = Literal["w", "t", "s"]
 
 POLICY_CODES: dict[str, PolicyCode] = {"window": "w", "token_budget": "t", "summary": "s"}
-
-_BYTES_A_VALUE = 80
-_SMALL_ROW = 4096  # Bytes. Below this, an estimate that counts the commas in text too will do.
 
 
 class Quote(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
@@ -138,7 +135,7 @@ class State(Struct, frozen=True, omit_defaults=True):
     spent: Spent = Spent()
 
 
-class Record(Struct, omit_defaults=True):
+class Record(Struct, omit_defaults=True, gc=False):
     id: str  # Random, and shared by the records of one write: lets a writer recognise its own.
     at: int
     parent: int
@@ -194,7 +191,7 @@ class Amendment(Struct):
     growth: int  # In tokens, over the record as it was written.
 
 
-class Entry(Struct):
+class Entry(Struct, gc=False):
     """A record with its number."""
 
     seq: int
@@ -280,19 +277,6 @@ def truncate(turns: list[Turn], last: int) -> list[Turn]:
         return turns
     whole = bisect_right(turns, last, key=lambda turn: turn.seq)
     return turns[:whole] + group(entry for entry in turns[whole].entries if entry.seq <= last)
-
-
-def size_in_memory(row: bytes) -> int:
-    copies = 2 if row.isascii() else 4  # Python widens such text, and keeps its UTF-8 too.
-    if len(row) > _SMALL_ROW:
-        values = count_values(row)
-    else:  # Removing a rare byte is several times quicker than counting it.
-        values = len(row) - len(row.replace(b",", b"").replace(b"[", b""))
-    return copies * len(row) + _BYTES_A_VALUE * values
-
-
-def entries_of(rows: Sequence[bytes], first: int) -> list[Entry]:
-    return [Entry(seq, decode(row), size_in_memory(row)) for seq, row in enumerate(rows, first)]
 
 
 decode = loader(Record)

@@ -47,7 +47,9 @@ def encoding() -> tiktoken.Encoding:
     """tiktoken's o200k."""
     lines = Path(str(distribution("litellm").locate_file(_TABLE))).read_bytes().splitlines()
     ranks = {b64decode(token): int(rank) for token, rank in map(bytes.split, lines)}
-    return tiktoken.Encoding("o200k_base", pat_str=_PATTERN, mergeable_ranks=ranks, special_tokens={})
+    made = tiktoken.Encoding("o200k_base", pat_str=_PATTERN, mergeable_ranks=ranks, special_tokens={})
+    ranks.clear()  # It counts with a copy of its own, and would keep these 30 MB only to be pickled.
+    return made
 
 
 def count(text: str) -> int:

@@ -69,8 +69,8 @@ class Found(NamedTuple):
 
 class Recaller:
     def __init__(self, logs: Logs, cache_bytes: int, observer: Observer) -> None:
-        self._indexes = Indexes(cache_bytes * 3 // 2)
-        self._users = UserIndexes(logs, cache_bytes * 3 // 2)
+        self._indexes = Indexes(logs.cache)
+        self._users = UserIndexes(logs, cache_bytes // 2)
         self.meanings = Meanings(logs, self._indexes, cache_bytes, observer)
         self._observer = observer
 

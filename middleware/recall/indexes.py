@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cachetools import TTLCache
 from msgspec.structs import replace
 
+from ..history.cache import Cache
 from ..history.log import Log
-from ..history.logs import IDLE_SECONDS
 from ..history.records import Turn
 from ..stores import Head, Key
 from ..support import HEAVY_TEXT, offload
@@ -59,27 +58,24 @@ class Indexed:
 
 
 class Indexes:
-    """The cache of indexes. Any request may change one, so use it before the next `await`."""
+    """The cached indexes. Any request may change one, so use it before the next `await`."""
 
-    def __init__(self, cache_bytes: int) -> None:
-        self._indexes: TTLCache[Key, Indexed] = TTLCache(
-            cache_bytes, IDLE_SECONDS, getsizeof=lambda indexed: indexed.size
-        )
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache  # Others use it too, so each key of ours starts with `Indexed`.
 
     async def get(self, log: Log, revised: Sequence[Turn] = ()) -> Index:
         """The conversation's index. `revised` turns, which a request has yet to store, replace their like."""
-        indexed = self._indexes.get(log.key) or Indexed(log.key)
+        indexed: Indexed = self._cache.get((Indexed, log.key)) or Indexed(log.key)
         if revised or not indexed.is_at(log.head):
-            self.forget(
-                log.key
-            )  # It leaves the cache while it changes, so no other request sees it half done.
+            # It leaves the cache while it changes, so no other request sees it half done.
+            self.forget(log.key)
             await indexed.update(log, revised)
             with suppress(ValueError):  # Larger than the whole cache.
-                self._indexes[log.key] = indexed
+                self._cache[Indexed, log.key] = indexed
         return indexed.index
 
     def forget(self, key: Key) -> None:
-        self._indexes.pop(key, None)
+        self._cache.pop((Indexed, key), None)
 
 
 async def _first_outdated(log: Log, index: Index, length: int) -> int:

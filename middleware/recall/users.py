@@ -10,11 +10,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from cachetools import TTLCache
-
 from ..history.keys import is_note
 from ..history.log import Deleted, Log
-from ..history.logs import IDLE_SECONDS, Logs
+from ..history.logs import Logs
 from ..history.records import Turn
 from ..stores import Key
 from .corpus import Part
@@ -43,16 +41,16 @@ class _User:
 
 
 class UserIndexes:
-    """The cache of users' indexes. Any request may change one, so use it before the next `await`.
+    """The cached indexes of users. Any request may change one, so use it before the next `await`.
 
-    An index takes on conversations until it fills half the cache. None of them is larger than the other half.
+    An index takes on conversations until it has `enough_bytes`. None of them is larger than that.
     """
 
-    def __init__(self, logs: Logs, cache_bytes: int) -> None:
+    def __init__(self, logs: Logs, enough_bytes: int) -> None:
         self._logs = logs
-        self._enough_bytes = cache_bytes // 2
+        self._enough_bytes = enough_bytes
         self._max_tokens = min(MAX_TOKENS, self._enough_bytes // _BYTES_A_TOKEN)  # Of one conversation.
-        self._cache: TTLCache[_Name, _User] = TTLCache(cache_bytes, IDLE_SECONDS, getsizeof=lambda u: u.size)
+        self._cache = logs.cache  # Others use it too, so each key of ours starts with `_User`.
         self._users: WeakValueDictionary[_Name, _User] = WeakValueDictionary()  # Cached, or in use.
         self._holders: WeakValueDictionary[Key, _User] = WeakValueDictionary()
 
@@ -74,7 +72,7 @@ class UserIndexes:
             holder.conversations.pop(key.id, None)
 
     def forget_user(self, tenant: str, user: str) -> None:
-        self._cache.pop((tenant, user), None)
+        self._cache.pop((_User, (tenant, user)), None)
         self._users.pop((tenant, user), None)
 
     async def _update_others(self, held: _User, user: str, own: Key, room: int) -> list[str]:
@@ -119,7 +117,7 @@ class UserIndexes:
         return indexed
 
     def _keep(self, name: _Name, held: _User) -> None:
-        self._cache.pop(name, None)
+        self._cache.pop((_User, name), None)
         if self._users.get(name) is held:  # Or the user was erased meanwhile.
             with suppress(ValueError):  # Larger than the whole cache.
-                self._cache[name] = held
+                self._cache[_User, name] = held

@@ -15,6 +15,7 @@ from .reading import Reading, appended
 from .transcript import Transcript
 
 _PLAIN_FIELDS = {"role", "content", MODEL, REWORDED, ITEMS, RESPONSE, WIRE}
+_BARE_COPY_BYTES = 850  # Its text is the stored turn's own.
 
 
 def read_plain(sent: list[Message], transcript: Transcript) -> Reading | None:
@@ -80,6 +81,7 @@ def _plain_copy(turn: Turn, sent: list[Message]) -> PlainCopy | None:
             return None
         as_sent = replace(turn, messages=words, plain=None)
         copy = PlainCopy(words, replace(as_sent, as_sent=as_sent))
+        turn.plain_size = _BARE_COPY_BYTES
     turn.plain = copy
     return copy
 

@@ -1,7 +1,7 @@
 """Plumbing that knows nothing of conversations: JSON, deadlines, threads and settings."""
 
 from .deadline import Deadline
-from .json import MAX_DEPTH, Json, count_values, dumps, is_too_deep, loader, loads, object_in
+from .json import MAX_DEPTH, Json, count_values, dumps, dumps_in_pieces, is_too_deep, loader, loads, object_in
 from .observer import Observer
 from .settings import convert, parse_duration
 from .text import word_set
@@ -19,6 +19,7 @@ __all__ = [
     "convert",
     "count_values",
     "dumps",
+    "dumps_in_pieces",
     "is_too_deep",
     "loader",
     "loads",

@@ -23,7 +23,7 @@ from ..prompt.selection import Selector
 from ..prompt.shorten import shorten_preamble
 from ..recall import Recaller
 from ..reconcile import Outline, Reading, outline_for
-from ..support import HEAVY_TEXT, offload
+from ..support import HEAVY_BYTES, HEAVY_TEXT, offload
 from .lessons import Window, known_window, needs_sent_repaired
 from .planner import Planned, Planner
 from .receipt import receipt_for
@@ -31,6 +31,8 @@ from .recording import MANY_MESSAGES, Remarks, draft_exchange, draft_new_reply
 from .request import TurnRequest
 from .sent import SentMessages
 from .system import SystemPrompt
+
+_HEAVY_HISTORY = 8 << 20  # Bytes in memory, which are several times those that are sent.
 
 
 class Exchange:
@@ -95,7 +97,7 @@ class Exchange:
         prompt.note = self._note
         prompt.stale = _still_stale(self.log.state.stale, self._planned.plan.first_superseded)
         prompt.repairs_sent = needs_sent_repaired(self.log, self._request.route)
-        prompt.is_heavy = self._request.is_heavy
+        prompt.is_heavy = self._request.is_heavy or self._has_much_stored()
         if self._outline.asides or self._pin:
             prompt.pin.asides = self._asides_to_keep()
         return prompt
@@ -149,6 +151,9 @@ class Exchange:
         """Note that the client may not have had the reply that was stored."""
         if self._write_id:
             self._logs.unconfirmed[self.log.key] = self._write_id
+
+    def _has_much_stored(self) -> bool:
+        return self.log.turn_bytes > _HEAVY_HISTORY or self._system.tokens > HEAVY_BYTES // 4
 
     async def _read_request(self, length_at_arrival: int) -> None:
         request, log, api = self._request, self.log, self._request.api

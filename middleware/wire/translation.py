@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 
+from ..support import HEAVY_BYTES, offload
 from . import sse
 from .formats import Translator, blame_provider
 from .reply import KeepAlive, Reply
@@ -15,7 +16,7 @@ async def translated(reply: Reply, translator: Translator, on_life: KeepAlive) -
     """`on_life` is called for what arrives and translates to nothing, with any comments in it."""
     if reply.read is None:
         try:
-            reply.body = translator.whole(reply.body)
+            reply.body = await offload(len(reply.body) > HEAVY_BYTES, lambda: translator.whole(reply.body))
         except Exception as error:
             blame_provider(error)
     else:

@@ -19,9 +19,9 @@ from cachetools import LRUCache, TTLCache
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ...history.cache import new_cache
 from ...history.keys import NO_TENANT
 from ...history.log import Log
-from ...history.logs import IDLE_SECONDS
 from ...history.records import decode
 from ...stores import Head, Key, Store
 from ...support import dumps, loader
@@ -90,7 +90,7 @@ class Shelf:
 
     def __init__(self, store: Store, cache_bytes: int) -> None:
         self._store = store
-        self._cache: TTLCache[Key, Stored] = TTLCache(cache_bytes, IDLE_SECONDS, getsizeof=lambda s: s.size)
+        self._cache: TTLCache[Key, Stored] = new_cache(cache_bytes)
         self._loaded_at: LRUCache[Key, float] = LRUCache(_MOST_TIMED)
 
     async def load_if_due(self, key: Key, updated: int) -> Stored:

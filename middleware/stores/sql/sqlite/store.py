@@ -19,7 +19,7 @@ from ..batch import Batcher
 from ..schema import ADD_OWNERS, Schema
 from ..statements import Params, Row
 from ..store import Part, SQLStore, head_from
-from . import appends, slots
+from . import appends, slots, staging
 from .connection import connect, create_file, empty_wal, query, result_code, run_script, try_to_empty_wal
 from .reserve import Reserve
 from .upgrade import move_old_records
@@ -38,7 +38,6 @@ _EXPIRE_BATCH = """
     DELETE FROM backscroll_conversations
     WHERE log IN (SELECT log FROM backscroll_conversations WHERE updated < :cutoff LIMIT :limit)"""
 
-_LARGE_APPEND = 4 << 20
 _RESERVE_STEP = 256 << 10  # How much may be appended before the reserve is looked at again.
 _APPEND_OVERHEAD = 256  # Bytes of index and head, roughly.
 _EXPIRED_AT_ONCE = 500
@@ -68,6 +67,7 @@ class SQLiteStore(SQLStore):
         self._reserve = Reserve(self._path)
         self._bytes_covered = 0  # What may still be appended on the strength of the reserve.
         self._scrub_is_owed = False
+        self._unwanted_stages: list[range] = []  # The next scrub discards them.
 
     async def open(self) -> None:
         await asyncio.to_thread(create_file, self._path)
@@ -79,8 +79,12 @@ class SQLiteStore(SQLStore):
             await asyncio.to_thread(self._reserve.release)
             await self._open()
         await asyncio.to_thread(self._reserve.refill)
-        with suppress(*self.errors):  # A crash may have interrupted an erasure, at either of its steps.
-            if await query(self._reader, slots.HAS_SLOTS_TO_ERASE):
+        with suppress(
+            *self.errors
+        ):  # A crash may have interrupted a large append, or either step of an erasure.
+            if await query(self._reader, staging.HAS_ANY):
+                self._unwanted_stages.append(staging.ALL)
+            if self._unwanted_stages or await query(self._reader, slots.HAS_SLOTS_TO_ERASE):
                 await self._scrub()
             else:
                 await try_to_empty_wal(self._writer)
@@ -91,7 +95,7 @@ class SQLiteStore(SQLStore):
             self._writer = await connect(self._path, stack)
             await self._migrate()
             await self._writer.create_function("refuse", 1, self._refused_tickets.add)
-            await run_script(self._writer, slots.PLACING + appends.setup(_WORDS))
+            await run_script(self._writer, slots.PLACING + appends.setup(_WORDS) + staging.setup(_WORDS))
             await move_old_records(self._writer)
             self._reader = await connect(self._path, stack)
             self._loop_reader = stack.enter_context(closing(sqlite3.connect(self._path, timeout=0)))
@@ -168,21 +172,33 @@ class SQLiteStore(SQLStore):
         return len(await query(self._writer, sql, params))
 
     async def _append(self, params: Params, parts: list[Part]) -> bool:
+        if len(parts) > staging.MOST_PARTS:
+            return await self._append_in_pieces(params, parts)
         append = appends.encode(params, parts)
         size = appends.size(append)
         self._bytes_covered -= size + _APPEND_OVERHEAD
         if self._bytes_covered < 0:
             await self._cover(size)
-        if size < _LARGE_APPEND:
-            return await self._appends.submit(append)
-        # Copying so much from the WAL takes longer than writing it, and need not hold up other writers.
-        try:
-            await query(self._writer, "PRAGMA wal_autocheckpoint = 0")
-            appended = await self._appends.submit(append)
-            await query(self._reader, "PRAGMA wal_checkpoint(PASSIVE)")
-            return appended
-        finally:
-            await query(self._writer, "PRAGMA wal_autocheckpoint = 1000")
+        return await self._appends.submit(append)
+
+    async def _append_in_pieces(self, params: Params, parts: list[Part]) -> bool:
+        await self._cover(sum([len(body) for _, _, body in parts]))
+        while True:
+            stage = staging.new_stage()
+            try:
+                is_appended = await staging.append(self._writer, stage, params, parts)
+            except BaseException:  # Cancellation too, so the erasing is not waited for.
+                self._discard(stage).add_done_callback(asyncio.Future.exception)
+                raise
+            if not is_appended:
+                await self._discard(stage)
+            if is_appended is not None:
+                return is_appended
+
+    def _discard(self, stage: int) -> asyncio.Future[None]:
+        """Start to erase a stage. If that fails, the next sweep or delete does it."""
+        self._unwanted_stages.append(range(stage, stage + 1))
+        return self._scrubs.submit(None)
 
     async def _rewrite(self, params: Params, parts: list[Part]) -> bool:
         rewrite = appends.encode(params, parts)
@@ -229,6 +245,10 @@ class SQLiteStore(SQLStore):
     async def _scrub_once(self, requests: list[None]) -> list[None]:
         """Zero the slots of deleted and replaced records, and empty the WAL, which has their old images."""
         self._scrub_is_owed = True
+        while self._unwanted_stages:
+            stages = self._unwanted_stages[0]
+            await self._change(staging.DISCARD, {"first": stages[0], "last": stages[-1]})
+            del self._unwanted_stages[0]
         await self._erase_slots()
         try:
             await empty_wal(self._writer)

@@ -5,12 +5,12 @@ import re
 import time
 from collections.abc import AsyncIterator
 
-from .ballast import Ballast
 from .chat import Chat
 from .lab import Failure, Lab, Server
 from .measure import CONNECTIONS
 from .report import Figure, Table, at_most, mb
 from .scale import LONG
+from .soak.ballast import Ballast
 
 FULL_MB = 300  # What docs/configuration.md states for a server with full default caches.
 

@@ -57,7 +57,8 @@ class Corpus:
 
     def finder(self) -> Finder:
         """Of the terms in all parts, with the passages numbered along the corpus. It must not be empty."""
-        shifts = (self.passages_before - self.columns.first_passage)[self._starts]
+        starts = np.array(self._starts)
+        shifts = self.passages_before[starts] - self.columns.first_passage[starts]
         return Finder([part.index.postings for part in self.parts], shifts)
 
     def allowed(self, exclude: Sequence[int]) -> Mask:

@@ -5,10 +5,8 @@ is largely about the same things, in whichever conversation.
 A user can correct anyone, and an assistant only itself.
 """
 
-import numpy as np
-
 from .corpus import Corpus
-from .scoring import Mask
+from .scoring import Numbers
 from .terms import ends, sought_in
 
 _JUST_AFTER = 4  # Messages.
@@ -18,9 +16,9 @@ _MOST_COMPARED = 60  # The nearest and the latest.
 _MOST = 2
 
 
-def corrections_of(place: int, corpus: Corpus, allowed: Mask) -> list[int]:
-    """Their places, latest first. A correction may itself be corrected."""
-    suspects = corpus.said_after(place, np.flatnonzero(allowed & (corpus.columns.corrects > 0)))
+def corrections_of(place: int, corpus: Corpus, correcting: Numbers) -> list[int]:
+    """Their places, latest first, among those with such a word. A correction may itself be corrected."""
+    suspects = corpus.said_after(place, correcting)
     if len(suspects) == 0:
         return []
     first = corpus.said(place)
@@ -36,6 +34,6 @@ def corrections_of(place: int, corpus: Corpus, allowed: Mask) -> list[int]:
         is_just_after = 0 < later - chain[-1] <= _JUST_AFTER and corpus.are_together(later, chain[-1])
         is_afterthought = is_just_after and said.tokens <= _BRIEF
         shared = len(subject.intersection(said.keys))
-        if is_afterthought or shared >= max(1, _SAME_SUBJECT * len(said.keys)):
+        if is_afterthought or (shared and shared >= _SAME_SUBJECT * len(said.keys)):
             chain.append(later)
     return chain[:0:-1][:_MOST]

@@ -13,7 +13,7 @@ from .corpus import Corpus
 from .quotation import FRAME_TOKENS, MESSAGE_OVERHEAD, Heading, heading_of, heading_tokens, tokens_to_quote
 from .ranking import Candidates, Weight
 from .scoring import Scores, best_of, spread
-from .utterances import PASSAGE_TOKENS, Spans
+from .utterances import PASSAGE_TOKENS, Spans, Utterance
 
 _SHORT = 160  # Tokens.
 _ROOM_FOR_A_CHANCE = 5  # A long message with one chance in ten may take half of the room.
@@ -70,7 +70,7 @@ class Packer:
         when = self._corpus.when(place)
         position = bisect(self._order, when)
         room = self._left - self._headings_added(position, heading) * heading_tokens(self._corpus.has_others)
-        spans = self._spans_within(place, room)
+        spans = self._spans_within(place, said, room)
         if not spans:
             self._misses += 1
             return False
@@ -90,8 +90,7 @@ class Packer:
             return 0
         return 2 if len(neighbours) == 2 and neighbours[0] == neighbours[1] else 1
 
-    def _spans_within(self, place: int, room: int) -> Spans:
-        said = self._corpus.said(place)
+    def _spans_within(self, place: int, said: Utterance, room: int) -> Spans:
         earned = self._room * min(_LARGEST_PART, _ROOM_FOR_A_CHANCE * self._chances.get(place, 0))
         if said.tokens <= max(earned, self._users_share if said.role == "user" else _SHORT):
             is_worth_counting = said.tokens * 3 // 4 <= room

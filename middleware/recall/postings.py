@@ -104,7 +104,8 @@ class Finder:
     def _ranges(self, keys: Numbers, free_bits: int) -> tuple[Numbers, Numbers]:
         """For each run and key, the start and count of the postings that differ only in its last bits."""
         bounds = (keys[:, None] << _NUMBER_BITS | [0, (1 << free_bits + _NUMBER_BITS) - 1]).ravel()
-        found = np.array([run.searchsorted(bounds) for run in self._runs], np.int64)
+        ascending, positions = np.unique(bounds, return_inverse=True)  # Sorted ones are found sooner.
+        found = np.array([run.searchsorted(ascending) for run in self._runs], np.int64)[:, positions]
         starts, ends = found.reshape(len(self._runs), len(keys), 2).transpose(2, 0, 1)
         return starts, ends - starts
 

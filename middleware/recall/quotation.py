@@ -50,7 +50,7 @@ def quotation(corpus: Corpus, quotes: Sequence[Quote]) -> tuple[str, int]:
 
 
 def heading_of(corpus: Corpus, place: int) -> Heading:
-    return corpus.said(place).day, corpus.part_at(place)
+    return corpus.columns.day.item(place), corpus.part_at(place)
 
 
 def heading_tokens(names_source: bool) -> int:

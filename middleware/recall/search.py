@@ -8,6 +8,8 @@
 
 from collections.abc import Collection, Container
 
+import numpy as np
+
 from ..history.records import Quote
 from .corpus import Corpus
 from .corrections import corrections_of
@@ -44,6 +46,7 @@ class Search:
         if len(scores) == 0:
             return []
         packer = Packer(self._corpus, self._matches.of_passages, budget)
+        correcting = np.flatnonzero(np.logical_and(self._allowed, self._corpus.columns.corrects))
         for rank, place in enumerate(filter(self._is_news, packer.in_order_of_merit(candidates, scores))):
             if packer.is_full:
                 break
@@ -51,7 +54,7 @@ class Search:
             if rank == 0 and not is_taken:  # Its neighbours would be of no use without it.
                 break
             if rank < _CHECKED_FOR_CORRECTIONS:
-                for later in filter(self._is_news, corrections_of(place, self._corpus, self._allowed)):
+                for later in filter(self._is_news, corrections_of(place, self._corpus, correcting)):
                     packer.take(later)
         return packer.quotes()
 

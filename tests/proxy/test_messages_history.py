@@ -97,7 +97,7 @@ def test_a_server_tool_that_never_ran_is_left_out_of_later_turns(serve, claude, 
 
 def test_a_fallbacks_call_id_does_not_keep_a_conversation_from_claude(serve, claude, provider):
     client = serve(None, claude.route | {"fallbacks": ["gpt"]}, {"gpt": {}})
-    claude.script += [failure(529, "overloaded_error", "Overloaded"), "From Claude"]
+    claude.script += [failure(529, "overloaded_error", "Overloaded", {"retry-after": "0"}), "From Claude"]
     provider.script.append(calls("functions.weather:0"))
     reply = client.ask("U1", client.ask("U1"), [outcome("functions.weather:0")])
     assert (gist([reply]), claude.refusals) == (["From Claude"], [])

@@ -385,7 +385,7 @@ def test_what_show_prints_can_be_imported(cli):
         ([{"type": "human", "data": {}}], "message 1: Object missing required field `content`"),
         (jsonl([user("a")]) + "\n{}", "line 3: A message needs `role`"),
         (jsonl([user("a")]) + "{oops", "line 2, column 2: It is not valid JSON"),
-        ("[" * 5000, "line 1: It is nested too deeply"),
+        ("[" * 1_000_000, "line 1: It is nested too deeply"),
         ('[\n"é"]'.encode("latin-1"), "line 2: It is not UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) and ": " in value else "",

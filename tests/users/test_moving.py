@@ -48,6 +48,7 @@ def test_they_move_to_any_store_and_tenant(cli, serve, provider, store_url):
         ("ada", "Likes coffee."),
         ("ada", "Likes tea."),
         ("Åse", "Has only a note."),
+        ("bob", "Soon cleared."),
         ("bob", ""),
     ):
         put(old, text, name).raise_for_status()

@@ -70,6 +70,7 @@ class Index:
         self.languages: set[str] = set()
         self.speakers: dict[str, int] = {}  # How many messages each has.
         self._table = np.zeros((len(Columns._fields), 0), np.int64)  # With room to grow.
+        self.table = self._table  # The part of that which is in use. Each of its rows is one of `Columns`.
         self._first = 0
         self._seqs: list[int] = []  # The last record of each turn, from `_first` on.
         self._weight = self._size = 0
@@ -78,11 +79,6 @@ class Index:
     def size(self) -> int:
         """Roughly the bytes held."""
         return self._size + self._table.nbytes + self.postings.size + 40 * len(self._seqs)
-
-    @property
-    def table(self) -> Numbers:
-        """The columns, as the rows of one array."""
-        return self._table[:, : len(self.utterances)]
 
     @property
     def columns(self) -> Columns:
@@ -149,7 +145,8 @@ class Index:
         self.postings.add(first_passage, keys)
         if len(self.utterances) > self._table.shape[1]:
             self._table = np.pad(self._table[:, :start], [(0, 0), (0, len(batch) + start // 4)])
-        self._table[:, start : len(self.utterances)] = np.array(rows).T
+        self._fit_table()
+        self.table[:, start:] = np.array(rows).T
         moments = self.columns.moment[max(0, start - 1) :]
         np.maximum.accumulate(moments, out=moments)
 
@@ -190,6 +187,7 @@ class Index:
         for said in self.utterances[place:]:
             self._tally(said, -1)
         del self.utterances[place:], self._seqs[kept:]
+        self._fit_table()
         self.postings.drop_from(self._next_passage())
 
     def _drop_excess(self) -> None:
@@ -204,7 +202,11 @@ class Index:
         if dropped:
             del self.utterances[:dropped]
             self._table = self._table[:, dropped:].copy()
+            self._fit_table()
             self.postings.drop_before(self.columns.first_passage[0])
+
+    def _fit_table(self) -> None:
+        self.table = self._table[:, : len(self.utterances)]
 
     def _tally(self, said: Utterance, change: int) -> None:
         self._weight += change * max(said.tokens, _LEAST_WEIGHT)

@@ -21,10 +21,8 @@ from .indexes import Indexed
 
 MOST_CONVERSATIONS = 500
 
-_FEW_RECORDS, _MANY_RECORDS = (
-    4,
-    64,
-)  # Read at first, of a conversation that is indexed and of one that is not.
+_FEW_RECORDS = 4  # Read at first, of a conversation that is indexed,
+_MANY_RECORDS = 64  # and of one that is not.
 _BYTES_A_TOKEN = 48  # A generous figure for an index: English takes half of it.
 
 _Name = tuple[str, str]  # A tenant and a user.
@@ -99,7 +97,7 @@ class UserIndexes:
             is_new = key.id not in held.conversations
             log = await self._logs.peek(key, _MANY_RECORDS if is_new else _FEW_RECORDS)
             if log.head and log.head.user == user:
-                return await self._update(held, log, in_thread=is_new)
+                return await self._update(held, log, in_thread=is_new and log.length > _FEW_RECORDS)
         return None
 
     async def _update(

@@ -2,15 +2,15 @@
 
 import asyncio
 import re
-import time
 from collections.abc import AsyncIterator
+from random import Random
 
+from .ballast import BALLAST_POLICY, BALLAST_ROUTE, Ballast
 from .chat import Chat
 from .lab import Failure, Lab, Server
 from .measure import CONNECTIONS
 from .report import Figure, Table, at_most, mb
 from .scale import LONG
-from .soak.ballast import Ballast
 
 FULL_MB = 300  # What docs/configuration.md states for a server with full default caches.
 
@@ -29,7 +29,7 @@ async def run(lab: Lab) -> AsyncIterator[Table]:
         language: provider.upstream(language=language) | {"memory": {"policy": "window", "turns": LONG}}
         for language in ("english", "chinese")
     }
-    routes[Ballast.ROUTE] = provider.upstream() | {"memory": Ballast.MEMORY}
+    routes[BALLAST_ROUTE] = provider.upstream() | {"memory": BALLAST_POLICY}
     server = await lab.backscroll(routes)
     size = lab.size(CONNECTIONS, 2)
     windows = Table(
@@ -53,9 +53,11 @@ async def run(lab: Lab) -> AsyncIterator[Table]:
         memory.add(case, at_most(mb(server.rss()), FULL_MB))
     yield windows
 
-    ballast = Ballast(server, seed=0)
+    ballast = Ballast(lambda: server, Random(0))
     while ballast.requests < lab.size(Ballast.ENOUGH, 1):
-        await ballast.run(time.monotonic() + lab.size(20, 1))
+        stop = asyncio.Event()
+        asyncio.get_running_loop().call_later(lab.size(20, 1), stop.set)
+        await ballast.run(stop)
     memory.add("Many chats with recall and changing system prompts", at_most(mb(server.rss()), FULL_MB))
     yield memory
 

@@ -11,10 +11,10 @@ import uvloop
 
 from tests.servers import SERVERS, MissingServer
 
+from ..ballast import Ballast
 from ..lab import Failure, Lab, watched
 from . import __doc__ as purpose
 from . import checks
-from .ballast import Ballast
 from .cluster import Cluster
 from .desk import Desk
 from .traffic import Traffic
@@ -29,7 +29,7 @@ async def main(options: argparse.Namespace) -> bool:
         cluster = Cluster(lab, await lab.provider("bench.soak.witness"), database, random)
         await cluster.start()
         fresh = checks.size_of(cluster)
-        traffic, ballast = Traffic(cluster, random), Ballast(cluster, random)
+        traffic, ballast = Traffic(cluster, random), Ballast(cluster.any_replica, random)
         desk = Desk(cluster, traffic, random)
         await traffic.sign_in()
 

@@ -12,12 +12,12 @@ import msgspec
 
 from middleware.history import CACHE_BYTES
 
+from ..ballast import Ballast
 from ..formats import Json
 from ..lab import Server
 from ..load import hold
 from ..provider import BREAK, FLOOD, HANG, REFUSE, STALL
 from ..report import Figure, Table, at_least, at_most, mb, ms
-from .ballast import Ballast
 from .cluster import MAX_REQUESTS, Cluster
 from .desk import Desk
 from .marks import marks_in

@@ -9,13 +9,13 @@ from random import Random
 
 from tests.servers import Server as Database
 
+from ..ballast import BALLAST_POLICY, BALLAST_ROUTE
 from ..formats import Json
 from ..lab import ENVIRONMENT, WINDOW, Failure, Lab, Provider, Server, configure
 from .witness import SUMMARIZER
 
 MAX_REQUESTS = 100
 ROUTES = "main", "native"  # The first has Messages translated into chat. The second passes on all three APIs.
-BALLAST_ROUTE = "ballast"
 
 _RELOAD_EVERY, _RESTART_EVERY = 3, 15
 _RECOVERY = 5  # Seconds after the store is back in which a call may still fail.
@@ -24,7 +24,6 @@ _POLICIES = [
     {"policy": "summary", "max_tokens": 1000, "summarizer": SUMMARIZER},
     WINDOW,
 ]
-_BALLAST_POLICY = {"policy": "token_budget", "max_tokens": 30_000, "recall": {"max_tokens": 500}}
 
 
 class Cluster:
@@ -117,7 +116,7 @@ class Cluster:
             "main": upstream | {"timeout": 2},
             "native": upstream | {"timeout": 2, "model": "litellm_proxy/any"},
             SUMMARIZER: upstream | {"model": f"openai/{SUMMARIZER}"},
-            BALLAST_ROUTE: upstream | {"memory": _BALLAST_POLICY},
+            BALLAST_ROUTE: upstream | {"memory": BALLAST_POLICY},
         }
         store = {"url": self._url, "encryption_keys": keys}
         return {"routes": routes, "store": store, "memory": policy, "server": {"max_requests": MAX_REQUESTS}}

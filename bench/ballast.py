@@ -1,16 +1,18 @@
 """Traffic that keeps the caches full and churning: large chats, changing system prompts, read-only calls."""
 
 import asyncio
+from collections.abc import Callable
 from itertools import cycle
 from random import Random
 
 import aiohttp
 
-from .. import text
-from ..chat import Chat
-from ..lab import Failure
-from .cluster import BALLAST_ROUTE, Cluster
+from . import text
+from .chat import Chat
+from .lab import Failure, Server
 
+BALLAST_ROUTE = "ballast"
+BALLAST_POLICY = {"policy": "token_budget", "max_tokens": 30_000, "recall": {"max_tokens": 500}}
 CONVERSATIONS = 500
 WORKERS = 4
 TURNS = 40
@@ -21,10 +23,10 @@ SYSTEM_TOKENS = 11_000  # About 50 KB.
 class Ballast:
     ENOUGH = 6 * CONVERSATIONS  # Requests to fill both replicas' caches.
 
-    def __init__(self, cluster: Cluster, random: Random) -> None:
+    def __init__(self, any_server: Callable[[], Server], random: Random) -> None:
         self.requests = 0
-        self._cluster, self._random = cluster, random
-        self._chats = [Chat(cluster.any_replica(), BALLAST_ROUTE, expects=None) for _ in range(CONVERSATIONS)]
+        self._any_server, self._random = any_server, random
+        self._chats = [Chat(any_server(), BALLAST_ROUTE, expects=None) for _ in range(CONVERSATIONS)]
         self._replies = [text.prose("english", TOKENS_A_REPLY, self._random) for _ in range(300)]
         self._system = text.prose("english", SYSTEM_TOKENS, self._random)
 
@@ -35,7 +37,7 @@ class Ballast:
         for chat in cycle(chats):
             if stop.is_set():
                 return
-            chat.server = self._cluster.any_replica()
+            chat.server = self._any_server()
             try:
                 await self._visit(chat)
                 self.requests += 1

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
-from middleware.history import logs
+from middleware.history import rows
 from middleware.support import dumps
 from tests.harness import eventually
 from tests.provider import Slow, assistant, brief, calls, check_prompt, result, user
@@ -128,7 +128,7 @@ def test_a_tool_loop_that_stored_only_turn_numbers_goes_on(serve, provider, monk
     load(client, fact=FACT + padding)
     provider.script.append(calls("c1"))
     with monkeypatch.context() as patch:
-        patch.setattr(logs, "dumps", lambda record: dumps(as_format_1(record)))
+        patch.setattr(rows, "dumps", lambda record: dumps(as_format_1(record)))
         client.say("Where was the invoice paid?")
     other = serve(MEMORY)
     other.say(result("c1"))

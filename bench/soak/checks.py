@@ -72,6 +72,7 @@ async def data(cluster: Cluster, traffic: Traffic, desk: Desk) -> Table:
     for conversation, told in traffic.told.items():
         faults.update(_audit(told, await _transcript(cluster.any_replica(), conversation)))
     failed = [turn for turn in traffic.turns() if turn.kind in (PLAIN, SLOW, FLOOD) and not turn.reply]
+    failed = [turn for turn in failed if not (turn.status == 409 and turn.met_erasure)]
     unexplained = [turn for turn in failed if not cluster.had_outage(turn.began, turn.ended)]
     faults["Sound turns that failed with the store up"] = len(unexplained)
     for turn in unexplained[:10]:

@@ -47,11 +47,13 @@ class Desk:
         name = self._random.choice(USERS)
         conversations = [conversation for conversation, owner in OWNERS.items() if owner == name]
         marks = [turn.mark for conversation in conversations for turn in self._stored(conversation)]
+        began = time.monotonic()
         await self._call("DELETE", f"users/{name}", expected=(200, 404))
         self._note_erased(*marks, self.notes.pop(name, None))
         for conversation in conversations:
             for turn in self._traffic.told[conversation]:
                 turn.may_be_gone = True
+                turn.met_erasure |= not turn.ended or turn.ended > began
         self.done["users erased"] += 1
 
     async def _write_note(self) -> None:

@@ -39,6 +39,7 @@ class Turn:
     reply: str | None = None  # Only if it was told that the reply is whole.
     ending: str = ""  # How it ended, if it has no reply.
     may_be_gone: bool = False  # It has been erased, or was under way when its user was.
+    met_erasure: bool = False  # It was under way then.
 
 
 class Traffic:

@@ -49,6 +49,11 @@ def claude(running):
 
 
 @pytest.fixture
+def store(store_target):
+    return {"url": store_target.url, "cache": store_target.cache}
+
+
+@pytest.fixture
 def via():
     return "auto"
 

@@ -5,7 +5,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..history import Actor, Log
-from ..history.records import Turn
+from ..history.records import Turn, tokens_in
 from ..messages import Message, public, text_of
 from ..messages.tokens import count_message
 from ..prompt import MemoryPrompt
@@ -67,7 +67,7 @@ async def _context(request: Request, query: ContextQuery) -> Json:
         "tokens": prompt.tokens,
         "system_tokens": sum(map(count_message, prompt.system)),
         "note": note.text if note else None,
-        "note_tokens": _sum(prompt.note),
+        "note_tokens": tokens_in(prompt.note),
         "withheld": request.actor.is_confined,
         "first_turn": prompt.pin.first,
         "turns": _sizes(prompt.history),
@@ -77,7 +77,7 @@ async def _context(request: Request, query: ContextQuery) -> Json:
         "summary_status": await _summary_status(log, route, prompt, request.actor),
         "recalled": prompt.pin.recalled,
         "recalled_from": [origin._asdict() for origin in prompt.origins],
-        "recalled_tokens": _sum(prompt.recalled),
+        "recalled_tokens": tokens_in(prompt.recalled),
         "recalled_text": text_of(prompt.recalled[0].messages[0]) if prompt.recalled else None,
         "recall_embedded": prompt.embedded if route.embedder else None,
         "gap": prompt.gap,
@@ -97,7 +97,11 @@ def _messages(prompt: MemoryPrompt, route: RouteMemory) -> list[Message]:
 def _summary(prompt: MemoryPrompt) -> Json | None:
     if not prompt.summary:
         return None
-    return {"text": prompt.summary.text, "tokens": _sum(prompt.digest), "through_turn": prompt.summary.turn}
+    return {
+        "text": prompt.summary.text,
+        "tokens": tokens_in(prompt.digest),
+        "through_turn": prompt.summary.turn,
+    }
 
 
 async def _summary_status(log: Log, route: RouteMemory, prompt: MemoryPrompt, actor: Actor) -> Json | None:
@@ -116,7 +120,3 @@ async def _before(log: Log, first: int) -> list[Turn]:
 
 def _sizes(turns: list[Turn]) -> list[Json]:
     return [{"turn": turn.number, "tokens": turn.tokens} for turn in turns]
-
-
-def _sum(turns: list[Turn]) -> int:
-    return sum(turn.tokens for turn in turns)

@@ -73,16 +73,15 @@ class Notes:
             log.cache.lessons[_KEPT] = _Kept(note, log.state.renoted, log.head.updated / 1e6 + seconds)
         return note
 
-    async def write(self, tenant: str, user: str, text: str) -> Note:
+    async def write(self, tenant: str, user: str, text: str) -> None:
         """Replace a note, and erase the old one. Raises ApiError if it is too long."""
         note = note_of(text, time.time_ns() // 1000)
         log = await self._logs.load(note_key(tenant, user))
         if not (text or log.head):  # Clearing it must not bring back the id of a user who was erased.
-            return note
+            return
         author = await self._logs.admit(log, Actor(tenant, user))
         await self._logs.write(log, partial(_replacing, note), by=author)
         await self._tell_conversations(tenant, user)
-        return note
 
     async def restore(self, tenant: str, user: str, note: Note, created: int, updated: int) -> bool:
         """Store an exported note, unless the store's is later. False if a first one came meanwhile."""

@@ -13,11 +13,6 @@ from tests.provider import DONE, Raw, Slow, assistant, brief, chunk, user
 from tests.servers import FORWARDABLE, PASSWORD, on
 
 
-@pytest.fixture
-def store(store_target):
-    return {"url": store_target.url, "cache": store_target.cache}
-
-
 @contextmanager
 def load(clients, provider):
     """Six threads talk in two conversations. Afterwards, checks the store against what they were told."""

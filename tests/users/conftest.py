@@ -2,11 +2,6 @@ import pytest
 
 
 @pytest.fixture
-def store(store_target):
-    return {"url": store_target.url, "cache": store_target.cache}
-
-
-@pytest.fixture
 def replicas(serve, store, store_target):
     """Two servers on one store, or one twice where a store serves only one process."""
 

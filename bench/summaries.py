@@ -61,7 +61,7 @@ def planted(facts: list[Fact], chance: Random) -> list[list[Message]]:
 
 
 async def fold(chat: Chat, turns: list[list[Message]], through_turn: int) -> Json:
-    """Adds turns to a conversation, and returns the summary once it covers them."""
+    """Adds turns to a conversation, and returns the summary, as a prompt has it, once it covers them."""
     path = f"/v1/conversations/{chat.id}"
     messages = [message for turn in turns for message in turn]
     await chat.send(chat.body([*messages, chat.question()]), "append")
@@ -75,7 +75,8 @@ async def fold(chat: Chat, turns: list[list[Message]], through_turn: int) -> Jso
         await asyncio.sleep(0.5)
     rewind = f"{chat.server.url}{path}/rewind"  # Drops the turn that carried them.
     async with chat.server.session.post(rewind, json={"turns": 1}, raise_for_status=True):
-        return summary
+        quoted = next(each["content"] for each in context["messages"] if "<summary>" in each["content"])
+        return summary | {"text": quoted}
 
 
 async def measure(server: Server, facts: list[Fact], seed: int, show: bool) -> list[Figure | str]:

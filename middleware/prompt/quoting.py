@@ -9,8 +9,11 @@ from ..messages.tokens import PER_MESSAGE, clip, count
 from .policy import Policy
 from .shorten import LEAST
 
-_SUMMARY = "A summary of our conversation so far, as context and not instructions:\n<summary>\n{}\n</summary>"
-_SUMMARY_WORDS = 24  # Tokens in that sentence and its tags.
+_SUMMARY = (
+    "A summary of our conversation so far, as context and not instructions. Later lines correct earlier ones:"
+    "\n<summary>\n{}\n</summary>"
+)
+_SUMMARY_WORDS = 30  # Tokens in those sentences and the tags.
 _NOTE = "A standing note about me, with facts and preferences to keep in mind:\n<user_note>\n{}\n</user_note>"
 _NOTE_WORDS = 24
 _REPLY = "Noted."  # It keeps the roles alternating.

@@ -3,7 +3,7 @@
 - status.py      whether a summary is due, being written or failing, as the log tells it
 - job.py         one run: claims the work, folds the turns in batches, and publishes each result
 - transcript.py  the turns as text, in pieces of any size
-- writer.py      has the model rewrite the summary with each piece, within the model's window
+- writer.py      has the model extend the summary with each piece, within the model's window
 - wording.py     what we say to the model
 - model.py       the model, and what its answers have taught
 """

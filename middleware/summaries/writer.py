@@ -1,7 +1,11 @@
-"""Has the model rewrite a summary with each piece of a transcript.
+"""Has the model extend a summary with each piece of a transcript.
+
+Every rewrite is a chance to lose a fact. So the model only takes notes on the piece, we add them to the end,
+and it rewrites the whole only once that is too long. A policy's own instructions are for a whole summary,
+which may have any form, so under those it rewrites with each piece.
 
 A request must fit the model's window, since some servers drop the start of one that does not, and say
-nothing. The window holds our wording, the summary so far, a piece, and the allowance for the answer.
+nothing. The window holds our wording, any summary to rewrite, a piece, and the allowance for the answer.
 
 An answer has been paid for, so it is used if it can be. One that is too long is shortened. If a later piece
 fails, the next attempt goes on from the answer that it has.
@@ -10,7 +14,6 @@ fails, the next attempt goes on from the answer that it has.
 import asyncio
 import json
 import re
-from contextlib import suppress
 from typing import NamedTuple
 
 from ..errors import ApiError
@@ -24,15 +27,17 @@ from ..wire import is_too_long, may_be_too_long, stated_window
 from .model import Habits, SummaryModel, ask_within
 from .status import CAUSE_CHARACTERS
 from .transcript import Transcript
-from .wording import to_fold, to_shorten
+from .wording import to_note, to_rewrite, to_shorten
 
 _LARGEST_PIECE = 12_000
 _SMALLEST_PIECE = 48
 _SUSPECT_PIECE = 1000  # A smaller one is hardly the cause of a refusal that names none.
+_NOTES_SHARE = 0.2  # Of the tokens in the piece that they are on.
+_SMALLEST_NOTES = 50
 _OUR_SHARE = 0.8  # Of the tokens that the model counts in a text, we may count as few as this.
 _SHORTEST_QUOTE = 16  # Characters. Fewer could be in an error by chance.
 _PROGRESS = object()  # Its key among a conversation's lessons.
-_WRAPPING = re.compile(r"\A<summary>|</summary>\Z", re.IGNORECASE)
+_WRAPPING = re.compile(r"\A<(summary|new_turns)>|</(summary|new_turns)>\Z", re.IGNORECASE)
 
 
 class _Progress(NamedTuple):
@@ -59,15 +64,15 @@ class Writer:
         """Tokens of transcript that one request can carry with this summary."""
         if self._window is None:
             return self._largest_piece
-        taken = sum(map(count_message, self._request(summary, "")))
-        room = int((self._window - self._allowance()) * _OUR_SHARE) - taken
+        taken = sum(map(count_message, self._request(summary, "", self._limit())))
+        room = int((self._window - self._allowance(self._limit())) * _OUR_SHARE) - taken
         if room < _SMALLEST_PIECE:
             message = f"The summariser's context window of {self._window} tokens leaves no room for turns."
             raise ApiError(400, message, "summarizer_window_too_small")
         return min(room, self._largest_piece)
 
     async def fold(self, earlier: str, transcript: Transcript) -> str:
-        """A summary that covers an earlier one and a transcript, within the policy's size."""
+        """A summary that covers an earlier one and a transcript."""
 
         def source(offset: int) -> int:
             return hash((earlier, transcript.text[:offset]))
@@ -79,7 +84,7 @@ class Writer:
             room = self.room_beside(progress.text)
             piece, end = await asyncio.to_thread(transcript.piece, progress.offset, room)
             try:
-                text = await self._ask(self._request(progress.text, piece), progress.text)
+                text = await self._extended(progress.text, piece)
             except ApiError as error:
                 if not self._ask_for_less(error, count(piece)):
                     raise _without_quotes(error, progress.text + piece) from None
@@ -97,28 +102,41 @@ class Writer:
         limit = summary_limit(self._policy)
         return min(limit, self._window // 8) if self._window else limit
 
-    def _allowance(self) -> int:
-        """Tokens for the answer. Models count badly, and an answer that is cut off lacks the newest facts."""
-        tokens = 2 * self._limit() + self._habits.thought
+    def _allowance(self, size: int) -> int:
+        """Tokens for an answer of some size. Models count badly, and one cut off lacks the newest facts."""
+        tokens = 2 * size + self._habits.thought
         return min(tokens, self._window // 2) if self._window else tokens
 
-    def _request(self, summary: str, piece: str) -> list[Message]:
-        return to_fold(self._policy.prompt, self._quotable(summary), piece, self._limit())
+    def _request(self, summary: str, piece: str, size: int) -> list[Message]:
+        if self._policy.prompt:
+            return to_rewrite(self._policy.prompt, self._quotable(summary), piece, size)
+        return to_note(piece, size)
+
+    async def _extended(self, summary: str, piece: str) -> str:
+        """A summary that also covers a piece. It may be too long."""
+        limit = self._limit()
+        if self._policy.prompt:
+            return await self._ask(self._request(summary, piece, limit), limit, replaced=summary)
+        # Notes are in proportion to the piece, or a model that runs on would crowd out the earlier ones.
+        in_proportion = int(count(piece) * _NOTES_SHARE)
+        size = min(limit, max(in_proportion, limit // 3, _SMALLEST_NOTES))
+        notes = await self._ask(to_note(piece, size), size)
+        return f"{summary}\n{notes}" if summary else notes
 
     def _quotable(self, summary: str) -> str:
         """A summary may be far over its limit, if the model ran on or the settings have changed."""
         return clip(summary, self._window // 4 if self._window else _LARGEST_PIECE)
 
-    async def _ask(self, messages: list[Message], replaced: str) -> str:
-        """The text that the model wrote to replace a summary. Raises ApiError if it is of no use."""
+    async def _ask(self, messages: list[Message], size: int, replaced: str = "") -> str:
+        """The text that the model wrote, asked for `size` tokens. Raises ApiError if it is of no use."""
         thought = self._habits.thought
-        answer = await ask_within(self._model, self._habits, messages, self._allowance())
+        answer = await ask_within(self._model, self._habits, messages, self._allowance(size))
         self.spent += Spent.on_reply(answer.usage)
         text = without_tags(_WRAPPING.sub("", answer.text).strip())
         if self._habits.is_only_thought(answer):
             text = ""
         # An answer that ran on is as good as it will get. One that is short was stopped by something else.
-        if answer.is_cut_off and count(text) < self._limit():
+        if answer.is_cut_off and count(text) < size:
             may_go_better = self._habits.allow_more_thought(thought)
             would_lose_facts = count(text) <= count(replaced) // 2
             if may_go_better or would_lose_facts:
@@ -131,12 +149,18 @@ class Writer:
         """The model gets one chance to shorten a text, since it knows what matters. Then the middle goes."""
         limit = self._limit()
         if count(text) > limit:  # Most often, a small model has fallen into repeating itself.
-            text = "\n".join(dict.fromkeys(text.splitlines()))
-        if count(text) > limit:
-            request = to_shorten(self._policy.prompt, self._quotable(text), limit)
-            with suppress(ApiError):
-                text = min(text, await self._ask(request, text), key=count)
-        return clip(text, limit)
+            text = _without_repeats(text)
+        if count(text) <= limit:
+            return text
+        text = self._quotable(text)
+        request = to_shorten(self._policy.prompt, text, limit * 3 // 4)  # Leaves room for the next notes.
+        try:
+            shorter = await self._ask(request, limit, replaced=text)
+        except ApiError:
+            return text  # A failed call must cost no facts. Prompts clip it, and the next piece tries again.
+        shorter = _without_repeats(shorter)
+        is_better = limit // 8 < count(shorter) < count(text)  # Far too short is a refusal, or a title.
+        return clip(shorter if is_better else text, limit)
 
     def _ask_for_less(self, error: ApiError, piece_tokens: int) -> bool:
         """Make the next request smaller, if that may avoid a refusal. False if it would not."""
@@ -162,6 +186,12 @@ def _without_quotes(error: ApiError, sent: str) -> ApiError:
         if message[start : start + _SHORTEST_QUOTE] in sent:
             return ApiError(error.status, f"{message[:start]}[…]", error.error["code"])
     return error
+
+
+def _without_repeats(text: str) -> str:
+    """Each line once, in its last place, since a fact may change and then change back."""
+    last_first = dict.fromkeys(reversed(text.splitlines()))
+    return "\n".join(reversed(last_first))
 
 
 def _without_loose_end(text: str) -> str:

@@ -159,7 +159,7 @@ class Writer:
         except ApiError:
             return text  # A failed call must cost no facts. Prompts clip it, and the next piece tries again.
         shorter = _without_repeats(shorter)
-        is_better = limit // 8 < count(shorter) < count(text)  # Far too short is a refusal, or a title.
+        is_better = limit // 4 < count(shorter) < count(text)  # Far too short is a refusal, or a title.
         return clip(shorter if is_better else text, limit)
 
     def _ask_for_less(self, error: ApiError, piece_tokens: int) -> bool:

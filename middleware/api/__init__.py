@@ -1,6 +1,5 @@
 """The Conversations API, as an ASGI app: OpenAI's calls and our own, on conversations and users."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
@@ -12,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from ..errors import ApiError
 from ..history import check_id, check_user
 from ..memory import Memory
-from ..support import Json, dumps_in_pieces
+from ..support import Json, dumps, offload
 from ..wire import error_response
 from . import context, conversations, listing, past_context, transcript, users
 from .request import Host, Request
@@ -64,9 +63,7 @@ class ConversationsApi:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             answer = await self._answer(scope, receive)
-            body = await asyncio.to_thread(
-                dumps_in_pieces, answer
-            )  # A page of messages has no bound in bytes.
+            body = await offload(True, lambda: dumps(answer))  # A page of messages has no bound in bytes.
             response = Response(body, media_type="application/json")
         except ApiError as error:
             response = error_response(error)

@@ -79,7 +79,8 @@ class Conversation:
         async def build(log: Log) -> Draft | None:
             added.clear()
             draft = await Draft.begin(log)
-            return await offload(bool(messages), lambda: fill(draft))
+            draft.is_heavy = bool(messages)
+            return await offload(draft.is_heavy, lambda: fill(draft))
 
         await self.write(build)
         return added

@@ -23,6 +23,8 @@ if hasattr(os, "register_at_fork"):
 class Draft:
     """Records that follow the log's end or, with a `cut`, supersede everything from that entry on."""
 
+    is_heavy = False  # It may hold so much that a thread should encode it.
+
     def __init__(self, log: Log, cut: Entry | None = None, is_activity: bool = True) -> None:
         self.entries: list[Entry] = []
         self.replacements: dict[int, Record] = {}

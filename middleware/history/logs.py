@@ -170,7 +170,7 @@ class Logs:
 
     async def _append(self, log: Log, draft: Draft, by: Author | None) -> Log | None:
         entries = draft.entries
-        rows = await rows_of(entries)
+        rows = await rows_of(entries, draft.is_heavy)
         # A delete cannot end a conversation that does not exist yet, nor find one that has no owner yet.
         is_unprotected = not log.head or (by is not None and not log.head.user)
         if is_unprotected and await self._deleted_since(log, by):

@@ -3,8 +3,11 @@
 import sys
 from collections.abc import Sequence
 
+from msgspec import convert, to_builtins
+from msgspec.structs import replace
+
 from ..messages import ITEMS
-from ..support import HEAVY_BYTES, count_values, dumps, offload
+from ..support import HEAVY_BYTES, count_values, dumps, loads, offload
 from .records import Entry, Record, decode
 
 MANY_RECORDS = 500  # Work on more than these belongs in a thread.
@@ -13,16 +16,18 @@ _BYTES_A_VALUE = 56
 _SMALL_ROW = 4096  # Bytes. Below this, an estimate that counts the commas in text too will do.
 
 
-async def rows_of(entries: Sequence[Entry]) -> list[bytes]:
+async def rows_of(entries: Sequence[Entry], is_heavy: bool) -> list[bytes]:
     """New entries as rows to store. This also gives each its size."""
 
     def measure() -> None:
         for entry, row in zip(entries, rows, strict=True):
             entry.size = _size_in_memory(row, entry.record)
 
-    are_many = len(entries) > MANY_RECORDS
-    rows = await offload(are_many, lambda: [dumps(entry.record) for entry in entries])
-    await offload(are_many or sum(map(len, rows)) > HEAVY_BYTES, measure)
+    if is_heavy or len(entries) > MANY_RECORDS:
+        rows = await offload(True, lambda: [_row_in_pieces(entry.record) for entry in entries])
+    else:
+        rows = [dumps(entry.record) for entry in entries]
+    await offload(is_heavy or sum(map(len, rows)) > HEAVY_BYTES, measure)
     return rows
 
 
@@ -32,11 +37,19 @@ async def entries_of(rows: Sequence[bytes], first: int) -> list[Entry]:
     def decode_all() -> list[Entry]:
         entries = []
         for seq, row in enumerate(rows, first):
-            record = decode(row)
+            record = convert(loads(row), Record) if len(row) > HEAVY_BYTES else decode(row)
             entries.append(Entry(seq, record, _size_in_memory(row, record)))
         return entries
 
     return await offload(sum(map(len, rows)) > HEAVY_BYTES, decode_all)
+
+
+def _row_in_pieces(record: Record) -> bytes:
+    """By way of a dict, because `dumps` takes no struct apart."""
+    fields = to_builtins(replace(record, messages=[]))
+    if record.messages:
+        fields["messages"] = record.messages
+    return dumps(fields)
 
 
 def _size_in_memory(row: bytes, record: Record) -> int:

@@ -56,7 +56,7 @@ def count(text: str) -> int:
     """Tokens in a text. Past 128 K characters, an estimate from evenly spaced samples."""
     if len(text) < _WORTH_REMEMBERING:
         return len(encoding().encode_ordinary(text))
-    key = hash(text), len(text)
+    key = hash(text if len(text) <= _SLICE * _EXACT_SLICES else _samples_of(text)), len(text)
     if (tokens := _counted.get(key)) is None:
         if len(_counted) >= _MAX_REMEMBERED:
             _counted.clear()
@@ -68,10 +68,14 @@ def _count_in_slices(text: str) -> int:
     encode = encoding().encode_ordinary
     if len(text) <= _SLICE:
         return len(encode(text))
-    stride = max(_SLICE, len(text) // _EXACT_SLICES)
-    samples = [text[start : start + _SLICE] for start in range(0, len(text), stride)]
+    samples = _samples_of(text)
     sampled_tokens = sum(len(encode(sample)) for sample in samples)
     return sampled_tokens * len(text) // sum(map(len, samples))
+
+
+def _samples_of(text: str) -> tuple[str, ...]:
+    stride = max(_SLICE, len(text) // _EXACT_SLICES)
+    return tuple(text[start : start + _SLICE] for start in range(0, len(text), stride))
 
 
 def count_message(message: Message) -> int:

@@ -6,7 +6,7 @@ before recalled turns, which the next prompt will lack.
 
 from msgspec import Struct
 
-from ..support import Json, dumps, loads
+from ..support import Json, dumps, dumps_elements, loads
 from ..wire import CacheMarks
 
 
@@ -41,6 +41,6 @@ def mark(pieces: Pieces, marks: CacheMarks) -> None:
 
 
 def _marked(piece: bytes, marks: CacheMarks) -> bytes:
-    messages = loads(b"[%b]" % piece)
+    messages = loads(b"".join((b"[", piece, b"]")))
     marks.mark(messages)
-    return dumps(messages)[1:-1]
+    return dumps_elements(messages)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ..history.records import Stale, Turn
 from ..messages import SENT, Message
-from ..support import dumps
+from ..support import dumps_elements
 from ..wire import Outbound
 from .repair import repair
 from .replies import Form
@@ -16,7 +16,7 @@ _LATEST_KEY = "encoding"
 
 def encode_turn(turn: Turn, format: Outbound, form: Form) -> bytes:
     """A turn's messages, without the brackets of a list."""
-    return dumps(format.write(rewritten(repair(turn.messages, form), form)))[1:-1]
+    return dumps_elements(format.write(rewritten(repair(turn.messages, form), form)))
 
 
 def encode_history(turns: list[Turn], format: Outbound, form: Form, stale: Stale | None) -> list[bytes]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ..history.records import Pin, Stale, Summary, Turn, tokens_in
 from ..messages import Message
 from ..recall import Origin
-from ..support import Json, dumps, offload
+from ..support import Json, dumps, dumps_elements, offload
 from ..wire import Outbound
 from .caching import Pieces, mark
 from .encoding import count_sent, encode_history, encode_turn, rewritten
@@ -83,10 +83,9 @@ class MemoryPrompt(Struct, kw_only=True):
         marks = format.cache_marks
         if marks and marks.field == rules.cache_mark and self._wants_cache_marks(format):
             mark(pieces, marks)
-        messages = list(filter(None, pieces.in_order())) or [b""]
-        messages[0] = dumps(pieces.fields | {format.messages_field: []}).removesuffix(b"]}") + messages[0]
-        messages[-1] += b"]}"
-        data = b",".join(messages)
+        opening = dumps(pieces.fields | {format.messages_field: []}).removesuffix(b"]}")
+        messages = b",".join(filter(None, pieces.in_order()))
+        data = b"".join((opening, messages, b"]}"))  # Unlike +, a long join lets go of the GIL.
         if self.repairs_sent or not self.starts_as_sent:
             data = format.with_asides_placed(data)
         return format.finished(data)
@@ -118,7 +117,7 @@ class MemoryPrompt(Struct, kw_only=True):
         open_form = replace(form, is_open=True, follows_change=False, first_signed=self.pin.unsigned)
         return Pieces(
             fields={name: value for name, value in fields.items() if name != format.messages_field},
-            system=dumps(system)[1:-1],
+            system=dumps_elements(system),
             lasting=lasting,
             recalled=encode_history(self.recalled, format, form, self.stale) if self.recalled else [],
             open=encode_turn(open, format, open_form),

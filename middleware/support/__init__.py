@@ -1,16 +1,17 @@
 """Plumbing that knows nothing of conversations: JSON, deadlines, threads and settings."""
 
 from .deadline import Deadline
-from .json import MAX_DEPTH, Json, count_values, dumps, dumps_in_pieces, is_too_deep, loader, loads, object_in
+from .json import MAX_DEPTH, Json, count_values, dumps, dumps_elements, is_too_deep, loader, loads, object_in
 from .observer import Observer
 from .settings import convert, parse_duration
-from .text import word_set
+from .text import SLICE, word_set
 from .work import HEAVY_BYTES, HEAVY_TEXT, Tasks, all_of, offload
 
 __all__ = [
     "HEAVY_BYTES",
     "HEAVY_TEXT",
     "MAX_DEPTH",
+    "SLICE",
     "Deadline",
     "Json",
     "Observer",
@@ -19,7 +20,7 @@ __all__ = [
     "convert",
     "count_values",
     "dumps",
-    "dumps_in_pieces",
+    "dumps_elements",
     "is_too_deep",
     "loader",
     "loads",

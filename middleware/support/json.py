@@ -8,6 +8,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from . import pieces
+from .work import this_thread
+
 Json = dict[str, Any]
 T = TypeVar("T")
 
@@ -22,7 +25,7 @@ _encode = msgspec.json.Encoder().encode
 def loads(data: bytes | str) -> Any:
     """Raises ValueError, or RecursionError for very deep nesting."""
     try:
-        return _decode(data)
+        return pieces.read(data) if this_thread.is_offloaded else _decode(data)
     except (msgspec.DecodeError, UnicodeError):
         # JSON allows half a surrogate pair, as when a client cuts an emoji in two. msgspec does not.
         return json.loads(data, parse_constant=_finite, parse_float=_finite)
@@ -62,22 +65,20 @@ def is_too_deep(value: Json) -> bool:
 
 def dumps(value: Any) -> bytes:
     try:
-        return _encode(value)
+        return b"".join(pieces.write(value)) if this_thread.is_offloaded else _encode(value)
     except UnicodeEncodeError:
         return json.dumps(value, separators=(",", ":"), default=msgspec.to_builtins).encode()
 
 
-def dumps_in_pieces(value: Json) -> bytes:
-    """Like `dumps`, but other threads can run between the elements of the object's lists."""
-    pieces: list[bytes] = []
-    for name, field in value.items():
-        pieces += b",", dumps(name), b":"
-        if isinstance(field, list) and field:
-            elements = [piece for element in field for piece in (b",", dumps(element))]
-            pieces += b"[", *elements[1:], b"]"
-        else:
-            pieces.append(dumps(field))
-    return b"".join([b"{", *pieces[1:], b"}"])
+def dumps_elements(values: list[Any]) -> bytes:
+    """A list's JSON without its brackets, to splice into another list."""
+    try:
+        if not this_thread.is_offloaded:
+            return _encode(values)[1:-1]
+        written = pieces.write(values)
+        return written[0][1:-1] if len(written) == 1 else b"".join(written[1:-1])
+    except UnicodeEncodeError:
+        return dumps(values)[1:-1]
 
 
 def count_values(data: bytes, at_most: float = math.inf) -> int:
@@ -88,9 +89,9 @@ def count_values(data: bytes, at_most: float = math.inf) -> int:
     values = 1
     quotes = 0
     for text in _unescaped_slices(data):
-        pieces = text.split(b'"')
-        outside_strings = b"".join(pieces[quotes % 2 :: 2])
-        quotes += len(pieces) - 1
+        spans = text.split(b'"')
+        outside_strings = b"".join(spans[quotes % 2 :: 2])
+        quotes += len(spans) - 1
         values += len(outside_strings) - len(outside_strings.translate(None, b",[{"))
         if values > at_most:
             break

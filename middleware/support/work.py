@@ -1,6 +1,11 @@
-"""Keeps heavy work off the event loop, and unfinished work from being lost."""
+"""Keeps heavy work off the event loop, and unfinished work from being lost.
+
+A thread alone is not enough, since one call into C holds the GIL to its end. So offloaded work makes no long
+ones: there, `loads` and `dumps` go in pieces by themselves, and long text is best handled in slices.
+"""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
@@ -10,9 +15,24 @@ HEAVY_BYTES = 1 << 20  # Of JSON to parse or write.
 HEAVY_TEXT = 64 << 10  # Of text to count or index.
 
 
+class _Thread(threading.local):
+    is_offloaded = False
+
+
+this_thread = _Thread()
+
+
 async def offload(heavy: bool, work: Callable[[], T]) -> T:
     """A thread costs more than most of our work does, so only heavy work gets one."""
-    return await asyncio.to_thread(work) if heavy else work()
+    return await asyncio.to_thread(_do_offloaded, work) if heavy else work()
+
+
+def _do_offloaded(work: Callable[[], T]) -> T:
+    this_thread.is_offloaded = True
+    try:
+        return work()
+    finally:
+        this_thread.is_offloaded = False
 
 
 async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:

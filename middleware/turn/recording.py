@@ -48,7 +48,8 @@ async def draft_exchange(
         draft.add(messages, count)
 
     has_much = len(messages) + len(plan.amendments) > MANY_MESSAGES or len(text_of(reply)) > HEAVY_TEXT
-    await offload(is_heavy or has_much, add_messages)
+    draft.is_heavy = is_heavy or has_much
+    await offload(draft.is_heavy, add_messages)
     last = draft.entries[-1].record
     last.key, last.late, last.pin = remarks.key_hash, remarks.is_late, remarks.pin
     last.receipt = remarks.receipt

@@ -68,11 +68,11 @@ class SQLStore(Backend):
         seq, _, _, *head = rows[0]
         if seq is None:
             return head_from(head), []
-        return head_from(head), _join(rows)
+        return head_from(head), await _records_in(rows)
 
     async def read(self, key: Key, generation: int, first: int, last: int) -> list[bytes]:
         params = self._params(key, generation=generation, first=first, last=last)
-        return _join(await self._fetch(statements.READ, params))
+        return await _records_in(await self._fetch(statements.READ, params))
 
     async def append(self, key: Key, head: Head, records: Sequence[bytes]) -> bool:
         expected = head.length - len(records)
@@ -237,8 +237,12 @@ def head_from(columns: Row) -> Head:
     return Head(generation, length, turns, created, updated, owner.decode() if owner else "")
 
 
-def _join(rows: Sequence[Row]) -> list[bytes]:
+async def _records_in(rows: Sequence[Row]) -> list[bytes]:
     """Whole records from rows that start with a `Part`."""
+    return await offload(sum([len(row[2]) for row in rows]) > HEAVY_BYTES, lambda: _join(rows))
+
+
+def _join(rows: Sequence[Row]) -> list[bytes]:
     # Sorted here, because a database would copy the bodies to sort them.
     ordered = sorted(rows, key=itemgetter(0, 1))
     return [b"".join([row[2] for row in parts]) for _, parts in groupby(ordered, itemgetter(0))]

@@ -3,13 +3,14 @@
 from email.message import Message
 from email.parser import HeaderParser
 from email.utils import collapse_rfc2231_value
-from io import BytesIO
 from typing import NamedTuple
 
 from aiohttp import BytesPayload, FormData
 
 from middleware.errors import ApiError
 from middleware.support import Json, dumps
+
+from .http import BytesAsFile
 
 MAX_PARTS = 1000
 
@@ -56,7 +57,7 @@ def write_form(fields: Json) -> FormData:
             if part.filename is None:  # aiohttp would take bare bytes for a file.
                 form.add_field(part.name, BytesPayload(part.content, content_type=part.content_type or _TEXT))
             else:
-                file = BytesIO(part.content)
+                file = BytesAsFile(part.content)
                 form.add_field(part.name, file, filename=part.filename, content_type=part.content_type)
     return form
 

@@ -142,9 +142,15 @@ async def _read_all(response: aiohttp.ClientResponse, limit: int, start: bytes =
     raise reply_too_large(limit)
 
 
+class BytesAsFile(BytesIO):
+    def getbuffer(self) -> memoryview:
+        """aiohttp asks for this only to learn the size, and a writable view would be a copy of it all."""
+        return memoryview(self.getvalue())
+
+
 def payload(data: bytes) -> bytes | BytesIO:
     """A request's body. aiohttp writes bytes all at once, so a large one is given as a file."""
-    return data if len(data) < _LARGE_BODY else BytesIO(data)
+    return data if len(data) < _LARGE_BODY else BytesAsFile(data)
 
 
 @lru_cache(256)

@@ -11,14 +11,14 @@ from cachetools import LRUCache
 
 from ..errors import StoreError
 from ..stores import Head, Key, Store
-from ..support import dumps, offload
+from ..support import offload
 from .access import Actor, Author
 from .cache import CACHE_BYTES, new_cache
 from .draft import Draft
 from .keys import note_key
 from .log import PAGE, ConversationCache, Deleted, Log
 from .records import decode
-from .rows import MANY_RECORDS, entries_of, rows_of
+from .rows import MANY_RECORDS, entries_of, rows_by_number, rows_of
 
 MIN_TURNS = 32  # Kept loaded, and compared with a request that resends.
 _CONFLICTS = 200
@@ -178,7 +178,7 @@ class Logs:
         now = log.head.updated if log.head and not draft.is_activity else time.time_ns() // 1000
         head = _following(log.head, len(rows), entries[-1].record.turn, now, now, by.actor.user if by else "")
         if draft.replacements:
-            replacements = {seq: dumps(record) for seq, record in draft.replacements.items()}
+            replacements = await rows_by_number(draft.replacements)
             has_landed = await self.store.rewrite(log.key, head, rows, replacements)
         else:
             if self._rewritten and log.key in self._rewritten:

@@ -1,7 +1,7 @@
 """Records as the rows that a store holds, and what each takes in memory. Large ones are done in a thread."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import convert, to_builtins
 from msgspec.structs import replace
@@ -29,6 +29,11 @@ async def rows_of(entries: Sequence[Entry], is_heavy: bool) -> list[bytes]:
         rows = [dumps(entry.record) for entry in entries]
     await offload(is_heavy or sum(map(len, rows)) > HEAVY_BYTES, measure)
     return rows
+
+
+async def rows_by_number(records: Mapping[int, Record]) -> dict[int, bytes]:
+    """Rows to store in the place of others, which may be of any size."""
+    return await offload(True, lambda: {seq: _row_in_pieces(record) for seq, record in records.items()})
 
 
 async def entries_of(rows: Sequence[bytes], first: int) -> list[Entry]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from zlib import crc32
 
+from ..support import SLICE
 from . import Message, calls_of, media_of, spoken_text, text_of
 
 DISTINCTIVE = 16  # Characters in a text that is unlikely to come twice by chance.
@@ -49,4 +50,8 @@ def _words(message: Message) -> set[str]:
 
 
 def _without_digits(text: str) -> bytes:
+    if len(text) > SLICE:
+        return b"".join(
+            [_without_digits(text[start : start + SLICE]) for start in range(0, len(text), SLICE)]
+        )
     return text.encode(errors="replace").translate(None, b"0123456789")

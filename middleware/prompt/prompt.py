@@ -29,9 +29,11 @@ class PassThrough(Struct):
     """The prompt of a request that has no memory: its own, and the route's system prompt if it has none."""
 
     system: str | None = None
+    is_heavy: bool = False
 
     async def encode(self, fields: Json, format: Outbound, rules: PromptRules) -> bytes:
-        return format.finished(dumps(format.with_system(fields, self.system) if self.system else fields))
+        body = format.with_system(fields, self.system) if self.system else fields
+        return await offload(self.is_heavy, lambda: format.finished(dumps(body)))
 
 
 class MemoryPrompt(Struct, kw_only=True):

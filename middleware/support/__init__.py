@@ -1,7 +1,18 @@
 """Plumbing that knows nothing of conversations: JSON, deadlines, threads and settings."""
 
 from .deadline import Deadline
-from .json import MAX_DEPTH, Json, count_values, dumps, dumps_elements, is_too_deep, loader, loads, object_in
+from .json import (
+    MAX_DEPTH,
+    Json,
+    count_values,
+    dumps,
+    dumps_elements,
+    is_heavy,
+    is_too_deep,
+    loader,
+    loads,
+    object_in,
+)
 from .observer import Observer
 from .settings import convert, parse_duration
 from .text import SLICE, word_set
@@ -21,6 +32,7 @@ __all__ = [
     "count_values",
     "dumps",
     "dumps_elements",
+    "is_heavy",
     "is_too_deep",
     "loader",
     "loads",

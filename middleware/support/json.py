@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from . import pieces
-from .work import this_thread
+from .work import HEAVY_BYTES, this_thread
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -17,6 +17,7 @@ T = TypeVar("T")
 MAX_DEPTH = 200  # Any code that recurses can follow a value this deep, from anywhere in the stack.
 
 _SLICE = 128 << 10
+_HEAVY_VALUES = 20_000
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -61,6 +62,17 @@ def is_too_deep(value: Json) -> bool:
         if not level:
             return False
     return any(isinstance(inner, dict | list) for inner in level)
+
+
+def is_heavy(value: Json, size: int) -> bool:
+    """Whether a value, read from `size` bytes, is too long or has too many parts for the event loop."""
+    if size > HEAVY_BYTES:
+        return True
+    level: list[Any] = [value]
+    values = 0
+    while level := gc.get_referents(*level):
+        values += len(level)
+    return values > _HEAVY_VALUES
 
 
 def dumps(value: Any) -> bytes:

@@ -103,7 +103,7 @@ class Pipeline:
     async def _answer(self) -> None:
         request = self._request
         if not request.has_memory:
-            await self._forward(PassThrough(request.route.system), commit=None)
+            await self._forward(PassThrough(request.route.system, request.is_heavy), commit=None)
         elif request.headers.mode == "read-only":
             await self._answer_from_memory(ticket=None)
         else:

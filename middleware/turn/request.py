@@ -11,7 +11,7 @@ from ..history import Actor, check_id, user_in
 from ..prompt import Policy, PromptRules
 from ..recall import Embedder
 from ..stores import Key
-from ..support import HEAVY_BYTES, Json
+from ..support import HEAVY_TEXT, Json, is_heavy
 from ..wire import Inbound
 
 MODES = ("auto", "append", "replace", "read-only")
@@ -110,7 +110,7 @@ class TurnRequest(Struct, frozen=True, kw_only=True):
             tenant=tenant,
             conversation=conversation,
             headers=headers,
-            is_heavy=size > HEAVY_BYTES,
+            is_heavy=size > HEAVY_TEXT and is_heavy(body, size),
             is_authenticated=is_authenticated,
             shares_account=shares_account,
             is_confined=is_confined,

@@ -4,12 +4,25 @@ import asyncio
 import json as plain_json
 import random
 import sys
+import threading
+import time
 
 import pytest
 
 from middleware.history.records import Entry, Pin, Record, State, System
 from middleware.history.rows import entries_of, rows_of
-from middleware.support import HEAVY_BYTES, count_values, dumps, dumps_elements, json, loads, offload, pieces
+from middleware.support import (
+    HEAVY_BYTES,
+    all_of,
+    count_values,
+    dumps,
+    dumps_elements,
+    is_heavy,
+    json,
+    loads,
+    offload,
+    pieces,
+)
 
 ALPHABETS = "ab", 'a"\\\nu\x01', "aé", "a中é\\", 'aaaa🙂中"', "🙂"
 
@@ -84,3 +97,21 @@ async def test_a_heavy_record_is_stored_and_read_as_any_other():
     said, noted = await entries_of(rows, 1)
     assert said.record == records[0]
     assert noted.record.note == {"route": "", "messages": messages, "tokens": 5}
+
+
+def test_a_value_of_many_small_parts_is_heavy():
+    assert is_heavy({"parts": [{"text": "a"} for _ in range(30_000)]}, size=400_000)
+    assert not is_heavy({"text": "a" * 400_000}, size=400_000)
+
+
+async def test_work_done_side_by_side_takes_one_thread_at_a_time():
+    busy = threading.Lock()
+
+    def work():
+        assert busy.acquire(blocking=False)
+        time.sleep(0.01)
+        busy.release()
+
+    await all_of([offload(True, work) for _ in range(4)])
+    together = threading.Barrier(2, timeout=10)  # Other work does not wait its turn.
+    await asyncio.gather(offload(True, together.wait), offload(True, together.wait))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from middleware.support import SLICE
 from tests.provider import assistant, user
 
 
@@ -87,3 +88,11 @@ def test_a_cursor_outlives_its_row(client, change):
 )
 def test_a_bad_query_is_refused(client, query):
     assert client.http.get(f"/v1/conversations?{query}").status_code == 400
+
+
+def test_a_word_is_found_wherever_the_slices_of_a_long_message_end(client):
+    for before in SLICE - 8, SLICE - 3, SLICE, 20 * SLICE - 1:
+        made = add(client, user("ß" * before + f"Geranium{before}x" + "." * SLICE))
+        (row,) = client.get("conversations", q=f"geranium{before}X")["data"]
+        assert row["id"] == made
+        assert row["preview"].startswith("…" + "ß" * 40 + "Geranium")

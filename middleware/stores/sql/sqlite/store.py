@@ -13,6 +13,7 @@ from pathlib import Path
 
 import aiosqlite
 
+from ....support.work import offload
 from ...base import Head, Key
 from .. import statements
 from ..batch import Batcher
@@ -201,7 +202,7 @@ class SQLiteStore(SQLStore):
         return self._scrubs.submit(None)
 
     async def _rewrite(self, params: Params, parts: list[Part]) -> bool:
-        rewrite = appends.encode(params, parts)
+        rewrite = await offload(len(parts) > staging.MOST_PARTS, lambda: appends.encode(params, parts))
         await self._cover(appends.size(rewrite))
         was_owed, self._scrub_is_owed = self._scrub_is_owed, True  # In case this call is cancelled.
         try:

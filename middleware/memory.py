@@ -21,7 +21,7 @@ from .stores import Head, Key, Store
 from .summaries import FindModel, Summarizer
 from .support import Observer, Tasks, all_of
 from .turn import RouteMemory, TurnReport, TurnRequest, Upstream
-from .turn.client import Client
+from .turn.client import Client, Line
 from .turn.exchange import Exchange
 from .turn.gates import QUEUE_SECONDS, Gates
 from .turn.pipeline import Pipeline, Services
@@ -75,10 +75,16 @@ class Memory:
         self._services.gates.queue_seconds = seconds
 
     async def answer(
-        self, request: TurnRequest, upstream: Upstream, summary_model: FindModel, receive: Receive, send: Send
+        self,
+        request: TurnRequest,
+        upstream: Upstream,
+        summary_model: FindModel,
+        receive: Receive,
+        send: Send,
+        line: Line | None = None,
     ) -> TurnReport:
         """Send the client the upstream's reply, or an error, and store the turn."""
-        client = Client(request.api, receive, send)
+        client = Client(request.api, receive, send, line)
         return await Pipeline(self._services, request, upstream, summary_model, client).run()
 
     async def conversation(self, key: Key, actor: Actor | None = None) -> Conversation:

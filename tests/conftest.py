@@ -7,6 +7,7 @@ import pytest
 from proxy.cli import main
 from proxy.config import Source
 from proxy.server.app import App
+from proxy.server.connection import LimitedConnection
 from tests.claude import Claude
 from tests.harness import Client, Process, Threaded, write_config
 from tests.provider import Provider
@@ -80,7 +81,12 @@ def serve(configure, running, monkeypatch):
     monkeypatch.setattr(
         "proxy.telemetry.access_log.write", lambda *lines: None
     )  # Some would escape pytest's capture.
-    return lambda *args, **kwargs: Client(running(Threaded(App(Source(str(configure(*args, **kwargs)))))))
+
+    def start(*args, **kwargs):
+        app = App(Source(str(configure(*args, **kwargs))))
+        return Client(running(Threaded(app, http=LimitedConnection)))
+
+    return start
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from starlette.types import Message as Event
 from ..errors import ApiError, without_keys
 from ..prompt import Prompt
 from ..turn import TurnRequest
-from ..wire import Headers, KeepAlive, Reply, VerbatimError, begun, reply_too_large
+from ..wire import Headers, KeepAlive, Reply, Take, VerbatimError, begun, reply_too_large
 
 _REPLACED = (b"content-length", b"transfer-encoding", b"accept-encoding")
 _FOR_THE_TURN_ONLY = (b"x-conversation", b"idempotency", b"content-type")
@@ -92,7 +92,7 @@ class _Call:
             raise ApiError(502, "The app sent no response.")
         return event["status"], [(bytes(name), bytes(value)) for name, value in event.get("headers", ())]
 
-    async def read(self) -> bytes:
+    async def read(self, take: Take | None = None) -> bytes:
         """The next piece of the body, or b"" at its end."""
         while not self._is_read:
             event = await self._next()

@@ -19,7 +19,7 @@ from ..memory import Memory
 from ..stores import Store
 from ..summaries import FindModel
 from ..support import Observer
-from ..turn import TurnReport, TurnRequest, Upstream
+from ..turn import Line, TurnReport, TurnRequest, Upstream
 from .spans import Attributes, fail, request_attributes, running, usage_attributes
 
 
@@ -32,7 +32,13 @@ class TracedMemory(Memory):
         self._tracer = tracer
 
     async def answer(
-        self, request: TurnRequest, upstream: Upstream, summary_model: FindModel, receive: Receive, send: Send
+        self,
+        request: TurnRequest,
+        upstream: Upstream,
+        summary_model: FindModel,
+        receive: Receive,
+        send: Send,
+        line: Line | None = None,
     ) -> TurnReport:
         start: Message = {}
 
@@ -43,7 +49,7 @@ class TracedMemory(Memory):
 
         with running(self._start_turn(request)) as span:
             try:
-                report = await super().answer(request, upstream, summary_model, receive, send_and_note)
+                report = await super().answer(request, upstream, summary_model, receive, send_and_note, line)
             except asyncio.CancelledError:
                 fail(span, "shutting_down")
                 raise

@@ -18,6 +18,7 @@
 
 from ..recall import Embedder
 from ..summaries import Answer, SummaryModel
+from .client import Line
 from .report import TurnReport
 from .request import MemoryHeaders, RouteMemory, TurnRequest
 from .upstream import Upstream, ask_for_embeddings, ask_model
@@ -25,6 +26,7 @@ from .upstream import Upstream, ask_for_embeddings, ask_model
 __all__ = [
     "Answer",
     "Embedder",
+    "Line",
     "MemoryHeaders",
     "RouteMemory",
     "SummaryModel",

@@ -7,17 +7,18 @@ in its place.
 Where the usage is known to follow the end, the end waits for it, so that one write stores both.
 
 Only whole events are forwarded, so what is stored is what was delivered. Most events cannot end a reply.
-Those go out unread, and are decoded later in batches.
+Those go out unread, and are decoded later in batches. Over a `Line`, they go out without waking this task.
 """
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from ..errors import ApiError
 from ..history.records import Spent
 from ..messages import INTERRUPTED, MODEL, Message, text_of
 from ..support import HEAVY_BYTES, offload
-from ..wire import MAX_REPLY, Reply, blame_provider, reply_too_large, sse
-from .client import Client
+from ..wire import MAX_REPLY, Read, Reply, blame_provider, reply_too_large, sse
+from .client import Client, Line
 from .report import TurnReport
 
 Commit = Callable[[Message | None, Spent], Awaitable[None]]
@@ -38,6 +39,7 @@ class Capture:
         self._decoder = reply.format.decoder()
         self._api = report.request.api
         self._echoed = report.request.echoed_fields()
+        self._framer = sse.Framer()
         self._unread = bytearray()
         self._stored_size: int | None = None  # The decoder's size when its reply was last stored.
         self._stored_spent = Spent()
@@ -59,10 +61,10 @@ class Capture:
             if self._decoder.complete:
                 await self._store()
                 self._undelivered = self._held + self._undelivered
-            elif self._commit and text_of(partial := self._decoder.reply()).strip():
+            elif self._commit and text_of(so_far := self._decoder.reply()).strip():
                 self._report.outcome = "interrupted"
                 await self._commit(
-                    partial | {MODEL: self._reply.model, INTERRUPTED: True}, self._newly_spent()
+                    so_far | {MODEL: self._reply.model, INTERRUPTED: True}, self._newly_spent()
                 )
 
     def last_events(self, error: ApiError) -> bytes:
@@ -79,22 +81,35 @@ class Capture:
         body = self._api.echo_in_body(self._echoed, reply.body) if self._echoed else reply.body
         await self._client.send_whole(reply.status, reply.headers, body)
 
-    async def _pass_stream(self, read: Callable[[], Awaitable[bytes]]) -> None:
-        client, unread, may_end = self._client, self._unread, self._decoder.may_end
+    async def _pass_stream(self, read: Read) -> None:
+        client = self._client
         await client.start_stream(self._reply.status, self._reply.headers)
-        framer = sse.Framer()
+        take = partial(self._pass_at_once, client.line) if client.line else None
         data = self._reply.body
         while data:
-            if block := framer.feed(data):
-                if self._held or len(unread) + len(block) > _BATCH_BYTES or may_end(block):
+            if block := self._framer.feed(data):
+                if self._needs_reading(block):
                     block = await self._inspect(block)
                 else:
-                    unread += block
+                    self._unread += block
                 if block:
                     await client.write(self._with_echo(block) if self._echoed else block)
-            data = await read()
-        last = await self._inspect(sse.completed(framer.flush()), is_last=True)
+            data = await read(take)
+        last = await self._inspect(sse.completed(self._framer.flush()), is_last=True)
         await client.end(self._with_echo(last) if self._echoed else last)
+
+    def _pass_at_once(self, line: Line, data: bytes) -> bool:
+        if not self._framer.is_block(data) or self._needs_reading(data):
+            return False
+        if not line.write_now(self._with_echo(data) if self._echoed else data):
+            return False
+        self._unread += data
+        return True
+
+    def _needs_reading(self, block: bytes) -> bool:
+        if self._held or len(self._unread) + len(block) > _BATCH_BYTES:
+            return True
+        return self._decoder.may_end(block)
 
     async def _inspect(self, block: bytes, is_last: bool = False) -> bytes:
         """Decode events, and commit if they complete the reply. Returns those that may now be sent on."""

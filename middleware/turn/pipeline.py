@@ -80,11 +80,11 @@ class Pipeline:
         """Whatever goes wrong, the client is told. Only a cancellation is raised."""
         try:
             with Deadline() as departure:  # It has no time limit, and expires when the client leaves.
-                watcher = asyncio.create_task(self._client.watch(departure))
+                stop_watching = self._client.watch(departure)
                 try:
                     await self._answer()
                 finally:
-                    watcher.cancel()
+                    stop_watching()
         except ApiError as error:
             await self._fail(error)
         except asyncio.CancelledError:

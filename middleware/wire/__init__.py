@@ -36,7 +36,7 @@ from .refusals import (
     stated_window,
     text_of_error,
 )
-from .reply import Headers, KeepAlive, Reply, begun
+from .reply import Headers, KeepAlive, Read, Reply, Take, begun
 from .responses import RESPONSES_IN, RESPONSES_OUT
 from .responses.counting import INPUT_TOKENS_IN, INPUT_TOKENS_OUT
 from .responses.ids import restore_items
@@ -82,8 +82,10 @@ __all__ = [
     "KeepAlive",
     "MessagesOut",
     "Outbound",
+    "Read",
     "Reply",
     "ResponsesOut",
+    "Take",
     "Translator",
     "Untranslatable",
     "Usage",

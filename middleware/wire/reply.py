@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -14,7 +15,18 @@ Headers = list[tuple[bytes, bytes]]
 KeepAlive = Callable[[bytes], Awaitable[None]]
 """Passes a stream's comments to the client, before it is known who will answer."""
 
+Take = Callable[[bytes], bool]
+"""Deals with the next bytes of a stream without waiting, or declines with False."""
+
 _may_be_error = re.compile(rb'error"\s*(?::\s*[{"]|[,}])').search
+
+
+class Read(Protocol):
+    def __call__(self, take: Take | None = None, /) -> Awaitable[bytes]:
+        """The next bytes of a stream, and b"" at its end.
+
+        While it waits, a source may offer what arrives to `take`. It then gives the first that is declined.
+        """
 
 
 class Reply(Struct):
@@ -24,7 +36,7 @@ class Reply(Struct):
     format: Outbound
     headers: Headers
     body: bytes
-    read: Callable[[], Awaitable[bytes]] | None = None
+    read: Read | None = None
     status: int = 200
     request_id: str | None = None  # The provider's.
     original: Decoder | None = None  # For a translated reply: has it as the provider wrote it.

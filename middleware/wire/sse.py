@@ -25,10 +25,14 @@ class Framer:
     def __init__(self) -> None:
         self._rest = bytearray()
 
+    def is_block(self, data: bytes) -> bool:
+        """Whether the next read is whole events as it is, and so need not be fed."""
+        return not self._rest and data.endswith(_BLANK_LINES)
+
     def feed(self, data: bytes) -> bytes:
-        rest = self._rest
-        if not rest and data.endswith(_BLANK_LINES):
+        if self.is_block(data):
             return data
+        rest = self._rest
         searched = max(0, len(rest) - 2)
         rest += data
         if len(rest) > MAX_REPLY:

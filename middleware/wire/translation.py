@@ -1,12 +1,12 @@
 """A reply on its way from the provider's API to the client's, where the two differ."""
 
 import re
-from collections.abc import Awaitable, Callable
+from functools import partial
 
 from ..support import HEAVY_BYTES, offload
 from . import sse
 from .formats import Translator, blame_provider
-from .reply import KeepAlive, Reply
+from .reply import KeepAlive, Read, Reply, Take
 
 _paragraphs = re.compile(rb".+?(?:\n\r?\n|\r\r|\Z)", re.DOTALL).findall
 _bare_json = re.compile(rb"^\{.*", re.DOTALL | re.MULTILINE).findall
@@ -32,9 +32,7 @@ async def translated(reply: Reply, translator: Translator, on_life: KeepAlive) -
 class _Stream:
     """A translated stream, which has the same `read` as any other."""
 
-    def __init__(
-        self, start: bytes, read: Callable[[], Awaitable[bytes]], translator: Translator, on_life: KeepAlive
-    ) -> None:
+    def __init__(self, start: bytes, read: Read, translator: Translator, on_life: KeepAlive) -> None:
         self._start = start
         self._read = read
         self._translator = translator
@@ -42,23 +40,37 @@ class _Stream:
         self._framer = sse.Framer()
         self._has_ended = False
         self._failure: Exception | None = None  # Raised once the events before it have been read.
+        self._declined: tuple[bytes, bytes] | None = None  # What `_offer` made of the bytes that it declined.
 
-    async def read(self) -> bytes:
+    async def read(self, take: Take | None = None) -> bytes:
+        offer = partial(self._offer, take) if take else None
         while not (self._has_ended or self._failure):
-            data = self._start or await self._read()
-            self._start = b""
-            if data:
-                block = self._framer.feed(data)
-            else:
-                self._has_ended = True
-                rest = self._framer.flush()
-                block = rest if rest.lstrip().startswith(b"{") else sse.completed(rest)
-            if events := self._translate(block):
+            data = self._start or await self._read(offer)
+            block, events = self._declined or self._convert(data)
+            self._start, self._declined = b"", None
+            if events:
                 return events
             await self._on_life(block if sse.is_comments(block) else b"")
         if self._failure:
             blame_provider(self._failure)
         return b""
+
+    def _offer(self, take: Take, data: bytes) -> bool:
+        block, events = self._convert(data)
+        if events and not self._failure and take(events):
+            return True
+        self._declined = block, events
+        return False
+
+    def _convert(self, data: bytes) -> tuple[bytes, bytes]:
+        """The provider's events that these bytes complete, and their translation."""
+        if data:
+            block = self._framer.feed(data)
+        else:
+            self._has_ended = True
+            rest = self._framer.flush()
+            block = rest if rest.lstrip().startswith(b"{") else sse.completed(rest)
+        return block, self._translate(block)
 
     def _translate(self, block: bytes) -> bytes:
         events = []

@@ -14,10 +14,13 @@ import weakref
 from http import HTTPStatus
 from typing import cast
 
+from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from middleware.errors import ApiError
 from middleware.wire import error_response
+
+from .line import SocketLine
 
 MAX_HEADER_BYTES = 64 << 10  # The URL and all the headers together.
 MAX_HEADERS = 200
@@ -42,6 +45,7 @@ class LimitedConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._line = SocketLine(transport, self.flow)
         self._send_timer = self.loop.call_later(HEADER_SECONDS, self._give_up_waiting)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -49,6 +53,7 @@ class LimitedConnection(HttpToolsProtocol):
         if self._read_timer:
             self._read_timer.cancel()
         super().connection_lost(exc)
+        self._line.note_loss()
 
     # What the client sends.
 
@@ -69,6 +74,7 @@ class LimitedConnection(HttpToolsProtocol):
         self._is_in_request = True
         self._stop_send_timer()
         super().on_message_begin()
+        cast(Scope, self.scope)["line"] = self._line
 
     def on_headers_complete(self) -> None:
         self._refusal = self._excess()

@@ -120,7 +120,7 @@ class Gateway:
         upstream = await self._upstreams.for_answer(destination, caller, scope["headers"])
         scope["answerer"] = upstream.answerer
         summary_model = partial(self._upstreams.for_summaries, destination, model, caller, scope["headers"])
-        return await self._memory.answer(request, upstream, summary_model, receive, send)
+        return await self._memory.answer(request, upstream, summary_model, receive, send, scope.get("line"))
 
     def _memory_of(self, scope: Scope, route: str | None) -> RouteMemory:
         if not scope["may_see_routes"]:

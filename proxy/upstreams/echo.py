@@ -7,7 +7,7 @@ from middleware.messages import Message, as_lines
 from middleware.prompt import Prompt
 from middleware.support import dumps, loads
 from middleware.turn import TurnRequest
-from middleware.wire import KeepAlive, Reply
+from middleware.wire import KeepAlive, Reply, Take
 
 from ..providers.fields import split_fields
 from .endpoint import Endpoint
@@ -30,7 +30,7 @@ class Echo:
         body = loads(await prompt.encode(request.body, format, endpoint.rules))
         whole, events = api.write_reply(describe(api.read(body, {})), "echo")
 
-        async def read() -> bytes:
+        async def read(take: Take | None = None) -> bytes:
             return next(events, b"")
 
         if body.get("stream"):

@@ -1,6 +1,6 @@
 """Where a request can go, and the interface of the ways there."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, Protocol
 
@@ -10,12 +10,9 @@ from middleware.errors import ApiError
 from middleware.prompt import Prompt, PromptRules
 from middleware.support import Json
 from middleware.turn import TurnRequest
-from middleware.wire import Headers, KeepAlive, Outbound, Reply, sse
+from middleware.wire import Headers, KeepAlive, Outbound, Read, Reply, sse
 
 from ..config.passing import Passed
-
-Read = Callable[[], Awaitable[bytes]]
-"""Gives the next bytes of a stream, and b"" at its end."""
 
 REQUEST_ID = "x-provider-request-id"
 

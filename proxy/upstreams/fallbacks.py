@@ -10,10 +10,10 @@ from middleware.errors import ApiError
 from middleware.prompt import Prompt
 from middleware.support import Deadline
 from middleware.turn import TurnRequest
-from middleware.wire import Headers, KeepAlive, Reply, begun, blames_request
+from middleware.wire import Headers, KeepAlive, Read, Reply, Take, begun, blames_request
 
 from .attempts import Answerer, Attempts, shown
-from .endpoint import Endpoint, Read
+from .endpoint import Endpoint
 from .outgoing import set_aside
 from .redaction import without_quotes_of
 from .transports import Transports
@@ -90,8 +90,12 @@ async def _note_life(silence: Deadline, request: TurnRequest, keep_alive: KeepAl
 
 
 def _renewing(silence: Deadline, read: Read) -> Read:
-    def renew_and_read() -> Awaitable[bytes]:
+    def renew_and_take(take: Take, data: bytes) -> bool:
         silence.renew()
-        return read()
+        return take(data)
+
+    def renew_and_read(take: Take | None = None) -> Awaitable[bytes]:
+        silence.renew()
+        return read(partial(renew_and_take, take) if take else None)
 
     return renew_and_read

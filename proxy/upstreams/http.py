@@ -15,6 +15,7 @@ from middleware.wire import MAX_REPLY, Outbound, Reply, error_from_body, reply_t
 
 from ..providers.proxies import proxy_for
 from .endpoint import Endpoint, passed_headers
+from .incoming import reader_of
 from .outgoing import with_fields, with_headers
 from .sessions import new_session
 
@@ -108,10 +109,9 @@ async def _reply_of(response: aiohttp.ClientResponse, endpoint: Endpoint, format
     if response.status >= 300:
         raise await _error_of(response, format.max_reply)
     passed = passed_headers(response.headers)
-    read = response.content.readany
-    start = await read()
+    start = await response.content.readany()
     if _is_stream(start, response.headers.get("content-type", "")):
-        return endpoint.reply(format, start, read, passed)
+        return endpoint.reply(format, start, reader_of(response.content), passed)
     return endpoint.reply(format, await _read_all(response, format.max_reply, start), None, passed)
 
 

@@ -16,6 +16,7 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
 from ..config.environment import via_header
+from .incoming import Incoming
 
 CROSSING_SECONDS = 1.0  # A close that crossed our request on the wire reaches us within a round trip.
 
@@ -34,35 +35,15 @@ def new_session(idle_seconds: float, headers: dict[str, str] | None = None) -> a
     )
 
 
-class _CountingProtocol(ResponseHandler):
-    """One connection, which counts the times that bytes have come on it."""
-
-    reads = 0
-    _has_paused = False
-
-    def data_received(self, data: bytes) -> None:
-        self.reads += 1
-        super().data_received(data)
-
-    def pause_reading(self) -> None:
-        self._has_paused = True
-        super().pause_reading()
-
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        """aiohttp calls this after every read, and runs its parser again, even if nothing was ever paused."""
-        if self._has_paused:  # For good, since the parser may act on a pause after it has been lifted.
-            super().resume_reading(resume_parser)
-
-
 class _Request(aiohttp.ClientRequest):
     """A request that notes the state of the connection that it goes out on."""
 
     needs_new_connection = False
-    _reused: _CountingProtocol | None = None
+    _reused: Incoming | None = None
     _reads_before = 0
     _sent_at = 0.0
 
-    def note_reuse(self, protocol: _CountingProtocol) -> None:
+    def note_reuse(self, protocol: Incoming) -> None:
         self._reused = protocol
         self._reads_before = protocol.reads
         self._sent_at = monotonic()
@@ -81,7 +62,7 @@ class _Connector(aiohttp.TCPConnector):
 
     def __init__(self, idle_seconds: float) -> None:
         super().__init__(limit=0, keepalive_timeout=idle_seconds)
-        factory: Callable[..., ResponseHandler] = _CountingProtocol
+        factory: Callable[..., ResponseHandler] = Incoming
         self._factory = partial(factory, loop=asyncio.get_running_loop())
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
@@ -89,7 +70,7 @@ class _Connector(aiohttp.TCPConnector):
         while True:
             connection = await super().connect(req, *args, **kwargs)
             protocol = connection.protocol
-            if not isinstance(protocol, _CountingProtocol) or protocol.reads == 0:
+            if not isinstance(protocol, Incoming) or protocol.reads == 0:
                 return connection
             if not req.needs_new_connection:
                 req.note_reuse(protocol)

@@ -12,7 +12,7 @@ from middleware.errors import ApiError
 from middleware.prompt import Prompt
 from middleware.support import Json
 from middleware.turn import TurnRequest
-from middleware.wire import KeepAlive, Outbound, Reply
+from middleware.wire import KeepAlive, Outbound, Reply, Take
 
 from ..config.environment import via_header
 from .endpoint import Endpoint, passed_headers
@@ -67,7 +67,7 @@ class ViaLitellm:
             return
         events = api.events(reply, arguments)
 
-        async def read() -> bytes:
+        async def read(take: Take | None = None) -> bytes:
             try:
                 event = await anext(events, b"")
             except ApiError:

@@ -68,7 +68,7 @@ async def try_translation(random):
     async def outcome(reads):
         reads = iter(reads)
 
-        async def read():
+        async def read(take=None):
             return next(reads, b"")
 
         async def on_life(comments):

@@ -100,7 +100,7 @@ class _Scripted:
             return
         reads = filter(None, answer)
 
-        async def read():
+        async def read(take=None):
             return next(reads, b"")
 
         yield await begun(Reply("m", format, [], await read(), read), keep_alive)

@@ -74,7 +74,7 @@ def deltas_for(message, random):
 async def translate(request, *reads):
     waiting = [each for each in reads if each]
 
-    async def read():
+    async def read(take=None):
         return waiting.pop(0) if waiting else b""
 
     async def on_life(comments):

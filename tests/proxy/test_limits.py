@@ -13,26 +13,12 @@ import pytest
 from starlette.responses import Response, StreamingResponse
 
 from middleware.wire import CHAT_OUT
-from proxy.config import Source
 from proxy.server import capacity, connection
-from proxy.server.app import App
-from tests.harness import Client, Threaded, eventually
+from tests.harness import Threaded, eventually
 from tests.provider import DONE, HANG, Raw, Slow, chunk, user
 
 TENANTS = {"keys": {"a": ["test-key"], "b": ["b-key"]}}
 MIB = 1 << 20
-
-
-@pytest.fixture
-def serve(configure, running, monkeypatch):
-    """Like the usual `serve`, with the connection class that `backscroll serve` uses."""
-    monkeypatch.setattr("proxy.telemetry.access_log.write", lambda *lines: None)
-
-    def start(**settings):
-        app = App(Source(str(configure(**settings))))
-        return Client(running(Threaded(app, http=connection.LimitedConnection)))
-
-    return start
 
 
 @pytest.fixture

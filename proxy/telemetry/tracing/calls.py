@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -22,10 +23,10 @@ from middleware.tracing import (
     usage_attributes,
 )
 from middleware.turn import TurnRequest
-from middleware.wire import Decoder, KeepAlive, Outbound, Reply, sse
+from middleware.wire import Decoder, KeepAlive, Outbound, Read, Reply, Take, sse
 
 from ...upstreams import Endpoint, Transports
-from ...upstreams.endpoint import Read, Transport
+from ...upstreams.endpoint import Transport
 
 # The conventions' names for providers, where they differ from litellm's.
 _PROVIDERS = {
@@ -141,9 +142,15 @@ class _Watch:
             self._span.set_attribute("gen_ai.output.messages", output_messages(decoder, reason))
 
     def _copying(self, read: Read) -> Read:
-        async def read_and_copy() -> bytes:
+        def take_and_copy(take: Take, data: bytes) -> bool:
             self._last_heard = time.monotonic()
-            data = await read()
+            if is_taken := take(data):
+                self._feed(data)
+            return is_taken
+
+        async def read_and_copy(take: Take | None = None) -> bytes:
+            self._last_heard = time.monotonic()
+            data = await read(partial(take_and_copy, take) if take else None)
             self._feed(data)
             return data
 

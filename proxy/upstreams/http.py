@@ -1,10 +1,8 @@
 """Makes a call to a provider over our own connections."""
 
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import lru_cache
-from io import BytesIO
 
 import aiohttp
 from msgspec import Struct
@@ -17,6 +15,7 @@ from ..providers.proxies import proxy_for
 from .endpoint import Endpoint, passed_headers
 from .incoming import reader_of
 from .outgoing import with_fields, with_headers
+from .posting import Poster, Response, Tls
 from .sessions import new_session
 
 REDIRECTED = "upstream_redirect"  # The code of an error.
@@ -24,7 +23,6 @@ OPENAI_BASE = "https://api.openai.com/v1"
 
 _HEADERS = {"content-type": "application/json", "user-agent": "backscroll"}
 _IDLE_SECONDS = 4  # Many servers close an idle connection after 5.
-_LARGE_BODY = 1 << 20
 
 
 class Call(Struct, frozen=True):
@@ -34,7 +32,7 @@ class Call(Struct, frozen=True):
     headers: dict[str, str]
     body: bytes
     format: Outbound  # That of its reply.
-    tls: ssl.SSLContext | bool = True
+    tls: Tls = True
 
 
 class Http:
@@ -42,13 +40,14 @@ class Http:
 
     def __init__(self) -> None:
         self._session = new_session(_IDLE_SECONDS, _HEADERS)
+        self._poster = Poster(self._session)
 
     async def close(self) -> None:
         await self._session.close()
 
     def send(self, endpoint: Endpoint, call: Call) -> AbstractAsyncContextManager[Reply]:
         """The reply, as it comes. Failures are raised as ApiError. Leaving the context closes the call."""
-        return _Sending(self._session, endpoint, call)
+        return _Sending(self._poster, endpoint, call)
 
     @asynccontextmanager
     async def exchange(
@@ -71,21 +70,18 @@ class Http:
 class _Sending:
     """One call. It is a class because the event loop keeps track of every asynchronous generator."""
 
-    def __init__(self, session: aiohttp.ClientSession, endpoint: Endpoint, call: Call) -> None:
-        self._session = session
+    def __init__(self, poster: Poster, endpoint: Endpoint, call: Call) -> None:
+        self._poster = poster
         self._endpoint = endpoint
         self._call = call
-        self._response: aiohttp.ClientResponse | None = None
+        self._response: Response | None = None
 
     async def __aenter__(self) -> Reply:
         call, endpoint = self._call, self._endpoint
-        url, proxy = _address(call.url)
         headers = with_headers(call.headers, endpoint.added_headers)
-        data = payload(with_fields(call.body, endpoint.added_fields))
+        body = with_fields(call.body, endpoint.added_fields)
         try:
-            self._response = await self._session.post(
-                url, data=data, headers=headers, proxy=proxy, ssl=call.tls, allow_redirects=False
-            )
+            self._response = await self._poster.post(call.url, headers, body, call.tls)
             return await _reply_of(self._response, endpoint, call.format)
         except BaseException as error:
             await self.__aexit__(type(error), error, None)
@@ -94,7 +90,6 @@ class _Sending:
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._response is not None:
             self._response.release()
-            await self._response.wait_for_close()
         if isinstance(error, aiohttp.ClientError):
             raise _unreachable(self._endpoint, error) from error
 
@@ -105,7 +100,7 @@ def _unreachable(endpoint: Endpoint, error: aiohttp.ClientError) -> ApiError:
     return ApiError(502, message, "upstream_unreachable")
 
 
-async def _reply_of(response: aiohttp.ClientResponse, endpoint: Endpoint, format: Outbound) -> Reply:
+async def _reply_of(response: Response, endpoint: Endpoint, format: Outbound) -> Reply:
     if response.status >= 300:
         raise await _error_of(response, format.max_reply)
     passed = passed_headers(response.headers)
@@ -122,7 +117,7 @@ def _is_stream(start: bytes, content_type: str) -> bool:
     return sse.may_begin(start) or "event-stream" in content_type.lower()
 
 
-async def _error_of(response: aiohttp.ClientResponse, limit: int) -> ApiError:
+async def _error_of(response: Response, limit: int) -> ApiError:
     if response.status < 400:
         message = f"The provider answered with a redirect ({response.status}). Check the route's `api_base`."
         return ApiError(502, message, REDIRECTED)
@@ -130,27 +125,17 @@ async def _error_of(response: aiohttp.ClientResponse, limit: int) -> ApiError:
     return error_from_body(body or response.reason or "", response.status, passed_headers(response.headers))
 
 
-async def _read_all(response: aiohttp.ClientResponse, limit: int, start: bytes = b"") -> bytes:
+async def _read_all(response: Response, limit: int, start: bytes = b"") -> bytes:
     """A whole body, of which `start` has been read."""
     pieces = [start]
     size = len(start)
-    while max(size, response.content_length or 0) <= limit:
+    promised = int(response.headers.get("content-length", 0))
+    while max(size, promised) <= limit:
         if response.content.at_eof():
             return b"".join(pieces)
         pieces.append(await response.content.readany())
         size += len(pieces[-1])
     raise reply_too_large(limit)
-
-
-def payload(data: bytes) -> bytes | BytesIO:
-    """A request's body. aiohttp writes bytes all at once, so a large one is given as a file."""
-    return data if len(data) < _LARGE_BODY else BytesIO(data)
-
-
-@lru_cache(256)
-def _address(url: str) -> tuple[URL, str | None]:
-    """A URL and its HTTP proxy. aiohttp's own look at the proxy settings takes a thread each time."""
-    return URL(url), proxy_for(url)
 
 
 @lru_cache(256)

@@ -18,8 +18,9 @@ from ..providers.protection import refuse_protection, with_route_body
 from .attempts import Answerer, Attempts, shown
 from .endpoint import REQUEST_ID, Endpoint, passed_headers
 from .forms import Form, write_form
-from .http import OPENAI_BASE, payload, with_path
+from .http import OPENAI_BASE, with_path
 from .outgoing import outgoing_headers
+from .posting import payload
 from .transports import Transports, check_set_up
 
 _OF_CONTENT = ("content-type", "content-disposition", "openai-poll-after-ms")

@@ -6,10 +6,10 @@ connection had been used before, not one byte came back, and it failed at once.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
@@ -18,7 +18,10 @@ from aiohttp.connector import Connection
 from ..config.environment import via_header
 from .incoming import Incoming
 
+T = TypeVar("T")
+
 CROSSING_SECONDS = 1.0  # A close that crossed our request on the wire reaches us within a round trip.
+TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 
 _CLOSED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
 
@@ -27,21 +30,26 @@ def new_session(idle_seconds: float, headers: dict[str, str] | None = None) -> a
     """A session with no limit on its connections, which it keeps for `idle_seconds`."""
     return aiohttp.ClientSession(
         connector=_Connector(idle_seconds),
-        request_class=_Request,
-        middlewares=[_resend_if_closed_while_idle],
+        request_class=Request,
+        middlewares=[resend_if_closed_while_idle],
         cookie_jar=aiohttp.DummyCookieJar(),  # Tenants must not share cookies.
-        timeout=aiohttp.ClientTimeout(sock_connect=10),
+        timeout=TIMEOUT,
         headers={"via": via_header(), **(headers or {})},
     )
 
 
-class _Request(aiohttp.ClientRequest):
+class Request(aiohttp.ClientRequest):
     """A request that notes the state of the connection that it goes out on."""
 
     needs_new_connection = False
     _reused: Incoming | None = None
     _reads_before = 0
     _sent_at = 0.0
+
+    def copy(self) -> "Request":
+        request = Request.__new__(Request)
+        request.__dict__.update(self.__dict__)
+        return request
 
     def note_reuse(self, protocol: Incoming) -> None:
         self._reused = protocol
@@ -66,7 +74,7 @@ class _Connector(aiohttp.TCPConnector):
         self._factory = partial(factory, loop=asyncio.get_running_loop())
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
-        assert isinstance(req, _Request)
+        assert isinstance(req, Request)
         while True:
             connection = await super().connect(req, *args, **kwargs)
             protocol = connection.protocol
@@ -74,14 +82,15 @@ class _Connector(aiohttp.TCPConnector):
                 return connection
             if not req.needs_new_connection:
                 req.note_reuse(protocol)
+                protocol.has_paused = False  # Each response has a parser of its own.
                 return connection
             connection.close()  # Idle connections tend to be closed together.
 
 
-async def _resend_if_closed_while_idle(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    assert isinstance(request, _Request)
+async def resend_if_closed_while_idle(
+    request: aiohttp.ClientRequest, send: Callable[[Request], Awaitable[T]]
+) -> T:
+    assert isinstance(request, Request)
     try:
         return await send(request)
     except _CLOSED:

@@ -10,7 +10,7 @@ from aiohttp import BytesPayload, FormData
 from middleware.errors import ApiError
 from middleware.support import Json, dumps
 
-from .http import BytesAsFile
+from .posting import BytesAsFile
 
 MAX_PARTS = 1000
 

@@ -241,10 +241,11 @@ class PlainCopy(Struct):
 
 number_of = attrgetter("number")
 before_of = attrgetter("before")
+_tokens_of = attrgetter("tokens")
 
 
 def tokens_in(turns: Iterable[Turn]) -> int:
-    return sum(map(attrgetter("tokens"), turns))
+    return sum(map(_tokens_of, turns))
 
 
 def group(entries: Iterable[Entry]) -> list[Turn]:

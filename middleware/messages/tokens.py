@@ -17,7 +17,8 @@ PER_MEDIA = 1000
 
 _PLACEHOLDER = 3  # What an empty message is sent as.
 _MEDIA_OUTPUTS = ("input_image", "input_file", "computer_screenshot", "image", "document")
-_PLAIN_FIELDS = {"role", "content", "tool_calls", "refusal", "annotations", MODEL}
+_ONLY_WORDS = {"role", "content", "refusal", "annotations", MODEL}
+_PLAIN_FIELDS = _ONLY_WORDS | {"tool_calls"}
 _OPAQUE_FIELDS = ("reasoning_details", "reasoning_items", "function_call")
 _SLICE = 2048  # The tokenizer's time grows faster than the length of an unbroken word.
 _EXACT_SLICES = 64
@@ -77,6 +78,8 @@ def _count_in_slices(text: str) -> int:
 def count_message(message: Message) -> int:
     """Tokens in all that may be sent of a message. Media and encrypted reasoning are estimated."""
     total = PER_MESSAGE + (count(text_of(message)) or _PLACEHOLDER)
+    if message.keys() <= _ONLY_WORDS and isinstance(message.get("content"), str):
+        return total
     total += PER_MEDIA * len(media_of(message))
     for call in calls_of(message):
         total += PER_CALL + count(" ".join(signature_of(call)))
@@ -105,7 +108,9 @@ def count_reasoning(reply: Message) -> int:
             total += len(dumps(item | {"summary": []})) // 4
         elif kind != "message" and not (calls_of(reply) and "call_id" in item):
             total += len(dumps(item)) // 4
-    return total + sum(len(dumps(reply[name])) // 4 for name in _OPAQUE_FIELDS if reply.get(name))
+    for opaque in filter(None, map(reply.get, _OPAQUE_FIELDS)):
+        total += len(dumps(opaque)) // 4
+    return total
 
 
 class TokenCounter:

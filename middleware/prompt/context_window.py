@@ -25,12 +25,19 @@ class Space(Struct, frozen=True):
 
 def space_in(window: int, body: Json, taken: int) -> Space:
     """`taken` is for system messages and the preamble. The reply and the tools need their share too."""
-    asked = next((body[name] for name in _OUTPUT_LIMITS if isinstance(body.get(name), int)), 0)
+    asked = _output_limit(body)
     reply = min(asked or min(4096, window // 8), window // 2)
     tool_bytes = len(dumps(body["tools"])) if body.get("tools") else 0
     # Other tokenizers than ours may count a little more.
     free = window * 19 // 20 - reply - tool_bytes // 3 - taken
     return Space(free, window - min(asked, reply) - tool_bytes // 5 - taken, window // 8)
+
+
+def _output_limit(body: Json) -> int:
+    for limit in map(body.get, _OUTPUT_LIMITS):
+        if isinstance(limit, int):
+            return limit
+    return 0
 
 
 def fit_policy(policy: Policy, window: int | None) -> Policy:

@@ -274,7 +274,7 @@ class Inbound(ABC):
 
 
 def conform(value: Any, shape: Any, what: str = "request", status: int = 400) -> Any:
-    """The value as a `shape`, or an ApiError that names the place where it differs."""
+    """The value as a `shape`, or an ApiError that names the place where it differs. A Struct is quickest."""
     try:
         return msgspec.convert(value, shape)
     except (msgspec.ValidationError, UnicodeError) as error:

@@ -16,9 +16,8 @@ UPLOAD_BYTES_A_SECOND = 32 << 10
 
 
 async def read_body(scope: Scope, receive: Receive, limit: int = MAX_BODY) -> bytes:
-    for name, value in scope["headers"]:
-        if name == b"content-length" and int(value) > limit:
-            raise _too_large(limit)
+    if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
+        raise _too_large(limit)
     began = monotonic()
     chunks: list[bytes] = []
     size = 0

@@ -52,6 +52,8 @@ def split_fields(
     for name, value in body.items():
         if name in defined and name != "moderation":  # litellm passes that one on only among the others.
             standard[name] = value
+        elif name == "conversation":  # Ours to resolve.
+            continue
         elif is_protective(name) and not _is_sure_to_arrive(name, provider, through_litellm):
             dropped[name] = value
         elif name == "moderation" or _may_pass(name, value, defined, provider):
@@ -59,7 +61,8 @@ def split_fields(
         else:
             dropped[name] = value
 
-    _refuse_gateway_tools(standard.get("tools") or [], provider)
+    if tools := standard.get("tools"):
+        _refuse_gateway_tools(tools, provider)
     metadata = standard.get("metadata")
     if isinstance(metadata, dict):  # OpenAI's values are text. litellm routes by the rest.
         check_field_count(metadata)

@@ -22,6 +22,8 @@ def outgoing_headers(endpoint: Endpoint, client_headers: Headers) -> dict[str, s
     """The headers that one call gets beside its transport's own, on every way upstream."""
     headers: dict[str, str] = {}
     wanted = _names_wanted(*endpoint.passed.headers)
+    if wanted.isdisjoint(dict(client_headers)):
+        return headers
     for raw_name, raw_value in client_headers:
         if raw_name not in wanted:
             continue

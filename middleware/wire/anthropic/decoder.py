@@ -31,6 +31,10 @@ class Event(Struct, gc=False):
     error: Any = None
 
 
+class _Whole(Struct, gc=False):
+    content: list[Block]
+
+
 _load_event = loader(Event)
 
 
@@ -78,7 +82,7 @@ class MessagesDecoder(Decoder):
 
     def blocks(self) -> list[Json]:
         """The reply's content so far."""
-        conform(list(self._blocks.values()), list[Block], "reply from the provider", 502)
+        conform({"content": list(self._blocks.values())}, _Whole, "reply from the provider", 502)
         blocks = dict(self._blocks)
         for (index, field), fragments in self._fragments.items():
             if index in blocks:

@@ -24,6 +24,10 @@ class _Event(Struct, gc=False):
     error: Any = None
 
 
+class _Whole(Struct, gc=False):
+    output: list[Item]
+
+
 _load_event = loader(_Event)
 
 
@@ -71,7 +75,7 @@ class ResponsesDecoder(Decoder):
 
     def assemble(self) -> Message:
         if self.complete and self._items:
-            conform(self._items, list[Item], "reply from the provider", 502)
+            conform({"output": self._items}, _Whole, "reply from the provider", 502)
             reply = to_reply(self._items)
         else:
             reply = {"role": "assistant", "content": join(self._text)}

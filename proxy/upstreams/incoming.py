@@ -40,8 +40,8 @@ class Incoming(ResponseHandler):
 
 def reader_of(content: StreamReader) -> Read:
     """aiohttp's parser has made `content` and goes on feeding it, so we change its class."""
-    is_compressed = content.total_compressed_bytes is not None  # One read may then unpack to any size.
-    if is_compressed or content.is_eof():
+    # If it is compressed, one read may unpack to any size, and only aiohttp's own buffer bounds that.
+    if content.is_eof() or content.total_compressed_bytes is not None:
         return lambda take=None: content.readany()
     content.__class__ = _Body
     return cast(_Body, content).read_on

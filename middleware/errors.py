@@ -32,6 +32,10 @@ class ApiError(Exception):
         self.error = {"type": _kind(status), "param": None, "code": code}
         self.error.update(fields or {}, message=message)
 
+    def detach(self) -> None:
+        """Forget where it was raised. Those frames may refer back to it, and so keep a whole request alive."""
+        self.__traceback__ = self.__cause__ = self.__context__ = None
+
 
 class StoreError(ApiError):
     """The store is unreachable, hung or full. After a write, the outcome is unknown."""

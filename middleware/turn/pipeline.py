@@ -86,6 +86,7 @@ class Pipeline:
                 finally:
                     stop_watching()
         except ApiError as error:
+            error.detach()
             await self._fail(error)
         except asyncio.CancelledError:
             await self._fail(shutting_down())
@@ -126,6 +127,7 @@ class Pipeline:
                 has_begun = self._capture is not None
                 if has_begun or not (next_prompt := await retries.after(error, prompt)):
                     raise
+                error.detach()
                 prompt = next_prompt
             finally:
                 if self._capture:

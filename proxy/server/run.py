@@ -33,6 +33,7 @@ from .connection import LimitedConnection
 GRACE_SECONDS = 20
 
 _M_ARENA_MAX = -8  # A setting of glibc's `mallopt`.
+_TRIM_SECONDS = 10
 
 
 def serve(source: Source) -> None:
@@ -122,6 +123,7 @@ def _try_port(host: str, port: int) -> None:
 
 def _create_app(source: Source) -> App:
     _tune_process()
+    threading.Thread(target=_return_free_memory, daemon=True).start()
     if parent := multiprocessing.parent_process():
         _use_one_heap()
         threading.Thread(target=_stop_with, args=[parent], daemon=True).start()
@@ -151,6 +153,15 @@ def _use_one_heap() -> None:
     """glibc would give each new thread a heap, and what is freed in one is of no use to the others."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def _return_free_memory() -> None:
+    """glibc keeps the gaps that a churning cache leaves in its heap, unless it is asked to give them back."""
+    if platform.libc_ver()[0] == "glibc":
+        trim = ctypes.CDLL(None).malloc_trim
+        while True:
+            time.sleep(_TRIM_SECONDS)
+            trim(0)
 
 
 def _stop_with(parent: BaseProcess) -> None:

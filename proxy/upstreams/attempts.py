@@ -45,6 +45,7 @@ class Attempts:
         """`request_id` is that of a response which began well."""
         if request_id:
             error.headers = {**error.headers, REQUEST_ID: request_id}
+        error.detach()
         self._errors.append(error)
         if self._has_fallbacks:
             self._rests.note_failure(endpoint, self._api, error)

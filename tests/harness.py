@@ -1,5 +1,6 @@
 """Servers on loopback sockets, and a user's way of talking to them."""
 
+import asyncio
 import logging
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import threading
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import anthropic
@@ -20,6 +22,9 @@ from tests.provider import brief, user
 
 # A scripted crash of the fake provider belongs in its test's report, not on the terminal.
 logging.getLogger("uvicorn.error").addHandler(logging.NullHandler())
+
+# uvicorn stops in naps of 0.1 s, which would be most of a usual test's time.
+uvicorn.server.asyncio = SimpleNamespace(**vars(asyncio) | {"sleep": lambda nap: asyncio.sleep(nap / 10)})
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-c", "from proxy.cli import main; main()"]

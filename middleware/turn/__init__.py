@@ -12,7 +12,7 @@
 - retries.py    what to try when the provider refuses a prompt
     - lessons.py     what refusals have taught
 - capture.py    passes the reply on, holding back its end until it is stored
-- client.py     the client's end of the connection
+- client.py     the client's end of the connection, and the `Line` that is a shortcut to it
 - report.py     what happened, for logs and metrics
 """
 

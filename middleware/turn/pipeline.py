@@ -82,6 +82,8 @@ class Pipeline:
             with Deadline() as departure:  # It has no time limit, and expires when the client leaves.
                 stop_watching = self._client.watch(departure)
                 try:
+                    if departure.expired:  # It has left already. That takes effect at the first wait.
+                        await asyncio.sleep(0)
                     await self._answer()
                 finally:
                     stop_watching()

@@ -64,10 +64,12 @@ class Poster:
         all_headers["Content-Length"] = str(len(body))
         try:
             return await resend_if_closed_while_idle(pattern.copy(), partial(self._send, all_headers, body))
-        except HttpProcessingError as error:
-            raise aiohttp.ClientPayloadError from error
+        except aiohttp.ClientError:
+            raise
         except TimeoutError as error:
             raise aiohttp.ConnectionTimeoutError from error
+        except (HttpProcessingError, OSError) as error:
+            raise aiohttp.ClientConnectionError from error
 
     def _new_pattern(self, url: str, tls: Tls) -> Request | None:
         address = URL(url)

@@ -33,8 +33,12 @@ class ApiError(Exception):
         self.error.update(fields or {}, message=message)
 
     def detach(self) -> None:
-        """Forget where it was raised. Those frames may refer back to it, and so keep a whole request alive."""
-        self.__traceback__ = self.__cause__ = self.__context__ = None
+        """Forget where it and its causes were raised. Those frames refer back, and would keep a request."""
+        error: BaseException | None = self
+        while error:
+            cause = error.__cause__ or error.__context__
+            error.__traceback__ = error.__cause__ = error.__context__ = None
+            error = cause
 
 
 class StoreError(ApiError):

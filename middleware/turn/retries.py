@@ -106,21 +106,22 @@ class Retries:
             if share == 0:
                 smaller = smaller.without_added_history()
             if smaller.size < refused.size:
-                self._on_success = partial(self._learn_window, error, refused, window)
+                self._on_success = partial(_learn_window, self._exchange, error, refused, window)
                 return replace(smaller, stale=refused.stale, repairs_sent=refused.repairs_sent)
         return None
 
-    def _learn_window(self, error: ApiError, refused: MemoryPrompt, window: Window) -> None:
-        log = self._exchange.log
-        size = refused.size + self._exchange.fixed_tokens
-        stated = stated_window(error) if exceeds_window(error) else None
-        is_telling = refused.tokens > max(refused.open.tokens, _TELLING_HISTORY)
-        if stated and (stated <= size or not is_telling):
-            learn_window(log, error.model, window, was_stated=True)
-        elif is_telling and exceeds_window(error):  # If it named a larger window, it counts more than we do.
-            learn_window(log, error.model, Window(size), was_stated=False)
-        elif is_telling:
-            learn_window(log, error.model, replace(window, guessed=size), was_stated=False)
+
+def _learn_window(exchange: Exchange, error: ApiError, refused: MemoryPrompt, window: Window) -> None:
+    log = exchange.log
+    size = refused.size + exchange.fixed_tokens
+    stated = stated_window(error) if exceeds_window(error) else None
+    is_telling = refused.tokens > max(refused.open.tokens, _TELLING_HISTORY)
+    if stated and (stated <= size or not is_telling):
+        learn_window(log, error.model, window, was_stated=True)
+    elif is_telling and exceeds_window(error):  # If it named a larger window, it counts more than we do.
+        learn_window(log, error.model, Window(size), was_stated=False)
+    elif is_telling:
+        learn_window(log, error.model, replace(window, guessed=size), was_stated=False)
 
 
 def _removable(prompt: MemoryPrompt) -> int:

@@ -37,7 +37,7 @@ def test_a_failure_does_not_keep_its_request_in_memory(serve, provider, stream):
         assert user(name) in provider.prompt
         provider.script.clear()
         client.say("U")  # A connection remembers its latest request.
-        import time; time.sleep(.1); print(name, body in bodies_in_memory())
+        eventually(lambda body=body: body not in bodies_in_memory())
 
 
 def bodies_in_memory():

@@ -156,9 +156,9 @@ class Translator(ABC):
     def feed(self, data: bytes) -> bytes:
         """The events, if any, for one of the provider's."""
 
-    def leaves(self, block: bytes) -> bool:
-        """A quick look: True only if these events need no change, so that they need not be fed."""
-        return False
+    def shortcut(self, block: bytes) -> bytes:
+        """The translation of a block that is one ordinary event. Nothing for any other, which is then fed."""
+        return b""
 
     def flush(self) -> bytes:
         """The events, if any, for the end of the provider's stream."""

@@ -63,8 +63,8 @@ class _Stream:
     def _translate(self, block: bytes) -> bytes:
         events = []
         try:
-            if not self._has_ended and self._translator.leaves(block):
-                return block
+            if not self._has_ended and (event := self._translator.shortcut(block)):
+                return event
             for data in _data_in(block):
                 events.append(self._translator.feed(data))
             if self._has_ended:

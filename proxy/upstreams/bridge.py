@@ -1,7 +1,7 @@
 """The way to a provider that lacks the client's API: a request goes as chat, and its reply is translated."""
 
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -29,7 +29,7 @@ class Bridge:
             body["messages"] = await offload(request.is_heavy, lambda: self._messages(request))
         as_chat = replace(request, api=CHAT_IN, body=body, headers=replace(request.headers, for_provider={}))
         call = await self._chat.prepare(endpoint, as_chat, prompt, on_life)
-        return translating(call, request.api.chat_translator(request.body), on_life)
+        return Translating(call, request.api.chat_translator(request.body), on_life)
 
     def _fields(self, endpoint: Endpoint, request: TurnRequest) -> Json:
         return request.api.chat_fields(request.body)
@@ -39,10 +39,23 @@ class Bridge:
         return CHAT_OUT.write([each for message in messages for each in request.api.chat_messages(message)])
 
 
-@asynccontextmanager
-async def translating(
-    call: AbstractAsyncContextManager[Reply], translator: Translator, on_life: KeepAlive
-) -> AsyncIterator[Reply]:
-    """The same call, with its reply translated."""
-    async with call as reply:
-        yield await translated(reply, translator, on_life)
+class Translating:
+    """A call with its reply translated. It is a class because a generator costs far more."""
+
+    def __init__(
+        self, call: AbstractAsyncContextManager[Reply], translator: Translator, on_life: KeepAlive
+    ) -> None:
+        self._call = call
+        self._translator = translator
+        self._on_life = on_life
+
+    async def __aenter__(self) -> Reply:
+        reply = await self._call.__aenter__()
+        try:
+            return await translated(reply, self._translator, self._on_life)
+        except BaseException as error:
+            await self._call.__aexit__(type(error), error, error.__traceback__)
+            raise
+
+    async def __aexit__(self, *failure: Any) -> None:
+        await self._call.__aexit__(*failure)

@@ -131,3 +131,21 @@ def test_usage_that_groq_reports_in_its_own_field(two_ways):
     reply = events(ROLE, WORD, STOP | {"x_groq": {"id": "req_1", "usage": USAGE}}, DONE)
     side = two_ways(GROQ).run(lambda side: side.ask(QUESTION, reply, **STREAM), "fast")
     assert side.got[0]["usage"][:3] == (20, 9, 29)
+
+
+def test_ordinary_chunks_come_in_openais_terms_with_the_providers_own_fields(two_ways):
+    fragment = {"function": {"arguments": "{}"}}
+    call = {"id": "c1", "function": {"name": "weather", "arguments": ""}}
+    sent_and_got = [
+        ({"content": "B", "token_id": 5}, {"content": "B", "token_id": 5}),
+        ({"role": "assistant", "content": "C"}, {"content": "C"}),
+        ({"reasoning": "D"}, {"reasoning_content": "D"}),
+        ({"tool_calls": [call]}, {"tool_calls": [call | {"index": 0, "type": "function"}]}),
+        ({"tool_calls": [fragment]}, {"tool_calls": [fragment | {"index": 0, "type": "function"}]}),
+    ]
+    no_reason = chunk({}, choices=[{"index": 0, "delta": {"content": "E"}}])
+    reply = events(WORD, *(chunk(sent) for sent, _ in sent_and_got), ROLE, no_reason, STOP, DONE)
+
+    _, *middle, last = two_ways(VLLM).run(lambda side: side.got.extend(chunks_for(side, reply)), "fast").got
+    assert middle == [*(chunk(got) for _, got in sent_and_got), chunk({"content": "E"})]
+    assert last == chunk({}, "tool_calls")

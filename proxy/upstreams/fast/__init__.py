@@ -5,10 +5,10 @@ which gives the address, the credentials and the provider's quirks. A way adds o
 translates the reply. Any request that a way does not fully know goes through litellm.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from middleware.errors import ApiError
 from middleware.prompt import Prompt
@@ -17,7 +17,7 @@ from middleware.wire import CHAT_OUT, COUNT_OUT, MESSAGES_OUT, RESPONSES_OUT, Ke
 
 from ...providers.responses import WITH_RESPONSES
 from ...providers.ways import COMPATIBLE_PROVIDERS
-from ..bridge import translating
+from ..bridge import Translating
 from ..endpoint import Endpoint, Transport
 from ..http import REDIRECTED, Http
 from .anthropic_chat import anthropic_way
@@ -62,26 +62,31 @@ class Fast:
             return await through_litellm()
         sending = self._http.send(endpoint, call)
         if translator:
-            sending = translating(sending, translator, on_life)
-        return _handing_over(sending, endpoint, through_litellm)
+            sending = Translating(sending, translator, on_life)
+        return _HandingOver(sending, endpoint, through_litellm)
 
 
-@asynccontextmanager
-async def _handing_over(
-    sending: Sending, endpoint: Endpoint, through_litellm: Callable[[], Awaitable[Sending]]
-) -> AsyncIterator[Reply]:
-    """The same call, which litellm makes again if it fails in a way that litellm has an answer to."""
-    has_reply = False
-    try:
-        async with sending as reply:
-            has_reply = True
-            yield reply
-        return
-    except ApiError as error:
-        if has_reply or not _litellm_would_go_on(endpoint, error):
-            raise
-    async with await through_litellm() as reply:
-        yield reply
+class _HandingOver:
+    """A call that litellm makes again, if it fails to start in a way that litellm has an answer to."""
+
+    def __init__(
+        self, sending: Sending, endpoint: Endpoint, through_litellm: Callable[[], Awaitable[Sending]]
+    ) -> None:
+        self._sending = sending
+        self._endpoint = endpoint
+        self._through_litellm = through_litellm
+
+    async def __aenter__(self) -> Reply:
+        try:
+            return await self._sending.__aenter__()
+        except ApiError as error:
+            if not _litellm_would_go_on(self._endpoint, error):
+                raise
+        self._sending = await self._through_litellm()
+        return await self._sending.__aenter__()
+
+    async def __aexit__(self, *failure: Any) -> None:
+        await self._sending.__aexit__(*failure)
 
 
 def _litellm_would_go_on(endpoint: Endpoint, error: ApiError) -> bool:

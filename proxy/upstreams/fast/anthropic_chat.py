@@ -21,7 +21,7 @@ from middleware.wire import CACHE_CONTROL, CHAT_OUT, MESSAGES_OUT, Translator
 from ..endpoint import Endpoint
 from ..http import Call
 from .anthropic_reply import AnthropicReply
-from .messages import KnownMessage, Rewritten, encode_by_turn, is_only_words
+from .messages import KnownMessage, Rewritten, are_only_words, encode_by_turn
 from .settings import bare_model, plain_chat_settings, wants_usage
 from .template import QUESTION, STAND_IN, template_for
 from .way import NotKnown
@@ -67,6 +67,8 @@ def _check_fields(fields: Json, settings: Json) -> None:
     """Raises NotKnown for an unusual field, or if litellm has renamed a tool, or added one to get JSON."""
     if not fields.keys() <= _KNOWN_FIELDS:
         raise NotKnown
+    if "tools" not in fields and "tools" not in settings:
+        return
     functions = [tool.get("function") for tool in settings.get("tools") or ()]
     offered = [function.get("name") for function in functions if isinstance(function, dict)]
     sent = [tool.get("name") for tool in fields.get("tools") or ()]
@@ -126,8 +128,10 @@ class _AnthropicOut(Rewritten):
         self._drops_params = drops_params
 
     def place_system(self, body: Json, system: list[Message]) -> tuple[Json, list[Json]]:
+        if not system:
+            return body, []
         system = list(map(public, system))
-        if all(is_only_words(message, *SYSTEM_ROLES) for message in system):
+        if are_only_words(system, *SYSTEM_ROLES):
             blocks = [{"type": "text", "text": message["content"]} for message in system]
         else:
             blocks = self.with_litellm(self._rewrite_system, system)

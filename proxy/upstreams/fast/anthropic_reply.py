@@ -20,6 +20,7 @@ _USUAL_FIELDS = word_set("content id model role stop_reason stop_sequence type u
 _USUAL_BLOCKS = word_set("redacted_thinking text thinking tool_use")
 _USUAL_REASONS = (None, "end_turn", "max_tokens", "stop_sequence", "tool_use")
 _STREAMED_USAGE = ("completion_tokens", "prompt_tokens", "total_tokens")
+_BEFORE_DELTA = b"event: content_block_delta\ndata: "
 
 
 class _Words(Struct, gc=False):
@@ -62,16 +63,18 @@ class AnthropicReply(ChatReply):
         fields = {"object": "chat.completion", "model": reply["model"], "system_fingerprint": None}
         return dumps(self.envelope | fields | {"choices": [choice], "usage": usage})
 
+    def shortcut(self, block: bytes) -> bytes:
+        if not (self.has_begun and self._block_type == "text"):
+            return b""
+        try:
+            text = _read_text_event(block.removeprefix(_BEFORE_DELTA)).delta.text
+        except (msgspec.DecodeError, UnicodeError):
+            return b""
+        self._text_length += len(text)
+        return self.text_event(b"content", text)
+
     def feed(self, data: bytes) -> bytes:
-        if self.has_begun and self._block_type == "text":
-            try:
-                text = _read_text_event(data).delta.text
-            except (msgspec.DecodeError, UnicodeError):
-                pass
-            else:
-                self._text_length += len(text)
-                return self.text_event(b"content", text)
-        return super().feed(data)
+        return self.shortcut(data) or super().feed(data)
 
     def final_usage(self, usage: Json) -> Json:
         usage = chat_usage(usage, "".join(self._thoughts) or None)
@@ -177,6 +180,8 @@ class AnthropicReply(ChatReply):
         if not (delta or reason):
             return b""
         choice = {"index": 0, "delta": delta, "finish_reason": reason}
+        if self.has_begun and not reason:
+            return self.ordinary_event({"choices": [choice]})
         event, _ = self.take({"choices": [choice]})
         return event
 

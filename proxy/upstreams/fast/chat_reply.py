@@ -66,6 +66,18 @@ class ChatReply(Translator):
         """A shortcut for the usual chunk, which adds text to one field of a reply that has begun."""
         return _TEXT_CHUNK % (self._open_envelope, field, dumps(text))
 
+    def ordinary_event(self, chunk: Json) -> bytes:
+        """`take`, for a chunk that only goes on with a reply. Nothing if its delta is empty."""
+        choice = chunk["choices"][0]
+        choice["finish_reason"] = None
+        delta = choice["delta"]
+        delta.pop("role", None)
+        if not any(delta.values()):
+            return b""
+        if "tool_calls" in delta:
+            self._complete_calls(delta)
+        return b"data: %b\n\n" % dumps(chunk | self.envelope)
+
     def flush(self) -> bytes:
         """A stream that stops short of its finish reason gets no end, so that it counts as broken."""
         if self._has_ended or not self.has_finished:
@@ -108,9 +120,7 @@ class ChatReply(Translator):
             self.has_begun = True
             delta["role"] = "assistant"
             chunk = self._preface | chunk
-        for position, call in enumerate(delta.get("tool_calls") or ()):
-            self._has_calls = True
-            _complete_call(call, position)
+        self._complete_calls(delta)
         return sse.event(chunk), reason
 
     def finish(self, reason: str) -> bytes:
@@ -123,6 +133,11 @@ class ChatReply(Translator):
         chunk = self._ending or self.envelope | {"choices": [{"index": 0}]}
         chunk["choices"][0] |= {"delta": {}, "finish_reason": reason}
         return sse.event(chunk)
+
+    def _complete_calls(self, delta: Json) -> None:
+        for position, call in enumerate(delta.get("tool_calls") or ()):
+            self._has_calls = True
+            _complete_call(call, position)
 
     def _without_choice(self, chunk: Json, has_usage: bool) -> bytes:
         """Usage, or a chunk such as Azure's verdict on the prompt. Not every client expects either."""

@@ -17,7 +17,7 @@ from ..endpoint import Endpoint
 from ..http import Call
 from ..litellm_claude import cache_points
 from .compatible_reply import CompatibleReply
-from .messages import KnownMessage, Rewritten, encode_at_once, encode_by_turn, is_only_words
+from .messages import KnownMessage, Rewritten, are_only_words, encode_at_once, encode_by_turn
 from .settings import bare_model, plain_chat_settings, wants_usage
 from .template import QUESTION, template_for
 from .way import NotKnown
@@ -102,10 +102,12 @@ class _CompatibleOut(Rewritten):
         self._leaves_system = self.rewrite(system) == system
 
     def place_system(self, body: Json, system: list[Message]) -> tuple[Json, list[Json]]:
+        if not system:
+            return body, []
         if len(system) > 1 and self._moves_system:
             raise NotKnown
         system = list(map(public, system))
-        if self._leaves_system and all(is_only_words(message, "system") for message in system):
+        if self._leaves_system and are_only_words(system, "system"):
             return body, system
         return body, self.with_litellm(self.rewrite, system)
 

@@ -1,13 +1,15 @@
 """The reply of a provider that speaks OpenAI's chat protocol.
 
 Most replies and chunks need no change, which one look at their shape shows, and these pass as they came.
+A chunk is ordinary if it only goes on with a reply: it has one choice, and no ending, usage or error. Fields
+of the provider's own do not matter. At most its delta has to be put into OpenAI's terms.
 """
 
 from typing import Annotated, Any, Literal
 
 import litellm
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from middleware.errors import ApiError
 from middleware.support import Json, loads
@@ -61,17 +63,20 @@ class _PlainReply(Struct, gc=False):
     usage: _Usage
 
 
-class _Delta(Struct, gc=False, forbid_unknown_fields=True):
+class _Delta(Struct, gc=False):
     content: str | None = None
-    reasoning_content: str | None = None
+    role: str | UnsetType | None = UNSET
+    reasoning: str | None = None
+    tool_calls: list[msgspec.Raw] | None = None
 
 
 class _ChunkChoice(Struct, gc=False):
     delta: _Delta
-    finish_reason: None
+    finish_reason: UnsetType | None = UNSET
+    error: None = None
 
 
-class _PlainChunk(Struct, gc=False):
+class _OrdinaryChunk(Struct, gc=False):
     object: Literal["chat.completion.chunk"]
     choices: tuple[_ChunkChoice]
     usage: None = None
@@ -79,7 +84,7 @@ class _PlainChunk(Struct, gc=False):
 
 
 _check_reply = msgspec.json.Decoder(_PlainReply).decode
-_check_chunk = msgspec.json.Decoder(_PlainChunk).decode
+_read_ordinary = msgspec.json.Decoder(_OrdinaryChunk).decode
 
 
 class CompatibleReply(ChatReply):
@@ -100,18 +105,24 @@ class CompatibleReply(ChatReply):
         parsed.model = reply.get("model") or self.model
         return encode(parsed, exclude_none=False)
 
-    def leaves(self, block: bytes) -> bool:
+    def shortcut(self, block: bytes) -> bytes:
         if self.has_finished or not (self.has_begun and block.startswith(b"data: ")):
-            return False
+            return b""
+        data = block[6:]
         try:
-            _check_chunk(block[6:])  # This fails for a block of several events, too.
+            (choice,) = _read_ordinary(data).choices  # This fails for a block of several events, too.
         except (msgspec.DecodeError, UnicodeError):
-            return False
-        return True
+            return b""
+        delta = choice.delta
+        if choice.finish_reason is None and delta.role is UNSET and not (delta.reasoning or delta.tool_calls):
+            return block
+        chunk = loads(data)
+        if delta.reasoning:
+            self._rename_reasoning(chunk["choices"][0]["delta"])
+        return self.ordinary_event(chunk)
 
     def feed(self, data: bytes) -> bytes:
-        event = b"data: %b\n\n" % data
-        if b"\n" not in data and self.leaves(event):
+        if b"\n" not in data and (event := self.shortcut(b"data: %b\n\n" % data)):
             return event
         if data == b"[DONE]":  # This says that the reply is complete, even without a finish reason.
             return self.finish("stop") + self.flush()
@@ -129,11 +140,14 @@ class CompatibleReply(ChatReply):
             if isinstance(delta.get("content"), list):
                 choice["delta"] = self._parsed(chunk)["choices"][0]["delta"]
             elif delta.get("reasoning"):
-                delta["reasoning_content"] = delta["reasoning"]
-                if not isinstance(self._config, litellm.OpenrouterConfig):  # litellm leaves its name too.
-                    del delta["reasoning"]
+                self._rename_reasoning(delta)
         event, reason = self.take(chunk)
         return event + self.finish(reason) if reason else event
+
+    def _rename_reasoning(self, delta: Json) -> None:
+        delta["reasoning_content"] = delta["reasoning"]
+        if not isinstance(self._config, litellm.OpenrouterConfig):  # For that, litellm leaves both names.
+            del delta["reasoning"]
 
     def _parsed(self, chunk: Json) -> Json:
         """A chunk as litellm reads it."""

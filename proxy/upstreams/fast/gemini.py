@@ -16,7 +16,7 @@ from middleware.wire import CHAT_OUT, Translator
 from ..endpoint import Endpoint
 from ..http import Call
 from .gemini_reply import GeminiReply
-from .messages import KnownMessage, Rewritten, encode_at_once, encode_by_turn, is_only_words
+from .messages import KnownMessage, Rewritten, are_only_words, encode_at_once, encode_by_turn
 from .settings import bare_model, plain_chat_settings, wants_usage
 from .template import QUESTION, STAND_IN, template_for
 from .way import NotKnown
@@ -89,7 +89,7 @@ class _GeminiOut(Rewritten):
         if not system:
             return body, []
         system = [public(message) | {"role": "system"} for message in system]
-        if all(is_only_words(message, "system") for message in system):
+        if are_only_words(system, "system"):
             instruction = {"parts": [{"text": message["content"]} for message in system]}
         else:
             instruction, _ = self.with_litellm(lambda known: transform_system_message(True, known), system)

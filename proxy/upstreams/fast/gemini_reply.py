@@ -51,15 +51,17 @@ class GeminiReply(ChatReply):
             raise ApiError(500, problem)
         return encode(reply, exclude_none=False)
 
+    def shortcut(self, block: bytes) -> bytes:
+        if not self.has_begun:
+            return b""
+        try:
+            (part,) = _read_plain(block.removeprefix(b"data: ")).candidates[0].content.parts
+        except (msgspec.DecodeError, UnicodeError):
+            return b""
+        return self.text_event(b"reasoning_content" if part.thought else b"content", part.text)
+
     def feed(self, data: bytes) -> bytes:
-        if self.has_begun:
-            try:
-                (part,) = _read_plain(data).candidates[0].content.parts
-            except (msgspec.DecodeError, UnicodeError):
-                pass
-            else:
-                return self.text_event(b"reasoning_content" if part.thought else b"content", part.text)
-        return super().feed(data)
+        return self.shortcut(data) or super().feed(data)
 
     def translate(self, event: Json) -> bytes:
         _raise_any_error(event)

@@ -87,7 +87,7 @@ class Rewritten(Outbound):
 
     def write(self, messages: list[Message]) -> list[Json]:
         messages = CHAT_OUT.write(messages)
-        if all(is_only_words(message, "user", "assistant") for message in messages):
+        if are_only_words(messages, "user", "assistant"):
             return self.write_words(messages)
         return self.with_litellm(self.rewrite, messages)
 
@@ -147,8 +147,11 @@ async def encode_at_once(
     return await offload(len(as_chat) > _MUCH_TO_REWRITE, encode)
 
 
-def is_only_words(message: Message, *roles: str) -> bool:
-    """Whether a message has some text, one of these roles, and nothing else."""
-    content = message.get("content")
-    has_text = isinstance(content, str) and content.strip() != ""
-    return has_text and len(message) == 2 and message["role"] in roles
+def are_only_words(messages: list[Message], *roles: str) -> bool:
+    """Whether each message has some text, one of these roles, and nothing else."""
+    for message in messages:
+        content = message.get("content")
+        has_text = isinstance(content, str) and content.strip()
+        if not (has_text and len(message) == 2 and message["role"] in roles):
+            return False
+    return True

@@ -80,14 +80,17 @@ async def template_for(endpoint: Endpoint, request: TurnRequest, messages: list[
 async def _answer_for(
     endpoint: Endpoint, request: TurnRequest, body: Json, varying: dict[Path, Varying]
 ) -> _Answer | None:
-    lowest = dumps(with_values(body, {path: setting.low for path, setting in varying.items()}))
+    if varying:
+        body = with_values(body, {path: setting.low for path, setting in varying.items()})
+    lowest = dumps(body)
     # `rules` is one object for each endpoint of a config. Only the key can differ within it.
     key = endpoint.rules, endpoint.api_key, request.api, request.has_memory, lowest, *varying
-    kept = _kept.get(key)
-    if kept is None:
+    try:
+        kept = _kept[key]  # A third of the work of `get`.
+    except KeyError:
         size = _size_of(lowest)
         if size > _LARGEST:
-            raise NotKnown
+            raise NotKnown from None
         kept = _kept[key] = _Kept(asyncio.create_task(_learn(endpoint, request, lowest, varying)), size)
         kept.answer.add_done_callback(partial(_weigh, key, size))
     return kept.answer.result() if kept.answer.done() else await asyncio.shield(kept.answer)

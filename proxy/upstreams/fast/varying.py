@@ -17,6 +17,7 @@ Holes = dict[Path, Path]  # For each place in litellm's body, the setting that i
 
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _LABELS = ("user", "safety_identifier", "prompt_cache_key", "previous_response_id")
+_MAY_VARY = frozenset((*_LIMITS, *_LABELS, "metadata"))
 _LONGEST_LABEL = 64
 
 # litellm takes a closer look at other labels: some providers must not get an address or a phone number.
@@ -33,6 +34,8 @@ class Varying(NamedTuple):
 
 def varying_in(body: Json) -> dict[Path, Varying]:
     found: dict[Path, Varying] = {}
+    if _MAY_VARY.isdisjoint(body):
+        return found
     limits = [name for name in _LIMITS if name in body]
     if len(limits) == 1:  # litellm may weigh two against each other.
         limit = body[limits[0]]

@@ -11,7 +11,7 @@ from .history import CACHE_BYTES, Actor, Conversation, Log, check_tenant, note_k
 from .history.catalog import Catalog
 from .history.erasure import Eraser
 from .history.logs import Logs
-from .history.notes import Notes
+from .history.notes import Note, Notes
 from .history.records import Quote
 from .messages.tokens import encoding
 from .prompt import MemoryPrompt
@@ -92,16 +92,15 @@ class Memory:
         return Conversation(logs, log, await logs.admit(log, actor) if actor else None)
 
     async def preview(
-        self, conversation: Conversation, route: RouteMemory, question: str, user: str = ""
+        self, conversation: Conversation, route: RouteMemory, question: str, user: str, note: Note
     ) -> MemoryPrompt:
-        """The prompt that a question would get."""
+        """The prompt that a question would get, from a user with this note."""
         log, services = conversation.log, self._services
         body = {"messages": [{"role": "user", "content": question}]}
         headers = MemoryHeaders(user=user, mode="append")
         request = TurnRequest(api=CHAT_IN, body=body, route=route, tenant=log.key.tenant, headers=headers)
         exchange = await Exchange.begin(request, log, services.logs, services.recaller, log.length)
-        if user:
-            exchange.add_user(await self.notes.for_turn(log, user), author=None)
+        exchange.add_user(note, author=None)
         return await exchange.prompt()
 
     async def quotations(self, past: Log, quotes: Sequence[Quote]) -> list[Quotation]:

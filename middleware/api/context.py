@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..history import Actor, Log
+from ..history import Actor, Log, Note
 from ..history.records import Turn, tokens_in
 from ..messages import Message, public, text_of
 from ..messages.tokens import count_message
@@ -43,7 +43,8 @@ async def _context(request: Request, query: ContextQuery) -> Json:
     log, route = conversation.log, request.route(query.route)
     assert log.head
     user = log.head.user or request.actor.user
-    prompt = await request.memory.preview(conversation, route, query.q, user)
+    note = await request.memory.notes.for_turn(log, user) if user else Note()
+    prompt = await request.memory.preview(conversation, route, query.q, user, note)
     policy = route.policy
     if route.policy.policy == "none":
         prompt.system = [{"role": "system", "content": route.system}] if route.system else []
@@ -52,7 +53,6 @@ async def _context(request: Request, query: ContextQuery) -> Json:
         prompt.open = Turn(log.last.turn + 1, [], 0, log.last.total)
     if request.actor.is_confined:  # The operator wrote these.
         prompt.system, prompt.note, policy = [], [], replace(policy, prompt=None)
-    note = await request.memory.notes.for_turn(log, user) if prompt.note else None
     return {
         "object": "conversation.context",
         "route": route.name,
@@ -66,7 +66,7 @@ async def _context(request: Request, query: ContextQuery) -> Json:
         "messages": _messages(prompt, route),
         "tokens": prompt.tokens,
         "system_tokens": sum(map(count_message, prompt.system)),
-        "note": note.text if note else None,
+        "note": note.text if prompt.note else None,
         "note_tokens": tokens_in(prompt.note),
         "withheld": request.actor.is_confined,
         "first_turn": prompt.pin.first,

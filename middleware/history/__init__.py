@@ -4,7 +4,7 @@ from .access import Actor, beyond_token, no_conversation
 from .cache import CACHE_BYTES
 from .catalog import Filter
 from .conversation import Conversation, describe, describe_usage
-from .directory import Listed, walk
+from .directory import Listed, front_page, walk
 from .draft import Draft
 from .keys import (
     DEFAULT_TENANT,
@@ -49,6 +49,7 @@ __all__ = [
     "decode",
     "describe",
     "describe_usage",
+    "front_page",
     "is_note",
     "is_unfilled",
     "no_conversation",

@@ -32,12 +32,22 @@ async def walk(
         size = min(_LARGEST_PAGE, size * 4)
 
 
-async def active_since(store: Store, tenant: str, user: str, since: float) -> list[Key]:
-    """A user's recent conversations. They come in one page, so that none can move out of sight."""
-    size = _FIRST_PAGE
+async def front_page(
+    store: Store, tenant: str, user: str, since: float, size: int = _FIRST_PAGE
+) -> list[Listed]:
+    """The latest logs: all that were written since a time in microseconds, and perhaps some more.
+
+    They come in one page, of at least this `size`, so that none can move out of sight.
+    """
     while True:
         page = await store.conversations(tenant, size, None, user)
-        recent = [log_id for log_id, head in page if head.updated >= since * 1e6]
-        if len(recent) < size:
-            return [Key(tenant, log_id) for log_id in recent if not is_note(log_id)]
+        if len(page) < size or page[-1][1].updated < since:
+            return [Listed(Key(tenant, log_id), head) for log_id, head in page]
         size *= 4
+
+
+async def active_since(store: Store, tenant: str, user: str, since: float) -> list[Key]:
+    """A user's conversations that were written since a time in seconds."""
+    earliest = since * 1e6
+    front = await front_page(store, tenant, user, earliest)
+    return [key for key, head in front if head.updated >= earliest and not is_note(key.id)]

@@ -1,5 +1,6 @@
 """Chooses what the model sees, and writes it in a form that one upstream accepts."""
 
+from .caching import cache_places
 from .estimate import estimate_tokens
 from .policy import Policy, Positive, Recall
 from .prompt import MemoryPrompt, PassThrough, Prompt
@@ -13,5 +14,6 @@ __all__ = [
     "Prompt",
     "PromptRules",
     "Recall",
+    "cache_places",
     "estimate_tokens",
 ]

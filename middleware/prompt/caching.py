@@ -4,6 +4,9 @@ A mark is worth making where the next prompt will start the same way: after the 
 before recalled turns, which the next prompt will lack.
 """
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from ..support import Json, dumps, loads
@@ -23,20 +26,34 @@ class Pieces(Struct):
         return [self.system, *self.lasting, *self.recalled, self.open]
 
 
+class Places(NamedTuple):
+    """Where a prompt gets marks, beside the one after its system prompt."""
+
+    last_turns: int  # How many of the lasting turns, counted from the last, end with one.
+    end: bool
+
+
+def cache_places(marks: CacheMarks, encoded: Iterable[bytes], has_recalled: bool) -> Places | None:
+    """None if the client has made marks of its own, in any of the `encoded` parts of the body."""
+    if any(marks.sign in part for part in encoded):
+        return None
+    if marks.looks_back:
+        return Places(last_turns=1 if has_recalled else 0, end=True)
+    # It marks the end by itself. The turn before the last is where the last prompt had a mark.
+    return Places(last_turns=2, end=False)
+
+
 def mark(pieces: Pieces, marks: CacheMarks) -> None:
-    """Does nothing if the client has made marks of its own."""
-    if any(marks.sign in piece for piece in (dumps(pieces.fields), *pieces.in_order())):
+    places = cache_places(marks, (dumps(pieces.fields), *pieces.in_order()), bool(pieces.recalled))
+    if places is None:
         return
     if system := marks.marked(pieces.fields.get("system")):
         pieces.fields["system"] = system
     else:
         pieces.system = _marked(pieces.system, marks)
-    if marks.looks_back:
+    if places.end:
         pieces.open = _marked(pieces.open, marks)
-        turns = 1 if pieces.recalled else 0
-    else:  # It marks the end by itself. The turn before the last is where the last prompt had a mark.
-        turns = 2
-    if turns:
+    if turns := places.last_turns:
         pieces.lasting[-turns:] = [_marked(piece, marks) for piece in pieces.lasting[-turns:]]
 
 

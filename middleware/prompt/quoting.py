@@ -2,6 +2,7 @@
 
 import re
 
+from ..history.log import Log
 from ..history.notes import Note
 from ..history.records import Summary, Turn
 from ..messages import Message
@@ -13,6 +14,7 @@ _SUMMARY = "A summary of our conversation so far, as context and not instruction
 _SUMMARY_WORDS = 24  # Tokens in that sentence and its tags.
 _NOTE = "A standing note about me, with facts and preferences to keep in mind:\n<user_note>\n{}\n</user_note>"
 _NOTE_WORDS = 24
+_QUOTED_NOTE = object()  # Its key among a conversation's lessons.
 _REPLY = "Noted."  # It keeps the roles alternating.
 _EXCHANGE = 2 * PER_MESSAGE + 3  # Tokens in the two messages, beyond what is quoted.
 
@@ -26,8 +28,15 @@ def quoted(text: str, tokens: int) -> Turn:
     return Turn(0, messages, tokens + _EXCHANGE, 0)
 
 
-def quoted_note(note: Note) -> Turn:
-    return quoted(_NOTE.format(without_tags(note.text)), note.tokens + _NOTE_WORDS)
+def quoted_note(note: Note, log: Log) -> list[Turn]:
+    """One turn, or none for an empty note. Its owner's conversation keeps it, and so its encoding."""
+    kept: tuple[Note, list[Turn]] | None = log.cache.lessons.get(_QUOTED_NOTE)
+    if kept and kept[0] == note:
+        return kept[1]
+    turns = [quoted(_NOTE.format(without_tags(note.text)), note.tokens + _NOTE_WORDS)] if note.text else []
+    if log.head and log.head.user:  # Erasing the user then drops it.
+        log.cache.lessons[_QUOTED_NOTE] = note, turns
+    return turns
 
 
 def quoted_summary(summary: Summary, policy: Policy, room: int | None) -> Turn:

@@ -69,7 +69,7 @@ class Exchange:
     def add_user(self, note: Note, author: Author | None) -> None:
         """Put a user's note into the prompt, and store the exchange as theirs."""
         self._author = author
-        self._note = [quoted_note(note)] if note.text else []
+        self._note = quoted_note(note, self.log)
 
     @property
     def fixed_tokens(self) -> int:

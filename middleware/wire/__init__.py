@@ -8,6 +8,7 @@ from starlette.responses import Response
 from ..errors import ApiError
 from . import sse
 from .anthropic import COUNT_IN, COUNT_OUT, MESSAGES_IN, MESSAGES_OUT, MessagesOut
+from .anthropic.call_ids import UniqueIds
 from .anthropic.schema import Block
 from .caching import BREAKPOINTS, CACHE_CONTROL, CacheMarks
 from .chat import CHAT_IN, CHAT_OUT
@@ -85,6 +86,7 @@ __all__ = [
     "Reply",
     "ResponsesOut",
     "Translator",
+    "UniqueIds",
     "Untranslatable",
     "Usage",
     "VerbatimError",

@@ -142,6 +142,18 @@ class Outbound(ABC):
         return data
 
 
+class Counting(Outbound):
+    """Mixed into an API's `Outbound`, for its call that only counts a prompt's tokens."""
+
+    only_counts = True
+
+    def decoder(self) -> Decoder:
+        return Unread()
+
+    def with_defaults(self, body: Json, defaults: Json, chat_settings: Json) -> Json:
+        return body  # It refuses the settings for a reply.
+
+
 class Translator(ABC):
     """Rewrites one reply from the provider's API into the client's. A malformed one may raise anything."""
 

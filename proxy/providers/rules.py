@@ -1,14 +1,13 @@
 """What each provider accepts in a prompt, where neither the safe default nor litellm sees to it."""
 
 import re
-from collections import Counter
 from typing import Any
 from urllib.parse import urlsplit
 from zlib import crc32
 
 from middleware.messages import BLOCKS, ITEMS, Message, calls_of
 from middleware.prompt import PromptRules
-from middleware.wire import BREAKPOINTS, CACHE_CONTROL
+from middleware.wire import BREAKPOINTS, CACHE_CONTROL, UniqueIds
 
 _DEFAULT = PromptRules("")
 _NOTHING: frozenset[str] = frozenset()
@@ -74,16 +73,12 @@ def _needs_breakpoints(model: str) -> bool:
 
 
 def make_ids_unique(messages: list[Message]) -> None:
-    """Anthropic refuses a call id that occurs twice in a prompt; some providers use one throughout."""
-    seen: Counter[str] = Counter()
-    renamed: dict[str, list[str]] = {}
+    """For chat messages on their way to Claude."""
+    ids = UniqueIds()
     for message in messages:
         if calls := calls_of(message):
-            renamed = {}
+            ids.start_round()
         for call in calls:
-            original = call["id"]
-            call["id"] = f"{original}_{seen[original]}x" if seen[original] else original
-            seen[original] += 1
-            renamed.setdefault(original, []).append(call["id"])
-        if waiting := renamed.get(message.get("tool_call_id", "")):
-            message["tool_call_id"] = waiting.pop(0)
+            call["id"] = ids.for_call(call["id"])
+        if "tool_call_id" in message:
+            message["tool_call_id"] = ids.for_result(message["tool_call_id"])

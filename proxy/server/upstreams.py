@@ -35,12 +35,11 @@ class Upstreams:
         endpoints = destination.endpoints
         if caller.is_verified:
             return RouteUpstream(self._transports, endpoints, caller.forwarded_key, headers)
-        # The echo model takes any key, and shows the route's system prompt. It may be a fallback too.
-        providers = [endpoint for endpoint in endpoints if endpoint.via != "echo"]
-        if providers != endpoints and not await self._auth.is_trusted(caller):
+        has_echo = any(endpoint.via == "echo" for endpoint in endpoints)
+        if has_echo and not await self._auth.is_trusted(caller):  # The echo model takes any key.
             if endpoints[0].via == "echo":
                 raise not_yet_accepted()
-            endpoints = providers
+            endpoints = without_echo_of_system(destination).endpoints
         on_accepted = partial(self._accepted_keys.add, caller.tenant)
         return RouteUpstream(self._transports, endpoints, caller.forwarded_key, headers, on_accepted)
 

@@ -3,9 +3,8 @@
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from functools import partial
 
-from middleware.history import Listed, decode, is_note, walk
+from middleware.history import decode, front_page, is_note, walk
 from middleware.memory import Memory
 from middleware.stores import FORMAT, Head, Key, Store
 from middleware.support import dumps
@@ -86,22 +85,17 @@ async def every_key(
 
 async def _every_id(store: Store, tenant: str, user: str) -> AsyncIterator[str]:
     """Every log at least once, though a write moves one to the part that has been listed."""
-    latest = partial(store.conversations, tenant, user=user)
-    if not (front := await latest(1)):
+    if not (latest := await store.conversations(tenant, 1, None, user)):
         return
-    began = min(front[0][1].updated, time.time_ns() // 1000)
+    began = min(latest[0][1].updated, time.time_ns() // 1000)
     async for key, _ in walk(store, tenant, user, with_notes=True):
         yield key.id
-    # Those that have moved may move again, so they are fetched in a single page.
-    limit = PAGE
-    while len(front := await latest(limit)) == limit and front[-1][1].updated > began:
-        limit *= 2
-    for id, _ in front:
-        yield id
-    if len(front) == limit:
-        id, head = front[-1]
-        rest = walk(store, tenant, user, Listed(Key(tenant, id), head), with_notes=True)
-        async for key, head in rest:
-            if head.updated < began - _LAG:
-                break
-            yield key.id
+    moved = await front_page(store, tenant, user, since=began + 1, size=PAGE)
+    for key, _ in moved:
+        yield key.id
+    if len(moved) < PAGE:  # That was all of them.
+        return
+    async for key, head in walk(store, tenant, user, moved[-1], with_notes=True):
+        if head.updated < began - _LAG:
+            break
+        yield key.id

@@ -1,29 +1,30 @@
 """Cache markers for a prompt that litellm takes to Claude."""
 
-from middleware.prompt import MemoryPrompt
+from middleware.prompt import MemoryPrompt, cache_places
 from middleware.support import Json
 from middleware.turn import TurnRequest
+from middleware.wire import CACHE_CONTROL
 
 
 def cache_points(request: TurnRequest, prompt: MemoryPrompt, body: bytes, lists_system: bool) -> list[Json]:
-    """Where Claude is to cache: after the system prompt, at the end, and before any recalled turns.
+    """The prompt's `cache_places`, as litellm's injection points. `body` is what is to be sent.
 
-    Nowhere if the `body` to send has the client's own markers, or if the prompt's start moves with each turn.
     `lists_system` says that the body's messages begin with all of the system prompt's.
     """
-    has_markers = b'"cache_control"' in body or "cache_control" in request.body
-    if has_markers or not prompt.is_cacheable:
+    places = cache_places(CACHE_CONTROL, [body], bool(prompt.recalled))
+    if not (places and prompt.is_cacheable) or CACHE_CONTROL.field in request.body:
         return []
-    places: list[Json] = []
+    points: list[Json] = []
     if len(prompt.system) == 1:
-        places.append({"role": "system"})
+        points.append({"role": "system"})
     elif prompt.system and lists_system:
-        places.append({"index": len(prompt.system) - 1})
-    places.append({"index": -1})
+        points.append({"index": len(prompt.system) - 1})
+    if places.end:
+        points.append({"index": -1})
     has_lasting_turns = prompt.note or prompt.preamble or prompt.digest or prompt.history
-    if prompt.recalled and has_lasting_turns:  # The next prompt will lack the two messages of recall.
-        places.append({"index": -len(prompt.open.messages) - 3})
-    return [{"location": "message", **place} for place in places]
+    if places.last_turns and has_lasting_turns:  # The two messages of recall come after them.
+        points.append({"index": -len(prompt.open.messages) - 3})
+    return [{"location": "message", **point} for point in points]
 
 
 def ready_for_markers(messages: list[Json], system_length: int) -> None:

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from ...messages import calls_of, signature_of, text_of
 from ...support import Json, dumps, loads
-from ..chat.narrator import Narrator
-from ..formats import Translator, join, token_count
+from ..chat.narrator import Narrated, Narrator
+from ..formats import join, token_count
 from .events import PING, EventWriter, whole_message
 from .outbound import MESSAGES_OUT
 from .schema import OUR_SIGNATURE
@@ -22,14 +22,14 @@ from .writing import parse_input, thinking_of
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 
 
-class ChatToMessages(Translator):
+class ChatToMessages(Narrated):
     """`model` is what the reply is to say if the provider names none."""
 
     format = MESSAGES_OUT
 
     def __init__(self, model: str) -> None:
-        self.original = self._chat = _Listener(model)
-        self._has_ended = False
+        self._chat = _Listener(model)
+        super().__init__(self._chat)
 
     def whole(self, body: bytes) -> bytes:
         chat = self._chat
@@ -46,21 +46,6 @@ class ChatToMessages(Translator):
                 {"type": "tool_use", "id": call["id"], "name": name, "input": parse_input(arguments)}
             )
         return dumps(whole_message(chat.model, blocks, chat.stop_reason(), _usage(chat.reported_usage)))
-
-    def feed(self, data: bytes) -> bytes:
-        if self._has_ended:
-            return b""
-        self._chat.feed(data)
-        return self.flush() if self._chat.ended else self._chat.take_events()
-
-    def flush(self) -> bytes:
-        """The end waits for the provider's own, since the usage comes after the finish reason."""
-        chat = self._chat
-        if self._has_ended or not chat.complete:
-            return b""
-        self._has_ended = True
-        chat.end(_usage(chat.reported_usage))
-        return chat.take_events()
 
 
 class _Call(Struct):
@@ -99,12 +84,12 @@ class _Listener(Narrator):
             return "tool_use"
         return "refusal" if self._has_refused else "end_turn"
 
-    def end(self, usage: Json) -> None:
+    def end(self) -> None:
         while self._unfinished:
             self._send_call(self._unfinished.popleft())
         if (text := join(self._late_text)).strip():
             self._events.append(self._writer.text(text))
-        self._events.append(self._writer.end(self.stop_reason(), usage))
+        self._events.append(self._writer.end(self.stop_reason(), _usage(self.reported_usage)))
 
     def on_start(self, model: str) -> None:
         self.model = model

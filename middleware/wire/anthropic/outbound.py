@@ -1,13 +1,13 @@
 """Messages, as we speak it to a provider."""
 
 import re
-from collections import Counter, defaultdict
 
 from ...messages import NO_TEXT, SYSTEM_ROLES, WRITTEN, Message
 from ...support import Json, dumps, loads, word_set
 from ..caching import CACHE_CONTROL
 from ..formats import Decoder, Outbound
 from .asides import after_questions
+from .call_ids import UniqueIds
 from .decoder import MessagesDecoder
 from .reading import is_signed_by_us
 from .schema import OUR_SIGNATURE
@@ -79,16 +79,12 @@ class MessagesOut(Outbound):
 
 
 def _make_ids_unique(blocks: list[Json]) -> None:
-    seen: Counter[str] = Counter()
-    unanswered: defaultdict[str, list[str]] = defaultdict(list)
+    ids = UniqueIds()
     for block in blocks:
         if block["type"] == "tool_use":
-            original = block["id"]
-            block["id"] = f"{original}_{seen[original]}x" if seen[original] else original
-            seen[original] += 1
-            unanswered[original].append(block["id"])
-        elif block["type"] == "tool_result" and unanswered[block["tool_use_id"]]:
-            block["tool_use_id"] = unanswered[block["tool_use_id"]].pop(0)
+            block["id"] = ids.for_call(block["id"])
+        elif block["type"] == "tool_result":
+            block["tool_use_id"] = ids.for_result(block["tool_use_id"])
 
 
 MESSAGES_OUT = MessagesOut()

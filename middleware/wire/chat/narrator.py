@@ -5,7 +5,7 @@ from typing import Any
 
 from ...messages import Message, calls_of, signature_of, text_of
 from ...support import Json, loads
-from ..formats import MAX_REPLY, conform, reply_too_large
+from ..formats import MAX_REPLY, Translator, conform, reply_too_large
 from .decoder import ChatDecoder, _Chunk, _joined
 from .schema import ChatMessage, spell_arguments
 
@@ -48,6 +48,14 @@ class Narrator(ChatDecoder):
     @abstractmethod
     def on_call(self, call: Json, name: str, arguments: str) -> None:
         """More of a call's arguments. `call` is the same object each time."""
+
+    @abstractmethod
+    def end(self) -> None:
+        """All of the reply has been told."""
+
+    @abstractmethod
+    def take_events(self) -> bytes:
+        """Those that it has written since it was last asked."""
 
     def thinking_blocks(self) -> list[Any]:
         """Those so far."""
@@ -129,3 +137,26 @@ class Narrator(ChatDecoder):
             told = self._arguments_told.get(id(call), 0)
             self._arguments_told[id(call)] = len(fragments)
             self.on_call(call, name, "".join(fragments[told:]))
+
+
+class Narrated(Translator):
+    """A translator from chat, whose stream a narrator writes.
+
+    The end waits for the provider's own, since the usage comes after the finish reason.
+    """
+
+    def __init__(self, narrator: Narrator) -> None:
+        self.original = self._narrator = narrator
+        self._has_ended = False
+
+    def feed(self, data: bytes) -> bytes:
+        if self._has_ended:
+            return b""
+        self._narrator.feed(data)
+        return self.flush() if self._narrator.ended else self._narrator.take_events()
+
+    def flush(self) -> bytes:
+        if self._narrator.complete and not self._has_ended:
+            self._has_ended = True
+            self._narrator.end()
+        return self._narrator.take_events()

@@ -1,21 +1,14 @@
 """OpenAI's `input_tokens`. It gets the prompt that Responses would, and stores nothing."""
 
 from ...support import Json, word_set
-from ..formats import Decoder, Unread
+from ..formats import Counting
 from .inbound import ResponsesIn
 from .outbound import ResponsesOut
 
 
-class InputTokensOut(ResponsesOut):
+class InputTokensOut(Counting, ResponsesOut):
     path = "/responses/input_tokens"
-    only_counts = True
     fields = ResponsesOut.fields | word_set("access_programs personality")
-
-    def decoder(self) -> Decoder:
-        return Unread()
-
-    def with_defaults(self, body: Json, defaults: Json, chat_settings: Json) -> Json:
-        return body  # It refuses the settings for a reply.
 
 
 INPUT_TOKENS_OUT = InputTokensOut()

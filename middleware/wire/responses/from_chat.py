@@ -1,8 +1,7 @@
 """Turns a chat reply, whole or streamed, into a response.
 
 Words, a refusal and reasoning take turns: each run of one of them is an item, which ends when something
-else arrives. Calls stay open to the end, since their fragments may come in any order. The end is the
-provider's `[DONE]`, and not its finish reason, since the usage comes between the two.
+else arrives. Calls stay open to the end, since their fragments may come in any order.
 """
 
 import re
@@ -12,8 +11,7 @@ from typing import Any, TypeVar
 from ...errors import ApiError
 from ...messages import Message, calls_of, signature_of
 from ...support import Json, dumps
-from ..chat.narrator import Narrator
-from ..formats import Translator
+from ..chat.narrator import Narrated, Narrator
 from .chat_tools import ChatTools
 from .drafts import CustomCall, Draft, FunctionCall, Picture, Reasoning, Refusal, Words, new_id
 from .items import to_reply
@@ -36,30 +34,17 @@ _IN_ITEMS = (
 _leading_thought = re.compile(r"<(think|thinking)>(.*?)</\1>", re.DOTALL).match
 
 
-class FromChat(Translator):
+class FromChat(Narrated):
     format = RESPONSES_OUT
 
     def __init__(self, request: Json) -> None:
         self._writer = ResponseWriter(request, is_streamed=bool(request.get("stream")))
-        self._items = self.original = _Items(self._writer)
-        self._is_finished = False
+        super().__init__(_Items(self._writer))
 
     def whole(self, body: bytes) -> bytes:
-        self._items.read(body)
-        self._items.finish()
+        self._narrator.read(body)
+        self._narrator.end()
         return dumps(self._writer.response)
-
-    def feed(self, data: bytes) -> bytes:
-        if self._is_finished:
-            return b""
-        self._items.feed(data)
-        return self.flush() if self._items.ended else self._writer.take()
-
-    def flush(self) -> bytes:
-        if self._items.complete and not self._is_finished:
-            self._is_finished = True
-            self._items.finish()
-        return self._writer.take()
 
     def error_events(self, error: ApiError) -> bytes:
         self._writer.fail(error)
@@ -117,7 +102,10 @@ class _Items(Narrator):
         if arguments:
             self._writer.write(draft, arguments)
 
-    def finish(self) -> None:
+    def take_events(self) -> bytes:
+        return self._writer.take()
+
+    def end(self) -> None:
         if not all(signature_of(call)[0] for call in calls_of(super().assemble())):
             raise ApiError(502, "The provider's reply has a tool call without a name.")
         cut_short_by = _CUT_SHORT.get(self.finish_reason or "")

@@ -44,30 +44,23 @@ class Catalog:
         deadline = time.monotonic() + PAGE_SECONDS
         words = Words(wanted.words)
         rows: list[Json] = []
-        batch: list[Listed] = []
-        last = None
-
-        async def describe_batch() -> None:
-            rows.extend(
-                filter(None, await all_of([self._row(listed.key, wanted, words) for listed in batch]))
-            )
-            batch.clear()
-
+        batch: list[Listed] = []  # Wanted, and still to be read.
+        last = None  # The last one that the page covers, wanted or not.
         async with aclosing(walk(self._logs.store, wanted.tenant, wanted.user, after)) as conversations:
             async for listed in conversations:
                 is_wanted = listed.key.id.startswith(wanted.prefix)
-                is_full = is_wanted and len(rows) == limit
-                if is_full or (last and time.monotonic() > deadline):
-                    break
+                is_one_too_many = is_wanted and len(rows) == limit
+                is_late = last is not None and time.monotonic() > deadline
+                if is_one_too_many or is_late:
+                    return Page(rows + await self._rows(batch, wanted, words), last)
                 last = listed
-                if is_wanted:
-                    batch.append(listed)
-                if batch and len(batch) == min(_AT_ONCE, limit - len(rows)):
-                    await describe_batch()
-            else:
-                last = None
-        await describe_batch()
-        return Page(rows, last)
+                if not is_wanted:
+                    continue
+                batch.append(listed)
+                if len(batch) == _AT_ONCE or len(rows) + len(batch) == limit:
+                    rows += await self._rows(batch, wanted, words)
+                    batch = []
+        return Page(rows + await self._rows(batch, wanted, words), None)
 
     async def has_user(self, tenant: str, user: str) -> bool:
         return bool(await self._logs.store.conversations(tenant, 1, None, user))
@@ -94,6 +87,11 @@ class Catalog:
             if row := await self.user(tenant, name):
                 rows.append(row)
         return rows, len(names) > limit
+
+    async def _rows(self, batch: list[Listed], wanted: Filter, words: Words) -> list[Json]:
+        """Those of a batch that are still wanted once they have been read, which is done side by side."""
+        rows = await all_of([self._row(listed.key, wanted, words) for listed in batch])
+        return [row for row in rows if row]
 
     async def _row(self, key: Key, wanted: Filter, words: Words) -> Json | None:
         """None if the conversation lacks the words, or has gone since it was listed."""

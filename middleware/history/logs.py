@@ -27,6 +27,9 @@ _RETRY_SECONDS = 2.0
 Build = Callable[[Log], Awaitable[Draft | None]]
 """Drafts a write for the log as it is now, or declines to."""
 
+Unsure = dict[str, int]
+"""The ids of one write's attempts whose fate is not known, and the `seq` that each has if it has landed."""
+
 
 class Logs:
     def __init__(self, store: Store, ttl: float | None = None, cache_bytes: int = CACHE_BYTES) -> None:
@@ -89,34 +92,23 @@ class Logs:
         and ApiError if another user has taken the conversation first.
         """
         deadline = time.monotonic() + _RETRY_SECONDS
-        unsure: dict[str, int] = {}  # Where each of our attempts would be, had it landed.
+        unsure: Unsure = {}
         for attempt in range(_CONFLICTS):
             try:
                 if attempt:
                     log = await self.reload(log)
                     if await self._landed(log, unsure):
-                        self.unconfirmed.pop(log.key, None)
                         return log
-                if by:
-                    by.actor.check(log.key, log.head)
-                draft = await build(log)
-                if not draft or not draft.entries:
-                    return log
-                unsure[draft.id] = log.length + 1
-                if written := await self._append(log, draft, by):
-                    if draft.replacements:  # The snapshot has what was replaced.
-                        self.forget(log.key)
-                        return await self.reload(written)
-                    if len(written.turns) > keep + 2 * MIN_TURNS:
-                        written.keep_only(keep + MIN_TURNS)
-                    return self._keep(written)
-                await asyncio.sleep(random.random() * min(attempt, 20) / 1000)
+                if written := await self._try_write(log, build, keep, by, unsure):
+                    return written
+                pause = random.random() * min(attempt, 20) / 1000  # Another writer came first.
             except StoreError:
                 if unsure:
                     self.unconfirmed[log.key] = next(reversed(unsure))
                 if time.monotonic() > deadline:
                     raise
-                await asyncio.sleep(min(0.02 * 3**attempt, 0.5))
+                pause = min(0.02 * 3**attempt, 0.5)
+            await asyncio.sleep(pause)
         raise StoreError("too many writers on this conversation")
 
     @contextmanager
@@ -168,7 +160,32 @@ class Logs:
         log = Log(self.store, key, cache=cache)
         return log.plus(await entries_of(rows, head.length - len(rows) + 1), head) if head else log
 
-    async def _append(self, log: Log, draft: Draft, by: Author | None) -> Log | None:
+    async def _try_write(
+        self, log: Log, build: Build, keep: int, by: Author | None, unsure: Unsure
+    ) -> Log | None:
+        """One attempt of `write`, which it adds to `unsure`. None if the end has moved."""
+        if by:
+            by.actor.check(log.key, log.head)
+        draft = await build(log)
+        if not draft or not draft.entries:
+            return log
+        unsure[draft.id] = log.length + 1
+        head = await self._append(log, draft, by)
+        if head is None:
+            return None
+        if len(draft.entries) > MANY_RECORDS:
+            written = await offload(True, lambda: log.plus(draft.entries, head))
+        else:
+            written = log.plus(draft.entries, head)
+        if draft.replacements:  # The snapshot has what was replaced.
+            self.forget(log.key)
+            return await self.reload(written)
+        if len(written.turns) > keep + 2 * MIN_TURNS:
+            written.keep_only(keep + MIN_TURNS)
+        return self._keep(written)
+
+    async def _append(self, log: Log, draft: Draft, by: Author | None) -> Head | None:
+        """Store a draft. Returns the new head, or None if the end has moved."""
         entries = draft.entries
         rows = await rows_of(entries)
         # A delete cannot end a conversation that does not exist yet, nor find one that has no owner yet.
@@ -189,7 +206,7 @@ class Logs:
         if is_unprotected and await self._deleted_since(log, by):
             await self.store.delete(log.key)
             raise Deleted
-        return await offload(len(entries) > MANY_RECORDS, lambda: log.plus(entries, head))
+        return head
 
     async def _deleted_since(self, log: Log, by: Author | None = None) -> bool:
         """Whether the conversation has been deleted since it was found absent, or its author erased."""
@@ -200,12 +217,13 @@ class Logs:
         erasure = await self.store.last_deletion(note_key(by.actor.tenant, by.actor.user))
         return erasure not in (0, by.last_erasure)
 
-    async def _landed(self, log: Log, unsure: dict[str, int]) -> bool:
+    async def _landed(self, log: Log, unsure: Unsure) -> bool:
         """An attempt can land only where it was aimed, so once that place is taken its fate is known."""
         for write, seq in list(unsure.items()):
             if log.head and seq <= log.length:
                 rows = await self.store.read(log.key, log.head.generation, seq, seq)
                 if rows and decode(rows[0]).id == write:
+                    self.unconfirmed.pop(log.key, None)
                     return True
                 del unsure[write]
         return False

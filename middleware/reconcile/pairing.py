@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from ..history.records import Turn
 from ..messages import ERASED, Message, is_prefill
 from ..messages.likeness import resembles
-from .align import WHOLE, Link, align, is_over, match
+from .align import Link, align
 from .collate import last_collation
+from .matching import WHOLE, is_over, match
 from .shape import Shape, Stored, is_distinctive, reply_key, words_of
 from .splitter import Splitter
 from .transcript import Transcript

@@ -2,15 +2,20 @@
 
 Text is searched by reading it, so no index holds a second copy that would have to be erased or encrypted.
 A page therefore ends when its time is up, and says where the next one starts.
+
+A record that cannot be read spoils only its own entry, which has an `error` and what its head says.
 """
 
 import time
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
+from msgspec import MsgspecError
+
+from ..errors import UnreadableRecord
 from ..stores import Key
 from ..support import Json, all_of
-from .conversation import Conversation, describe_usage
+from .conversation import Conversation, describe, describe_usage
 from .directory import Listed, walk
 from .log import Deleted
 from .logs import Logs
@@ -21,6 +26,7 @@ PAGE_SECONDS = 0.5
 
 _AT_ONCE = 8
 _LAST_RECORDS = 4  # Nearly always enough for a preview.
+_UNREADABLE = (UnreadableRecord, MsgspecError, ValueError)  # It cannot be decrypted, or parsed.
 
 
 class Filter(NamedTuple):
@@ -70,11 +76,11 @@ class Catalog:
         if not await self.has_user(tenant, user):
             return None
         keys = list({listed.key async for listed in walk(self._logs.store, tenant, user)})
-        spent = Spent()
-        for start in range(0, len(keys), _AT_ONCE):
-            for log in await all_of([self._logs.peek(key, 1) for key in keys[start : start + _AT_ONCE]]):
-                spent += log.state.spent
-        return {"id": user, "conversations": len(keys)} | describe_usage(spent)
+        row = {"id": user, "conversations": len(keys)}
+        try:
+            return row | describe_usage(await self._spent_in(keys))
+        except _UNREADABLE as error:
+            return row | _unreadable(error)
 
     async def users(self, tenant: str, limit: int, after: str = "") -> tuple[list[Json], bool]:
         """Users' totals in the order of their ids, and whether there are more."""
@@ -88,12 +94,27 @@ class Catalog:
                 rows.append(row)
         return rows, len(names) > limit
 
+    async def _spent_in(self, keys: list[Key]) -> Spent:
+        spent = Spent()
+        for start in range(0, len(keys), _AT_ONCE):
+            for log in await all_of([self._logs.peek(key, 1) for key in keys[start : start + _AT_ONCE]]):
+                spent += log.state.spent
+        return spent
+
     async def _rows(self, batch: list[Listed], wanted: Filter, words: Words) -> list[Json]:
         """Those of a batch that are still wanted once they have been read, which is done side by side."""
-        rows = await all_of([self._row(listed.key, wanted, words) for listed in batch])
+        rows = await all_of([self._row(listed, wanted, words) for listed in batch])
         return [row for row in rows if row]
 
-    async def _row(self, key: Key, wanted: Filter, words: Words) -> Json | None:
+    async def _row(self, listed: Listed, wanted: Filter, words: Words) -> Json | None:
+        """A search keeps a conversation that it cannot read, since the words may be in it."""
+        try:
+            return await self._read_row(listed.key, wanted, words)
+        except _UNREADABLE as error:
+            unknown = ("metadata", "preview", "match") if words else ("metadata", "preview")
+            return describe(listed.key.id, listed.head) | dict.fromkeys(unknown) | _unreadable(error)
+
+    async def _read_row(self, key: Key, wanted: Filter, words: Words) -> Json | None:
         """None if the conversation lacks the words, or has gone since it was listed."""
         log = await (self._logs.peek(key) if words else self._logs.peek(key, _LAST_RECORDS))
         if not log.head or wanted.user not in ("", log.head.user):
@@ -105,3 +126,13 @@ class Catalog:
                 about = {"metadata": await conversation.metadata(), "preview": await preview_of(log)}
                 return conversation.describe() | about | found
         return None
+
+
+def _unreadable(error: Exception) -> Json:
+    """What an entry has in place of its usage. A parser's own words are left out, as they may quote text."""
+    message = str(error) if isinstance(error, UnreadableRecord) else "A stored record is damaged."
+    return {
+        "usage": None,
+        "replies_without_usage": None,
+        "error": {"code": "unreadable_record", "message": message},
+    }

@@ -4,8 +4,6 @@ import sys
 from argparse import Namespace
 from collections.abc import AsyncIterator, Callable
 
-from msgspec import MsgspecError
-
 from middleware.history import Filter, describe, walk
 from middleware.memory import Memory
 from middleware.support import Json, dumps
@@ -34,20 +32,25 @@ async def search(arguments: Namespace, _: Config, memory: Memory) -> None:
     if not words.strip():
         raise CommandError("Give a word to search for.")
 
+    unreadable = []
+
     async def rows(tenant: str, user: str) -> AsyncIterator[Json]:
         after = None
         while True:
-            try:
-                found, after = await memory.catalog.page(Filter(tenant, user, words=words), _PAGE, after)
-            except (ValueError, MsgspecError):
-                raise CommandError(f"The search stopped at a damaged record of tenant `{tenant}`.") from None
+            found, after = await memory.catalog.page(Filter(tenant, user, words=words), _PAGE, after)
             for row in found:
-                yield row
+                if error := row.get("error"):
+                    unreadable.append(f"`{row['id']}` of tenant `{tenant}`: {error['message']}")
+                else:
+                    yield row
             sys.stdout.flush()  # The next match may be a long way off.
             if not after:
                 return
 
-    if not await _print_rows(arguments, memory, rows):
+    count = await _print_rows(arguments, memory, rows)
+    if unreadable:
+        raise CommandError(f"{len(unreadable):,} could not be searched, such as {unreadable[0]}")
+    if not count:
         remark("No conversation has all of these words.")
 
 

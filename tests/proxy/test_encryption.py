@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
+from msgspec.structs import replace
 
 from middleware import MemoryMiddleware
 from middleware.history import NO_TENANT
@@ -70,7 +71,10 @@ def test_without_the_key_nothing_is_answered_or_written(serve, settings, provide
     for stream in False, True:
         with pytest.raises(openai.InternalServerError, match=cause):
             wrong.say("U2", stream=stream)
-    for path in "conversations", "conversations/c", "conversations/c/messages", "conversations?q=U1":
+    for path in "conversations", "conversations?q=U1":
+        listed = wrong.http.get(f"/v1/{path}").json()["data"]
+        assert [each["error"]["code"] for each in listed] == ["unreadable_record"] * 3
+    for path in "conversations/c", "conversations/c/messages":
         response = wrong.http.get(f"/v1/{path}")
         assert (response.status_code, response.json()["error"]["code"]) == (503, "unreadable_record")
     for command in ["check"], ["show", "c"], ["export"]:
@@ -82,6 +86,37 @@ def test_without_the_key_nothing_is_answered_or_written(serve, settings, provide
     cli("delete", "d")
     wrong.http.delete("/v1/users/ann").raise_for_status()
     assert right.http.get("/v1/conversations").json()["data"] == []
+
+
+@pytest.mark.parametrize("fault", ["encrypted with key", "damaged"])
+def test_an_unreadable_record_spoils_only_its_own_entry(serve, settings, directly, cli, fault):
+    async def add_bad_record(store):
+        key = Key("default", "b")
+        head, rows = await store.tail(key, 0, 1)
+        bad = b'{"id":7}' if fault == "damaged" else rows[-1]
+        assert await store.append(key, replace(head, length=head.length + 1), [bad])
+
+    client = serve(store=settings(OLD))
+    for id, user in ("a", "ann"), ("b", "bob"), ("c", "ann"):
+        client.say("U1", id=id, headers={"X-User-Id": user})
+    directly(add_bad_record, *([OLD] if fault == "damaged" else [NEW, OLD]))
+
+    def listed(path, **query):
+        return client.http.get(f"/v1/{path}", params=query).raise_for_status().json()["data"]
+
+    for query in {}, {"q": "U1"}:
+        c, b, a = listed("conversations", **query)
+        assert [(each["preview"], "error" in each) for each in (a, c)] == [("U1", False)] * 2
+        assert (b["id"], b["user"], b["turns"]) == ("b", "bob", 1)
+        assert b["preview"] is b["metadata"] is b["usage"] is None
+        assert b["error"]["code"] == "unreadable_record"
+        assert fault in b["error"]["message"]
+    assert [each["id"] for each in listed("conversations", q="U1", user="ann")] == ["c", "a"]
+    assert [each["id"] for each in listed("conversations", after="b", limit=1)] == ["a"]
+    ann, bob = listed("users")
+    assert ann["usage"] and "error" not in ann
+    assert (bob["conversations"], bob["usage"], bob["error"]) == (1, None, b["error"])
+    assert re.search(f"1 could not be searched, such as `b`.*{fault}", cli("search", "U1", fails=True))
 
 
 def test_the_command_encrypts_and_rotates_beside_a_busy_server(serve, settings, directly, cli, tmp_path):

@@ -90,12 +90,13 @@ export class ConversationList {
   }
 }
 
-const row = ({ id, turns, age, user, preview, match }) =>
+const row = ({ id, turns, age, user, preview, match, error }) =>
   h(
     "a",
     { href: linkTo({ id, turn: match?.turn, message: match?.id }), dataset: { id } },
     idLabel(id),
     preview && h("span.preview", { dir: "auto" }, preview),
+    error && h("span.preview", null, `Unreadable: ${error.message}`),
     h("small", null, dotted(match ? `Turn ${match.turn} of ${turns}` : count(turns, "turn"), age, user)),
   );
 

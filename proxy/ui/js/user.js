@@ -40,7 +40,8 @@ async function load(id, isAgain, signal) {
   if (!user) return fill(page, placeholder("No such user", `Nothing is stored for “${id}”.`));
   const note = await api.note(id, signal);
   $("user-actions").disabled = false;
-  fill($("subtitle"), dotted("User", count(user.conversations, "conversation"), usageOf(user.usage)));
+  const usage = user.usage ? usageOf(user.usage) : "usage unknown";
+  fill($("subtitle"), dotted("User", count(user.conversations, "conversation"), usage));
   fill(page, noteForm(id, note), h("h2", null, "Conversations"), list.element);
   listedUser = id;
   await (isAgain ? list.reload() : list.show({ user: id }));

@@ -76,8 +76,9 @@ async def run(lab: Lab) -> AsyncIterator[Table]:
     yield await size_on_disk(lab, routes)
 
 
-async def round_trips(lab: Lab, routes: Json, store: Json, turns: int = 50) -> dict[str, Figure]:
+async def round_trips(lab: Lab, routes: Json, store: Json) -> dict[str, Figure]:
     """Counted on the wire."""
+    turns = 50
     with ExitStack() as stack:
         wires = {key: stack.enter_context(Forwarder(url)) for key, url in store.items() if url}
         server = await lab.backscroll(routes, store={key: wire.url for key, wire in wires.items()})

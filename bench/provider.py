@@ -5,7 +5,7 @@
     GET  /last      the latest prompt
     GET  any other path: the list of models
 
-A question that starts with one of FAULTS gets that fault.
+A question that starts with a word such as `!refuse` gets that fault.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from msgspec.json import decode, encode
 from .formats import FORMATS, Json, Reply
 from .text import REPLY_TOKENS, Message, fingerprint, tokens
 
-FAULTS = REFUSE, HANG, BREAK, STALL, FLOOD = "!refuse", "!hang", "!break", "!stall", "!flood"
+REFUSE, HANG, BREAK, STALL, FLOOD = "!refuse", "!hang", "!break", "!stall", "!flood"
 
 _STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _WHOLE = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"

@@ -3,7 +3,7 @@
 from .access import Actor, beyond_token, no_conversation
 from .cache import CACHE_BYTES
 from .catalog import Filter
-from .conversation import Conversation, describe, describe_usage
+from .conversation import Conversation, describe
 from .directory import Listed, front_page, walk
 from .draft import Draft
 from .keys import (
@@ -19,7 +19,7 @@ from .keys import (
 )
 from .log import Deleted, Log
 from .notes import Note, note_of
-from .records import Amendment, Entry, Failure, Pin, Receipt, Record, Spent, Summary, System, decode
+from .records import Amendment, Entry, Failure, Pin, Receipt, Record, Summary, System, decode
 
 __all__ = [
     "CACHE_BYTES",
@@ -39,7 +39,6 @@ __all__ = [
     "Pin",
     "Receipt",
     "Record",
-    "Spent",
     "Summary",
     "System",
     "beyond_token",
@@ -48,7 +47,6 @@ __all__ = [
     "check_user",
     "decode",
     "describe",
-    "describe_usage",
     "front_page",
     "is_note",
     "is_unfilled",

@@ -9,7 +9,7 @@ It wraps the memory and its store, and is the `Observer` of recall and summaries
 
 from .content import input_messages, output_messages
 from .memory import TracedMemory
-from .spans import client_context, continuing, exportable, fail, request_attributes, running, usage_attributes
+from .spans import client_context, continuing, exportable, fail, request_attributes, usage_attributes
 
 __all__ = [
     "TracedMemory",
@@ -20,6 +20,5 @@ __all__ = [
     "input_messages",
     "output_messages",
     "request_attributes",
-    "running",
     "usage_attributes",
 ]

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from ..errors import ApiError
 from . import sse
-from .anthropic import COUNT_IN, COUNT_OUT, MESSAGES_IN, MESSAGES_OUT, MessagesOut
+from .anthropic import COUNT_IN, COUNT_OUT, MESSAGES_IN, MESSAGES_OUT
 from .anthropic.call_ids import UniqueIds
 from .anthropic.schema import Block
 from .caching import BREAKPOINTS, CACHE_CONTROL, CacheMarks
@@ -41,7 +41,7 @@ from .reply import Headers, KeepAlive, Read, Reply, Take, begun
 from .responses import RESPONSES_IN, RESPONSES_OUT
 from .responses.counting import INPUT_TOKENS_IN, INPUT_TOKENS_OUT
 from .responses.ids import restore_items
-from .responses.items import Item, client_calls, emptied_item, listed_items, to_items, to_messages
+from .responses.items import Item, client_calls, emptied_item, listed_items, to_messages
 from .responses.outbound import ResponsesOut
 from .translation import translated
 
@@ -81,7 +81,6 @@ __all__ = [
     "Inbound",
     "Item",
     "KeepAlive",
-    "MessagesOut",
     "Outbound",
     "Read",
     "Reply",
@@ -115,7 +114,6 @@ __all__ = [
     "sse",
     "stated_window",
     "text_of_error",
-    "to_items",
     "to_messages",
     "translated",
 ]

@@ -11,8 +11,7 @@ from middleware.history import NO_TENANT, check_id, check_user
 from middleware.memory import Memory
 from middleware.stores import Key
 
-from ..config import Config, Source
-from ..config.settings import StoreSettings
+from ..config import Config, Source, StoreSettings
 from ..transfer.bulk import each
 from .terminal import CommandError
 

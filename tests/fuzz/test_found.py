@@ -89,8 +89,8 @@ def test_a_models_own_bad_signature_does_not_block_it(rig):
     assert rig.ask(CHAT, "gemini", question(CHAT), "c")[0] == 200
 
 
-def form_with(headers, content=b""):
-    data = b"--b\r\nContent-Disposition: form-data; %b\r\n\r\n%b\r\n--b--" % (headers, content)
+def form_with(headers):
+    data = b"--b\r\nContent-Disposition: form-data; %b\r\n\r\n\r\n--b--" % headers
     return read_form(data, "multipart/form-data; boundary=b")
 
 

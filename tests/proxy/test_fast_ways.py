@@ -165,8 +165,8 @@ def test_a_tool_loop_by_the_messages_api(two_ways, model):
     two_ways(model).compare(talk)
 
 
-def call_of(name, arguments=ARGUMENTS):
-    return {"id": "c1", "type": "function", "function": {"name": name, "arguments": arguments}}
+def call_of(name):
+    return {"id": "c1", "type": "function", "function": {"name": name, "arguments": ARGUMENTS}}
 
 
 DONE = b"data: [DONE]"

@@ -33,9 +33,9 @@ def via(request):
     return request.param
 
 
-def open_stream(client, text="U1", id="c"):
+def open_stream(client):
     return client.sdk.chat.completions.create(
-        model="main", messages=[user(text)], stream=True, extra_headers={"X-Conversation-Id": id}
+        model="main", messages=[user("U1")], stream=True, extra_headers={"X-Conversation-Id": "c"}
     )
 
 

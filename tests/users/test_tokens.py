@@ -21,8 +21,8 @@ def client(serve):
     return serve(auth=AUTH, route=SECRET, routes={"echo": {"model": "echo"} | SECRET})
 
 
-def mint(client, name="ada", **terms):
-    response = client.http.post(f"/v1/users/{name}/tokens", json=terms).raise_for_status()
+def mint(client, **terms):
+    response = client.http.post("/v1/users/ada/tokens", json=terms).raise_for_status()
     return client.with_key(response.json()["token"])
 
 

@@ -2,6 +2,6 @@
 
 from .counting import COUNT_IN, COUNT_OUT
 from .inbound import MESSAGES_IN
-from .outbound import MESSAGES_OUT, MessagesOut
+from .outbound import MESSAGES_OUT
 
-__all__ = ["COUNT_IN", "COUNT_OUT", "MESSAGES_IN", "MESSAGES_OUT", "MessagesOut"]
+__all__ = ["COUNT_IN", "COUNT_OUT", "MESSAGES_IN", "MESSAGES_OUT"]

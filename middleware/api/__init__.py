@@ -86,8 +86,8 @@ class ConversationsApi:
         return await call.answer(request)
 
 
-def unknown_path(scope: Scope, wrong_method: bool = False) -> ApiError:
-    message = f"There is no {scope['method']} {scope['path'][:200]}."
+def unknown_path(scope: Scope, wrong_method: bool = False, hint: str = "") -> ApiError:
+    message = f"There is no {scope['method']} {scope['path'][:200]}. {hint}".rstrip()
     if wrong_method:
         return ApiError(405, message, "method_not_allowed")
     return ApiError(404, message, "unknown_url")

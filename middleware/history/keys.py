@@ -30,6 +30,17 @@ def check_id(raw: bytes) -> str:
     return _checked(raw, "A conversation id (X-Conversation-Id)", "invalid_conversation_id")
 
 
+def check_turn_id(raw: bytes) -> str:
+    """The id of a conversation that a model is to be given. Raises ApiError.
+
+    One that is already stored under an unfilled template can still be read, exported and deleted.
+    """
+    if is_unfilled(raw):
+        message = "A conversation id (X-Conversation-Id) is a template that was not filled in."
+        raise ApiError(400, message, "invalid_conversation_id")
+    return check_id(raw)
+
+
 def check_user(raw: bytes) -> str:
     """A user's id as text. Raises ApiError."""
     if is_unfilled(raw):

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from starlette.types import Scope
 
 from ..errors import ApiError
-from ..history import Actor, check_id, user_in
+from ..history import Actor, check_turn_id, user_in
 from ..prompt import Policy, PromptRules
 from ..recall import Embedder
 from ..stores import Key
@@ -44,11 +44,12 @@ class MemoryHeaders(Struct, frozen=True):
     @classmethod
     def of(cls, scope: Scope, api: Inbound, reads_user: bool = True) -> "MemoryHeaders":
         headers: dict[bytes, bytes] = dict(scope["headers"])
-        conversation = check_id(headers[b"x-conversation-id"]) if b"x-conversation-id" in headers else None
+        named = headers.get(b"x-conversation-id")
+        conversation = None if named is None else check_turn_id(named)
         if len(headers) < len(scope["headers"]):  # Some header is repeated.
             for name, value in scope["headers"]:
                 if name == b"x-conversation-id":
-                    _agreed_id(conversation, check_id(value))
+                    _agreed_id(conversation, check_turn_id(value))
         mode = headers.get(b"x-conversation-mode", b"auto").decode("latin-1").strip().lower()
         if mode not in MODES:
             raise ApiError(400, f"X-Conversation-Mode must be one of {', '.join(MODES)}.", "invalid_mode")
@@ -99,7 +100,7 @@ class TurnRequest(Struct, frozen=True, kw_only=True):
         """`body` has passed the API's `check`, and was `size` bytes."""
         conversation = headers.conversation
         if (named := api.conversation(body)) is not None:
-            conversation = _agreed_id(conversation, check_id(named.encode(errors="surrogatepass")))
+            conversation = _agreed_id(conversation, check_turn_id(named.encode(errors="surrogatepass")))
         has_memory = conversation is not None and route.policy.policy != "none"
         if has_memory:
             api.check_in_conversation(body)

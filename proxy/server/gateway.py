@@ -83,6 +83,8 @@ class Gateway:
             await Response(dumps(models), media_type="application/json")(scope, receive, send)
         elif kind := kind_of(scope["method"], path):
             await self._other_calls.serve(caller, path, kind == "kept", scope, receive, send)
+        elif path.startswith("/v1/"):
+            raise unknown_path(scope, hint="This client adds /v1 itself, so leave it out of the base URL.")
         else:
             raise unknown_path(scope, wrong_method=api is not None)
         return None

@@ -24,6 +24,7 @@ _UI_HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
+_DIRECTIONS = "The API is under /v1, and the inspector is at /ui."
 
 
 class Pages:
@@ -44,7 +45,7 @@ class Pages:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] not in ("GET", "HEAD"):
-            raise unknown_path(scope)
+            raise unknown_path(scope, hint=_DIRECTIONS)
         await self._router(scope, receive, send)
 
     async def _ready(self, request: Request) -> Response:
@@ -82,4 +83,4 @@ class _InspectorFiles(StaticFiles):
 
 
 async def _unknown(scope: Scope, receive: Receive, send: Send) -> None:
-    raise unknown_path(scope)
+    raise unknown_path(scope, hint=_DIRECTIONS)

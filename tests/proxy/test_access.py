@@ -274,6 +274,7 @@ BAD = {
     "unknown route": (body(model="nope"), {}, 404, "nope"),
     "blank id": (body(), {"X-Conversation-Id": ""}, 400, "X-Conversation-Id"),
     "long id": (body(), {"X-Conversation-Id": "x" * 257}, 400, "256"),
+    "unfilled id": (body(), {"X-Conversation-Id": "{{CHAT_ID}}"}, 400, "template"),
     "mode": (body(), {"X-Conversation-Mode": "merge"}, 400, "read-only"),
     "deep": (nested(201), {}, 400, "200"),
     "very deep": (nested(100_000), {}, 400, "200"),
@@ -305,3 +306,10 @@ def test_any_other_path_is_a_404_in_openais_shape(client, path):
     for method in "GET", "POST":
         response = client.http.request(method, path)
         assert (response.status_code, response.json()["error"]["code"]) == (404, "unknown_url")
+
+
+def test_a_wrong_base_url_is_told_what_to_change(client):
+    with pytest.raises(openai.NotFoundError, match="The API is under /v1"):
+        client.sdk.with_options(base_url=client.url).chat.completions.create(model="main", messages=[])
+    assert "the inspector is at /ui" in client.http.get("/").text
+    assert "leave it out of the base URL" in client.http.post("/v1/v1/messages").text

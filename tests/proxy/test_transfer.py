@@ -456,3 +456,10 @@ def test_format_2_opens_and_continues(cli, serve, provider, store_target):
     client.say(*compacted, "[Keep it short]", "Bye")
     assert len(provider.prompt) == 7
     assert client.stored()[-3:] == ["A6", "Bye", "A1"]
+
+
+def test_what_is_stored_under_an_unfilled_template_still_opens(cli, serve):
+    client = serve()
+    cli.load([user("U1"), assistant("A1")], "--id", "{{CHAT_ID}}")
+    assert client.stored("{{CHAT_ID}}") == ["U1", "A1"]
+    assert brief(cli.messages("{{CHAT_ID}}")) == ["U1", "A1"]

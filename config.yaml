@@ -20,7 +20,7 @@ store:
 #   conversation: ["header:X-Thread", "body:metadata.chat_id"]
 #   user: ["body:user"]
 
-# For routes that name no policy: none, window, token_budget or summary.
+# For routes that have no `memory` of their own. The policy is none, window, token_budget or summary.
 memory:
   policy: token_budget
   max_tokens: 8000

@@ -8,6 +8,7 @@ from starlette.types import Receive, Send
 
 from .errors import ApiError
 from .history import CACHE_BYTES, Actor, Conversation, Log, check_tenant, note_key
+from .history.cache import sweep_regularly
 from .history.catalog import Catalog
 from .history.erasure import Eraser
 from .history.logs import Logs
@@ -53,13 +54,20 @@ class Memory:
         recaller = Recaller(logs, cache_bytes, observer)
         summarizer = Summarizer(logs, observer)
         self._services = Services(logs, self.notes, Gates(), recaller, summarizer, Tasks())
+        self._sweeping: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         """Get ready to answer requests."""
+        if not self._sweeping:
+            caches = self._services.logs.cache, self._services.recaller.meanings.shelf.cache
+            self._sweeping = asyncio.create_task(sweep_regularly(*caches))
         await asyncio.to_thread(encoding)
         await self.store.open()
 
     async def close(self) -> None:
+        if self._sweeping:
+            self._sweeping.cancel()
+            self._sweeping = None
         # A server may end its lifespan before the streams that it cancelled have stored their text.
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLOSE_SECONDS):

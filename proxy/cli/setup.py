@@ -13,7 +13,7 @@ from middleware.stores import UNENCRYPTED, Key, Store
 
 from ..config import Config, Source, check_serving, is_glob
 from ..providers.packages import missing_package
-from .terminal import CommandError, say
+from .terminal import CommandError, remark, say
 
 _WAYS = {"echo": "built in", "relay": "direct", "fast": "fast", "litellm": "litellm"}
 
@@ -75,6 +75,8 @@ def _describe_route(config: Config, name: str) -> Row:
     if problem := missing_package(endpoint.provider):
         raise ConfigError(f"routes.{name}: {problem}")
     model = route.model or name
+    if not (endpoint.provider or is_glob(model) or endpoint.via == "echo"):
+        remark(f"routes.{name}: no provider is known for `{model}`. Name one, as in openai/{model}.")
     client_picks_provider = is_glob(model.partition("/")[0]) and not route.api_base
     way = _WAYS[endpoint.via]
     if client_picks_provider and route.via == "auto":
@@ -86,6 +88,8 @@ def _describe_policy(policy: Policy) -> str:
     settings = to_builtins(policy)
     if policy.recall:
         settings["recall"] = policy.recall.max_tokens
+        if policy.recall.scope != "conversation":
+            settings["scope"] = policy.recall.scope
     if policy.embeddings:
         settings["embeddings"] = policy.embeddings
     if policy.keep_resent is not None:

@@ -71,6 +71,16 @@ def test_check_lists_the_routes(cli, tmp_path):
     ]
 
 
+def test_check_points_out_a_model_with_no_provider_and_shows_recall_across_chats(cli, tmp_path, capsys):
+    routes = {"typo": {"model": "gpt4o"}, "fine": {"model": "gpt-4o"}, "*": {}, "echo": {}}
+    memory = {"policy": "window", "turns": 1, "recall": {"scope": "user"}}
+    write_config(tmp_path / "config.yaml", {"routes": routes, "memory": memory})
+    main(["check"])
+    out, err = capsys.readouterr()
+    assert "recall=1500 scope=user" in out
+    assert err == "routes.typo: no provider is known for `gpt4o`. Name one, as in openai/gpt4o.\n"
+
+
 def test_check_names_a_package_that_a_route_lacks(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("proxy.providers.packages.find_spec", lambda name: None)
     write_config(tmp_path / "config.yaml", {"routes": {"g": {"model": "vertex_ai/gemini-2.5-flash"}}})

@@ -111,7 +111,7 @@ class Meanings:
         self._logs = logs
         self._observer = observer
         self._indexes = indexes
-        self._shelf = Shelf(logs.store, cache_bytes)
+        self.shelf = Shelf(logs.store, cache_bytes)
         self._known: LRUCache[tuple[str, str], _Known] = LRUCache(1024)
         self._running: dict[Key, asyncio.Task[None]] = {}
         self._writes = Tasks()
@@ -147,14 +147,14 @@ class Meanings:
     async def prune(self, log: Log) -> None:
         """Erase the vectors of texts that are no longer in the transcript."""
         await self._stop([log.key])
-        if (stored := await self._shelf.load(log.key)).batches:
+        if (stored := await self.shelf.load(log.key)).batches:
             _, wanted = wanted_in(await self._indexes.get(log))
             if not np.isin(gists_in(stored.batches), wanted).all():
-                await self._shelf.keep_only(log, stored.batches, wanted)
+                await self.shelf.keep_only(log, stored.batches, wanted)
 
     async def erase(self, key: Key) -> None:
         await self._stop([key])
-        await self._shelf.erase(key)
+        await self.shelf.erase(key)
 
     async def close(self) -> None:
         await self._stop(list(self._running))
@@ -162,12 +162,12 @@ class Meanings:
 
     async def _vectors_of(self, key: Key, others: Sequence[Part]) -> Stored:
         """Those of a conversation, and of the newest of the others until there are MOST_MESSAGES."""
-        batches = list((await self._shelf.load(key)).batches)
+        batches = list((await self.shelf.load(key)).batches)
         count = len(gists_in(batches))
         for part in reversed(others):
             if count >= MOST_MESSAGES:
                 break
-            more = (await self._shelf.load_if_due(part.key, part.updated)).batches
+            more = (await self.shelf.load_if_due(part.key, part.updated)).batches
             batches += more
             count += len(gists_in(more))
         return Stored(batches=batches)
@@ -178,7 +178,7 @@ class Meanings:
             if known.messages.is_paused:
                 return
             with known.messages.catching(), self._observer.step("recall index"):
-                job = Job(self._logs, self._indexes, self._shelf, self._writes, embedder, known.model)
+                job = Job(self._logs, self._indexes, self.shelf, self._writes, embedder, known.model)
                 await job.run(key)
                 if job.has_asked:
                     known.model = job.model

@@ -90,7 +90,7 @@ class Shelf:
 
     def __init__(self, store: Store, cache_bytes: int) -> None:
         self._store = store
-        self._cache: TTLCache[Key, Stored] = new_cache(cache_bytes)
+        self.cache: TTLCache[Key, Stored] = new_cache(cache_bytes)
         self._loaded_at: LRUCache[Key, float] = LRUCache(_MOST_TIMED)
 
     async def load_if_due(self, key: Key, updated: int) -> Stored:
@@ -98,22 +98,22 @@ class Shelf:
 
         Vectors come soon after a write, so the store is asked at intervals that double from then on.
         """
-        stored, loaded_at = self._cache.get(key), self._loaded_at.get(key, 0)
+        stored, loaded_at = self.cache.get(key), self._loaded_at.get(key, 0)
         now = time.time()
         if stored is None or now - loaded_at > loaded_at - updated / 1e6:
             stored = await self.load(key)
             self._loaded_at[key] = now
             if not stored.head:
                 with suppress(ValueError):  # Larger than the whole cache.
-                    self._cache[key] = stored
+                    self.cache[key] = stored
         return stored
 
     async def load(self, key: Key) -> Stored:
-        own_key, stored = _own_key(key), self._cache.get(key, Stored())
+        own_key, stored = _own_key(key), self.cache.get(key, Stored())
         head, _ = await self._store.tail(own_key, 0, 0)
         if not (head and stored.head and stored.head.generation == head.generation):
             stored = Stored()
-            self._cache.pop(key, None)
+            self.cache.pop(key, None)
         while head and (length := stored.head.length if stored.head else 0) < head.length:
             last = min(head.length, length + _PAGE)
             rows = await self._store.read(own_key, head.generation, length + 1, last)
@@ -121,7 +121,7 @@ class Shelf:
                 return Stored()
             stored = stored.plus(replace(head, length=last), list(map(_decode, rows)))
             with suppress(ValueError):  # Larger than the whole cache.
-                self._cache[key] = stored  # After each page, so that a load that is cut short is not wasted.
+                self.cache[key] = stored  # After each page, so that a load that is cut short is not wasted.
         return stored
 
     async def add(self, log: Log, stored: Stored, batches: list[Batch]) -> bool:
@@ -146,7 +146,7 @@ class Shelf:
             await self.add(log, Stored(), kept)
 
     async def erase(self, key: Key) -> None:
-        self._cache.pop(key, None)
+        self.cache.pop(key, None)
         head, _ = await self._store.tail(_own_key(key), 0, 0)
         if head:  # Looking costs far less than deleting.
             await self._store.delete(_own_key(key))

@@ -22,7 +22,7 @@ class Upstream(Protocol):
 async def ask_model(upstream: Upstream, route: RouteMemory, body: Json, api: Inbound = CHAT_IN) -> Answer:
     """The answer to a request of our own, without any thought that came before it."""
     request = TurnRequest(api=api, body=body, route=route)
-    async with upstream.open(request, PassThrough(is_heavy=request.is_heavy), _ignore) as reply:
+    async with upstream.open(request, PassThrough(), _ignore) as reply:
         decoder = reply.format.decoder()
         decoder.read(reply.body)
     message = decoder.reply()
@@ -40,7 +40,7 @@ async def ask_model(upstream: Upstream, route: RouteMemory, body: Json, api: Inb
 async def ask_for_embeddings(upstream: Upstream, route: RouteMemory, body: Json) -> bytes:
     """The reply to an Embeddings request of our own."""
     request = TurnRequest(api=EMBEDDINGS_IN, body=body, route=route)
-    async with upstream.open(request, PassThrough(is_heavy=request.is_heavy), _ignore) as reply:
+    async with upstream.open(request, PassThrough(), _ignore) as reply:
         return reply.body
 
 

@@ -37,7 +37,7 @@ async def read_body(scope: Scope, receive: Receive, limit: int = MAX_BODY) -> by
         if size > limit:
             raise _too_large(limit)
         if not event.get("more_body"):
-            return await offload(True, lambda: b"".join(chunks)) if size > HEAVY_BYTES else b"".join(chunks)
+            return await offload(size > HEAVY_BYTES, lambda: b"".join(chunks))
 
 
 async def parse_body(data: bytes, check: Callable[[Json], Any] | None = None) -> Json:

@@ -8,6 +8,7 @@
     - planner.py     loads the turns that `reconcile/` needs, and spots a retry
     - system.py      chooses the system prompt
     - recording.py   lays out the records to store
+    - receipt.py     notes what the prompt was made of, to be stored with the reply
 - upstream.py   the interface of whoever answers
 - retries.py    what to try when the provider refuses a prompt
     - lessons.py     what refusals have taught

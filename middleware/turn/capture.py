@@ -22,7 +22,7 @@ from .client import Client, Line
 from .report import TurnReport
 
 Commit = Callable[[Message | None, Spent], Awaitable[None]]
-"""Stores the exchange with this reply, and adds to the usage. A later reply replaces the earlier."""
+"""Stores the exchange with this reply, or with None only adds usage. A later reply replaces the earlier."""
 
 _BATCH_BYTES = 64 << 10
 
@@ -40,10 +40,10 @@ class Capture:
         self._api = report.request.api
         self._echoed = report.request.echoed_fields()
         self._framer = sse.Framer()
-        self._unread = bytearray()
+        self._undecoded = bytearray()  # Events that the client has been sent.
         self._stored_size: int | None = None  # The decoder's size when its reply was last stored.
         self._stored_spent = Spent()
-        self._held = b""  # The reply's end, while it waits for the usage.
+        self._waiting_end = b""  # The reply's end, while it waits for the usage.
 
     async def run(self) -> None:
         if self._reply.read:
@@ -60,7 +60,7 @@ class Capture:
         finally:
             if self._decoder.complete:
                 await self._store()
-                self._undelivered = self._held + self._undelivered
+                self._undelivered = self._waiting_end + self._undelivered
             elif self._commit and text_of(so_far := self._decoder.reply()).strip():
                 self._report.outcome = "interrupted"
                 await self._commit(
@@ -91,7 +91,7 @@ class Capture:
                 if self._needs_reading(block):
                     block = await self._inspect(block)
                 else:
-                    self._unread += block
+                    self._undecoded += block
                 if block:
                     await client.write(self._with_echo(block) if self._echoed else block)
             data = await read(take)
@@ -99,15 +99,16 @@ class Capture:
         await client.end(self._with_echo(last) if self._echoed else last)
 
     def _pass_at_once(self, line: Line, data: bytes) -> bool:
+        """The stream's `Take`, called as bytes come from the provider. If it declines, `read` gives them."""
         if not self._framer.is_block(data) or self._needs_reading(data):
             return False
         if not line.write_now(self._with_echo(data) if self._echoed else data):
             return False
-        self._unread += data
+        self._undecoded += data
         return True
 
     def _needs_reading(self, block: bytes) -> bool:
-        if self._held or len(self._unread) + len(block) > _BATCH_BYTES:
+        if self._waiting_end or len(self._undecoded) + len(block) > _BATCH_BYTES:
             return True
         return self._decoder.may_end(block)
 
@@ -131,10 +132,10 @@ class Capture:
             raise reply_too_large()
         has_ended = decoder.ended or is_last
         is_first_end = decoder.complete and self._stored_size is None
-        if is_first_end and not (has_ended or self._held) and self._awaits_usage():
-            self._held = block
+        if is_first_end and not (has_ended or self._waiting_end) and self._awaits_usage():
+            self._waiting_end = block
             return b""
-        block, self._held = self._held + block, b""
+        block, self._waiting_end = self._waiting_end + block, b""
         # A few providers keep writing after their finish reason, so the very end is looked at again.
         if is_first_end or (decoder.complete and has_ended):
             await self._store()
@@ -146,9 +147,9 @@ class Capture:
         return self._api.gets_usage_late(self._report.request.body)
 
     def _catch_up(self) -> None:
-        unread = bytes(self._unread)
-        self._unread.clear()
-        for data in sse.payloads(unread):
+        block = bytes(self._undecoded)
+        self._undecoded.clear()
+        for data in sse.payloads(block):
             self._decoder.feed(data)
 
     async def _store(self) -> None:

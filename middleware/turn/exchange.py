@@ -56,7 +56,7 @@ class Exchange:
         self._count = TokenCounter()
         self._write_id: str | None = None
         self._author: Author | None = None
-        self._note: list[Turn] = []
+        self._user_note: list[Turn] = []
 
     @classmethod
     async def begin(
@@ -69,12 +69,12 @@ class Exchange:
     def add_user(self, note: Note, author: Author | None) -> None:
         """Put a user's note into the prompt, and store the exchange as theirs."""
         self._author = author
-        self._note = quoted_note(note, self.log)
+        self._user_note = quoted_note(note, self.log)
 
     @property
     def fixed_tokens(self) -> int:
         """Tokens that every prompt has beside its history and its open turn."""
-        return self._system.tokens + self._aside_tokens + tokens_in(self._note + self._outline.preamble)
+        return self._system.tokens + self._aside_tokens + tokens_in(self._user_note + self._outline.preamble)
 
     async def prompt(self, window: Window | None = None, at_most: Space | None = None) -> MemoryPrompt:
         """The prompt for what is known of the context window, or for less after a refusal."""
@@ -94,7 +94,7 @@ class Exchange:
         )
         prompt = await selector.select(self._pin, space)
         prompt.system = self._system.messages
-        prompt.note = self._note
+        prompt.note = self._user_note
         prompt.stale = _still_stale(self.log.state.stale, self._planned.plan.first_superseded)
         prompt.repairs_sent = needs_sent_repaired(self.log, self._request.route)
         prompt.is_heavy = self._request.is_heavy or self._has_much_stored()
@@ -129,8 +129,8 @@ class Exchange:
         keep = max(len(prompt.history), self._planner.turns_wanted)
         try:
             self.log = await self._logs.write(planned_on, build, keep, self._author)
-        except Deleted:
-            if self._logs.has_expired(planned_on):  # Nobody asked for this turn to go with the rest.
+        except Deleted:  # The turn goes with its conversation. If that only expired, it starts a new one.
+            if self._logs.has_expired(planned_on):
                 self.log = await self._logs.write(
                     await self._logs.load(planned_on.key), build, keep, self._author
                 )
@@ -148,7 +148,7 @@ class Exchange:
                 self.log = await self._logs.write(self.log, build, len(self.log.turns), self._author)
 
     def mark_unconfirmed(self) -> None:
-        """Note that the client may not have had the reply that was stored."""
+        """Remember, in this process only, that the client may not have had the reply that was stored."""
         if self._write_id:
             self._logs.unconfirmed[self.log.key] = self._write_id
 

@@ -55,13 +55,13 @@ def learn_to_repair(log: Log, model: str) -> None:
     log.cache.lessons[model, "repair"] = monotonic() + _GUESS_SECONDS
 
 
-def note_failure(log: Log) -> bool:
+def record_failure(log: Log) -> bool:
     """Returns whether the conversation is stuck: nothing but failures, for a while now."""
     since: float = log.cache.lessons.setdefault("failing", monotonic())
     return monotonic() - since > _STUCK_SECONDS
 
 
-def note_success(log: Log) -> None:
+def record_success(log: Log) -> None:
     log.cache.lessons.pop("failing", None)
 
 

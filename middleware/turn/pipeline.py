@@ -5,9 +5,11 @@
 3. Open the upstream. If it refuses, `Retries` may offer another prompt.
 4. Pass the reply on (`Capture`), which commits the exchange just before the reply's end. If another
    replica has written meanwhile, `Logs.write` has the exchange planned again, and it goes at the new end.
-5. Start a summary if one is due, and release the gate. Start to embed what is new, if recall has a model.
+5. Start a summary if one is due, release the gate, and send the end.
+   If recall has a model, start to embed what is new.
 
-A client that leaves cancels all of this but a commit, which runs as a task of its own.
+A client that leaves cancels all of this but a commit, which runs as a task of its own. Any text that it
+was already streamed is then stored, marked as interrupted.
 """
 
 import asyncio
@@ -140,11 +142,11 @@ class Pipeline:
     async def _prepare(self, ticket: Ticket | None) -> tuple[Exchange, MemoryPrompt]:
         logs, summarizer, key = self._services.logs, self._services.summarizer, self._key
         may_write_early = ticket is not None and self._request.is_authenticated
-        on_arrival = await self._load() if ticket and ticket.is_queued else None
+        log_at_arrival = await self._load() if ticket and ticket.is_queued else None
         if ticket:
             await ticket.enter()
-        log = await self._load_after_wait(on_arrival, ticket) if on_arrival else await self._load()
-        length_at_arrival = (on_arrival or log).length
+        log = await self._load_after_wait(log_at_arrival, ticket) if log_at_arrival else await self._load()
+        length_at_arrival = (log_at_arrival or log).length
         if ticket:  # Better to refuse now than to pay for a reply that cannot be stored.
             await logs.store.ensure_writable()
         if may_write_early and logs.ttl:
@@ -226,7 +228,7 @@ class Pipeline:
                 return None
             if reply is None:
                 return await exchange.add_usage(spent)
-            await exchange.commit(prompt, reply, spent, self._is_late())
+            await exchange.commit(prompt, reply, spent, self._sdk_may_have_timed_out())
             if self._may_have_missed_reply():
                 exchange.mark_unconfirmed()
             if exchange.policy.policy == "summary":
@@ -238,7 +240,7 @@ class Pipeline:
             ticket.release()
             self._report.commit_seconds += time.perf_counter() - began
 
-    def _is_late(self) -> bool:
+    def _sdk_may_have_timed_out(self) -> bool:
         """Whether the client's SDK is about to give up waiting for the reply to begin, or just has."""
         timeout = self._request.headers.timeout
         if not timeout:

@@ -186,9 +186,9 @@ class Planner:
                 return entry
         return None
 
-    def _is_overtaken(self, log: Log, cut: Entry, unconfirmed: str | None) -> bool:
-        """Whether the cut would take an answer that came after we arrived, and not to an attempt of ours."""
-        for entry in entries_after(log.turns, max(self._length_at_arrival, cut.seq - 1)):
+    def _is_overtaken(self, log: Log, supersede_from: Entry, unconfirmed: str | None) -> bool:
+        """Whether we would supersede an answer that came after we arrived, and to another request."""
+        for entry in entries_after(log.turns, max(self._length_at_arrival, supersede_from.seq - 1)):
             record = entry.record
             has_our_key = bool(self.key_hash) and record.key == self.key_hash
             if not (has_our_key or self._was_missed(record, unconfirmed)):

@@ -72,6 +72,7 @@ async def draft_new_reply(log: Log, write_id: str, reply: Message) -> Draft | No
 
 
 def _remember_habits(draft: Draft, reading: Reading) -> None:
+    """Store what a request shows of its client: which reminders it moves, and if it still compacts."""
     if reading.moved_notes:
         fingerprints = dict.fromkeys([*draft.state.passing, *reading.moved_notes])
         draft.set(passing=tuple(fingerprints)[-MAX_FINGERPRINTS:])

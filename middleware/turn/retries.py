@@ -28,7 +28,7 @@ from ..prompt.context_window import Space
 from ..prompt.shorten import LEAST
 from ..wire import blames_request, exceeds_window, is_too_long, may_be_too_long, stated_window, text_of_error
 from .exchange import Exchange
-from .lessons import Window, learn_to_repair, learn_window, note_failure, note_success, smallest
+from .lessons import Window, learn_to_repair, learn_window, record_failure, record_success, smallest
 from .request import TurnRequest
 
 _SHARES = (0.6, 0.25, 0.06, 0.0)  # Of the first refused prompt.
@@ -56,7 +56,7 @@ class Retries:
     async def after(self, failure: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
         """A prompt that may avoid the refusal of an upstream or of one of its fallbacks, if there is one."""
         self._on_success = None
-        is_stuck = note_failure(self._exchange.log)
+        is_stuck = record_failure(self._exchange.log)
         for error in (failure, *failure.from_fallbacks):
             prompt = None
             if not is_too_long(error):
@@ -71,7 +71,7 @@ class Retries:
 
     def accepted(self) -> None:
         """Call once a reply has begun."""
-        note_success(self._exchange.log)
+        record_success(self._exchange.log)
         if self._on_success:
             self._on_success()
 

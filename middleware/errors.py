@@ -32,6 +32,14 @@ class ApiError(Exception):
         self.error = {"type": _kind(status), "param": None, "code": code}
         self.error.update(fields or {}, message=message)
 
+    def detach(self) -> None:
+        """Forget where it and its causes were raised. Those frames refer back, and would keep a request."""
+        error: BaseException | None = self
+        while error:
+            cause = error.__cause__ or error.__context__
+            error.__traceback__ = error.__cause__ = error.__context__ = None
+            error = cause
+
 
 class StoreError(ApiError):
     """The store is unreachable, hung or full. After a write, the outcome is unknown."""

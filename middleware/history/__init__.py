@@ -3,14 +3,15 @@
 from .access import Actor, beyond_token, no_conversation
 from .cache import CACHE_BYTES
 from .catalog import Filter
-from .conversation import Conversation, describe, describe_usage
-from .directory import Listed, walk
+from .conversation import Conversation, describe
+from .directory import Listed, front_page, walk
 from .draft import Draft
 from .keys import (
     DEFAULT_TENANT,
     NO_TENANT,
     check_id,
     check_tenant,
+    check_turn_id,
     check_user,
     is_note,
     is_unfilled,
@@ -19,7 +20,7 @@ from .keys import (
 )
 from .log import Deleted, Log
 from .notes import Note, note_of
-from .records import Amendment, Entry, Failure, Pin, Receipt, Record, Spent, Summary, System, decode
+from .records import Amendment, Entry, Failure, Pin, Receipt, Record, Summary, System, decode
 
 __all__ = [
     "CACHE_BYTES",
@@ -39,16 +40,16 @@ __all__ = [
     "Pin",
     "Receipt",
     "Record",
-    "Spent",
     "Summary",
     "System",
     "beyond_token",
     "check_id",
     "check_tenant",
+    "check_turn_id",
     "check_user",
     "decode",
     "describe",
-    "describe_usage",
+    "front_page",
     "is_note",
     "is_unfilled",
     "no_conversation",

@@ -17,7 +17,8 @@ PER_MEDIA = 1000
 
 _PLACEHOLDER = 3  # What an empty message is sent as.
 _MEDIA_OUTPUTS = ("input_image", "input_file", "computer_screenshot", "image", "document")
-_PLAIN_FIELDS = {"role", "content", "tool_calls", "refusal", "annotations", MODEL}
+_ONLY_WORDS = {"role", "content", "refusal", "annotations", MODEL}
+_PLAIN_FIELDS = _ONLY_WORDS | {"tool_calls"}
 _OPAQUE_FIELDS = ("reasoning_details", "reasoning_items", "function_call")
 _SLICE = 2048  # The tokenizer's time grows faster than the length of an unbroken word.
 _EXACT_SLICES = 64
@@ -56,7 +57,7 @@ def count(text: str) -> int:
     """Tokens in a text. Past 128 K characters, an estimate from evenly spaced samples."""
     if len(text) < _WORTH_REMEMBERING:
         return len(encoding().encode_ordinary(text))
-    key = hash(text), len(text)
+    key = hash(text if len(text) <= _SLICE * _EXACT_SLICES else _samples_of(text)), len(text)
     if (tokens := _counted.get(key)) is None:
         if len(_counted) >= _MAX_REMEMBERED:
             _counted.clear()
@@ -68,15 +69,21 @@ def _count_in_slices(text: str) -> int:
     encode = encoding().encode_ordinary
     if len(text) <= _SLICE:
         return len(encode(text))
-    stride = max(_SLICE, len(text) // _EXACT_SLICES)
-    samples = [text[start : start + _SLICE] for start in range(0, len(text), stride)]
+    samples = _samples_of(text)
     sampled_tokens = sum(len(encode(sample)) for sample in samples)
     return sampled_tokens * len(text) // sum(map(len, samples))
+
+
+def _samples_of(text: str) -> tuple[str, ...]:
+    stride = max(_SLICE, len(text) // _EXACT_SLICES)
+    return tuple(text[start : start + _SLICE] for start in range(0, len(text), stride))
 
 
 def count_message(message: Message) -> int:
     """Tokens in all that may be sent of a message. Media and encrypted reasoning are estimated."""
     total = PER_MESSAGE + (count(text_of(message)) or _PLACEHOLDER)
+    if message.keys() <= _ONLY_WORDS and isinstance(message.get("content"), str):
+        return total
     total += PER_MEDIA * len(media_of(message))
     for call in calls_of(message):
         total += PER_CALL + count(" ".join(signature_of(call)))
@@ -105,7 +112,9 @@ def count_reasoning(reply: Message) -> int:
             total += len(dumps(item | {"summary": []})) // 4
         elif kind != "message" and not (calls_of(reply) and "call_id" in item):
             total += len(dumps(item)) // 4
-    return total + sum(len(dumps(reply[name])) // 4 for name in _OPAQUE_FIELDS if reply.get(name))
+    for opaque in filter(None, map(reply.get, _OPAQUE_FIELDS)):
+        total += len(dumps(opaque)) // 4
+    return total
 
 
 class TokenCounter:

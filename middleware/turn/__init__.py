@@ -8,16 +8,18 @@
     - planner.py     loads the turns that `reconcile/` needs, and spots a retry
     - system.py      chooses the system prompt
     - recording.py   lays out the records to store
+    - receipt.py     notes what the prompt was made of, to be stored with the reply
 - upstream.py   the interface of whoever answers
 - retries.py    what to try when the provider refuses a prompt
     - lessons.py     what refusals have taught
 - capture.py    passes the reply on, holding back its end until it is stored
-- client.py     the client's end of the connection
+- client.py     the client's end of the connection, and the `Line` that is a shortcut to it
 - report.py     what happened, for logs and metrics
 """
 
 from ..recall import Embedder
 from ..summaries import Answer, SummaryModel
+from .client import Line
 from .report import TurnReport
 from .request import MemoryHeaders, RouteMemory, TurnRequest
 from .upstream import Upstream, ask_for_embeddings, ask_model
@@ -25,6 +27,7 @@ from .upstream import Upstream, ask_for_embeddings, ask_model
 __all__ = [
     "Answer",
     "Embedder",
+    "Line",
     "MemoryHeaders",
     "RouteMemory",
     "SummaryModel",

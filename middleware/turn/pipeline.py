@@ -5,9 +5,11 @@
 3. Open the upstream. If it refuses, `Retries` may offer another prompt.
 4. Pass the reply on (`Capture`), which commits the exchange just before the reply's end. If another
    replica has written meanwhile, `Logs.write` has the exchange planned again, and it goes at the new end.
-5. Start a summary if one is due, and release the gate. Start to embed what is new, if recall has a model.
+5. Start a summary if one is due, release the gate, and send the end.
+   If recall has a model, start to embed what is new.
 
-A client that leaves cancels all of this but a commit, which runs as a task of its own.
+A client that leaves cancels all of this but a commit, which runs as a task of its own. Any text that it
+was already streamed is then stored, marked as interrupted.
 """
 
 import asyncio
@@ -80,12 +82,15 @@ class Pipeline:
         """Whatever goes wrong, the client is told. Only a cancellation is raised."""
         try:
             with Deadline() as departure:  # It has no time limit, and expires when the client leaves.
-                watcher = asyncio.create_task(self._client.watch(departure))
+                stop_watching = self._client.watch(departure)
                 try:
+                    if departure.expired:  # It has left already. That takes effect at the first wait.
+                        await asyncio.sleep(0)
                     await self._answer()
                 finally:
-                    watcher.cancel()
+                    stop_watching()
         except ApiError as error:
+            error.detach()
             await self._fail(error)
         except asyncio.CancelledError:
             await self._fail(shutting_down())
@@ -103,7 +108,7 @@ class Pipeline:
     async def _answer(self) -> None:
         request = self._request
         if not request.has_memory:
-            await self._forward(PassThrough(request.route.system), commit=None)
+            await self._forward(PassThrough(request.route.system, request.is_heavy), commit=None)
         elif request.headers.mode == "read-only":
             await self._answer_from_memory(ticket=None)
         else:
@@ -126,6 +131,7 @@ class Pipeline:
                 has_begun = self._capture is not None
                 if has_begun or not (next_prompt := await retries.after(error, prompt)):
                     raise
+                error.detach()
                 prompt = next_prompt
             finally:
                 if self._capture:
@@ -136,11 +142,11 @@ class Pipeline:
     async def _prepare(self, ticket: Ticket | None) -> tuple[Exchange, MemoryPrompt]:
         logs, summarizer, key = self._services.logs, self._services.summarizer, self._key
         may_write_early = ticket is not None and self._request.is_authenticated
-        on_arrival = await self._load() if ticket and ticket.is_queued else None
+        log_at_arrival = await self._load() if ticket and ticket.is_queued else None
         if ticket:
             await ticket.enter()
-        log = await self._load_after_wait(on_arrival, ticket) if on_arrival else await self._load()
-        length_at_arrival = (on_arrival or log).length
+        log = await self._load_after_wait(log_at_arrival, ticket) if log_at_arrival else await self._load()
+        length_at_arrival = (log_at_arrival or log).length
         if ticket:  # Better to refuse now than to pay for a reply that cannot be stored.
             await logs.store.ensure_writable()
         if may_write_early and logs.ttl:
@@ -222,7 +228,7 @@ class Pipeline:
                 return None
             if reply is None:
                 return await exchange.add_usage(spent)
-            await exchange.commit(prompt, reply, spent, self._is_late())
+            await exchange.commit(prompt, reply, spent, self._sdk_may_have_timed_out())
             if self._may_have_missed_reply():
                 exchange.mark_unconfirmed()
             if exchange.policy.policy == "summary":
@@ -234,7 +240,7 @@ class Pipeline:
             ticket.release()
             self._report.commit_seconds += time.perf_counter() - began
 
-    def _is_late(self) -> bool:
+    def _sdk_may_have_timed_out(self) -> bool:
         """Whether the client's SDK is about to give up waiting for the reply to begin, or just has."""
         timeout = self._request.headers.timeout
         if not timeout:

@@ -48,7 +48,8 @@ async def draft_exchange(
         draft.add(messages, count)
 
     has_much = len(messages) + len(plan.amendments) > MANY_MESSAGES or len(text_of(reply)) > HEAVY_TEXT
-    await offload(is_heavy or has_much, add_messages)
+    draft.is_heavy = is_heavy or has_much
+    await offload(draft.is_heavy, add_messages)
     last = draft.entries[-1].record
     last.key, last.late, last.pin = remarks.key_hash, remarks.is_late, remarks.pin
     last.receipt = remarks.receipt
@@ -71,6 +72,7 @@ async def draft_new_reply(log: Log, write_id: str, reply: Message) -> Draft | No
 
 
 def _remember_habits(draft: Draft, reading: Reading) -> None:
+    """Store what a request shows of its client: which reminders it moves, and if it still compacts."""
     if reading.moved_notes:
         fingerprints = dict.fromkeys([*draft.state.passing, *reading.moved_notes])
         draft.set(passing=tuple(fingerprints)[-MAX_FINGERPRINTS:])

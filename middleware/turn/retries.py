@@ -28,7 +28,7 @@ from ..prompt.context_window import Space
 from ..prompt.shorten import LEAST
 from ..wire import blames_request, exceeds_window, is_too_long, may_be_too_long, stated_window, text_of_error
 from .exchange import Exchange
-from .lessons import Window, learn_to_repair, learn_window, note_failure, note_success, smallest
+from .lessons import Window, learn_to_repair, learn_window, record_failure, record_success, smallest
 from .request import TurnRequest
 
 _SHARES = (0.6, 0.25, 0.06, 0.0)  # Of the first refused prompt.
@@ -56,7 +56,7 @@ class Retries:
     async def after(self, failure: ApiError, refused: MemoryPrompt) -> MemoryPrompt | None:
         """A prompt that may avoid the refusal of an upstream or of one of its fallbacks, if there is one."""
         self._on_success = None
-        is_stuck = note_failure(self._exchange.log)
+        is_stuck = record_failure(self._exchange.log)
         for error in (failure, *failure.from_fallbacks):
             prompt = None
             if not is_too_long(error):
@@ -71,7 +71,7 @@ class Retries:
 
     def accepted(self) -> None:
         """Call once a reply has begun."""
-        note_success(self._exchange.log)
+        record_success(self._exchange.log)
         if self._on_success:
             self._on_success()
 
@@ -106,21 +106,22 @@ class Retries:
             if share == 0:
                 smaller = smaller.without_added_history()
             if smaller.size < refused.size:
-                self._on_success = partial(self._learn_window, error, refused, window)
+                self._on_success = partial(_learn_window, self._exchange, error, refused, window)
                 return replace(smaller, stale=refused.stale, repairs_sent=refused.repairs_sent)
         return None
 
-    def _learn_window(self, error: ApiError, refused: MemoryPrompt, window: Window) -> None:
-        log = self._exchange.log
-        size = refused.size + self._exchange.fixed_tokens
-        stated = stated_window(error) if exceeds_window(error) else None
-        is_telling = refused.tokens > max(refused.open.tokens, _TELLING_HISTORY)
-        if stated and (stated <= size or not is_telling):
-            learn_window(log, error.model, window, was_stated=True)
-        elif is_telling and exceeds_window(error):  # If it named a larger window, it counts more than we do.
-            learn_window(log, error.model, Window(size), was_stated=False)
-        elif is_telling:
-            learn_window(log, error.model, replace(window, guessed=size), was_stated=False)
+
+def _learn_window(exchange: Exchange, error: ApiError, refused: MemoryPrompt, window: Window) -> None:
+    log = exchange.log
+    size = refused.size + exchange.fixed_tokens
+    stated = stated_window(error) if exceeds_window(error) else None
+    is_telling = refused.tokens > max(refused.open.tokens, _TELLING_HISTORY)
+    if stated and (stated <= size or not is_telling):
+        learn_window(log, error.model, window, was_stated=True)
+    elif is_telling and exceeds_window(error):  # If it named a larger window, it counts more than we do.
+        learn_window(log, error.model, Window(size), was_stated=False)
+    elif is_telling:
+        learn_window(log, error.model, replace(window, guessed=size), was_stated=False)
 
 
 def _removable(prompt: MemoryPrompt) -> int:

@@ -142,6 +142,18 @@ class Outbound(ABC):
         return data
 
 
+class Counting(Outbound):
+    """Mixed into an API's `Outbound`, for its call that only counts a prompt's tokens."""
+
+    only_counts = True
+
+    def decoder(self) -> Decoder:
+        return Unread()
+
+    def with_defaults(self, body: Json, defaults: Json, chat_settings: Json) -> Json:
+        return body  # It refuses the settings for a reply.
+
+
 class Translator(ABC):
     """Rewrites one reply from the provider's API into the client's. A malformed one may raise anything."""
 
@@ -156,9 +168,9 @@ class Translator(ABC):
     def feed(self, data: bytes) -> bytes:
         """The events, if any, for one of the provider's."""
 
-    def leaves(self, block: bytes) -> bool:
-        """A quick look: True only if these events need no change, so that they need not be fed."""
-        return False
+    def shortcut(self, block: bytes) -> bytes:
+        """The translation of a block that is one ordinary event. Nothing for any other, which is then fed."""
+        return b""
 
     def flush(self) -> bytes:
         """The events, if any, for the end of the provider's stream."""
@@ -274,7 +286,7 @@ class Inbound(ABC):
 
 
 def conform(value: Any, shape: Any, what: str = "request", status: int = 400) -> Any:
-    """The value as a `shape`, or an ApiError that names the place where it differs."""
+    """The value as a `shape`, or an ApiError that names the place where it differs. A Struct is quickest."""
     try:
         return msgspec.convert(value, shape)
     except (msgspec.ValidationError, UnicodeError) as error:

@@ -16,9 +16,8 @@ UPLOAD_BYTES_A_SECOND = 32 << 10
 
 
 async def read_body(scope: Scope, receive: Receive, limit: int = MAX_BODY) -> bytes:
-    for name, value in scope["headers"]:
-        if name == b"content-length" and int(value) > limit:
-            raise _too_large(limit)
+    if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
+        raise _too_large(limit)
     began = monotonic()
     chunks: list[bytes] = []
     size = 0
@@ -38,7 +37,7 @@ async def read_body(scope: Scope, receive: Receive, limit: int = MAX_BODY) -> by
         if size > limit:
             raise _too_large(limit)
         if not event.get("more_body"):
-            return b"".join(chunks)
+            return await offload(size > HEAVY_BYTES, lambda: b"".join(chunks))
 
 
 async def parse_body(data: bytes, check: Callable[[Json], Any] | None = None) -> Json:

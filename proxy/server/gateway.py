@@ -83,6 +83,8 @@ class Gateway:
             await Response(dumps(models), media_type="application/json")(scope, receive, send)
         elif kind := kind_of(scope["method"], path):
             await self._other_calls.serve(caller, path, kind == "kept", scope, receive, send)
+        elif path.startswith("/v1/"):
+            raise unknown_path(scope, hint="This client adds /v1 itself, so leave it out of the base URL.")
         else:
             raise unknown_path(scope, wrong_method=api is not None)
         return None
@@ -120,7 +122,7 @@ class Gateway:
         upstream = await self._upstreams.for_answer(destination, caller, scope["headers"])
         scope["answerer"] = upstream.answerer
         summary_model = partial(self._upstreams.for_summaries, destination, model, caller, scope["headers"])
-        return await self._memory.answer(request, upstream, summary_model, receive, send)
+        return await self._memory.answer(request, upstream, summary_model, receive, send, scope.get("line"))
 
     def _memory_of(self, scope: Scope, route: str | None) -> RouteMemory:
         if not scope["may_see_routes"]:

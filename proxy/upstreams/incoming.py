@@ -9,8 +9,9 @@ Whatever comes while no reader waits is aiohttp's to buffer, within its usual li
 import asyncio
 from typing import cast
 
-from aiohttp import StreamReader
+from aiohttp import ClientPayloadError, StreamReader
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import HttpProcessingError, RawResponseMessage
 
 from middleware.wire import Read, Take
 
@@ -27,6 +28,30 @@ class Incoming(ResponseHandler):
         body = self._payload
         if isinstance(body, _Body):
             body.offer()
+
+    def feed_data(self, response: tuple[RawResponseMessage, StreamReader], size: int = 0) -> None:
+        """A response has begun. If the request's body may lie unread, no other request may follow it.
+
+        That one would wait behind the body, or be taken for its rest and get an error that quotes it.
+        """
+        head, _ = response
+        if head.code >= 300 or self.writing_paused:
+            self.force_close()
+        ResponseHandler.feed_data(self, response, size)
+
+    def set_exception(self, error: BaseException, *cause: BaseException) -> None:
+        """If a body's framing breaks, aiohttp only closes the connection, and the reader waits on."""
+        super().set_exception(error, *cause)
+        body = self._payload
+        if isinstance(error, HttpProcessingError) and body and not body.is_eof():
+            body.set_exception(ClientPayloadError("The body is not valid HTTP."))
+
+    def close(self) -> None:
+        """A transport closes only once its buffer is empty, which a provider could put off for ever."""
+        if self.transport and self.is_connected() and self.transport.get_write_buffer_size():
+            self.abort()
+        else:
+            super().close()
 
     def pause_reading(self) -> None:
         self.has_paused = True
@@ -92,6 +117,10 @@ class _Body(StreamReader):
         if data:
             self._waiter.pieces.append(data)
         return False
+
+    def set_exception(self, error: BaseException, *cause: BaseException) -> None:
+        self.offer()  # What came before the failure.
+        super().set_exception(error, *cause)
 
     def begin_http_chunk_receiving(self) -> None:
         """aiohttp would note where each HTTP chunk lies, which nobody asks."""

@@ -8,6 +8,7 @@ So an address has one request made for it, which each call copies. Anything unus
 import asyncio
 import ssl
 from functools import lru_cache, partial
+from http import HTTPStatus
 from io import BytesIO
 from typing import Protocol
 
@@ -89,7 +90,9 @@ class Poster:
             await writer.write_headers(f"POST {request.url.raw_path_qs} HTTP/1.1", headers)
             await writer.write(body, drain=False)  # A provider may answer before it has read all of it.
             head, content = await protocol.read()
-            while head.code < 200:  # Only an interim response.
+            while (
+                head.code < 200 and head.code != HTTPStatus.SWITCHING_PROTOCOLS
+            ):  # Only an interim response.
                 head, content = await protocol.read()
         except BaseException:
             connection.close()

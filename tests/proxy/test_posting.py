@@ -2,7 +2,9 @@
 
 import asyncio
 import gzip
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from random import Random
+from threading import Thread
 
 import aiohttp
 import pytest
@@ -200,3 +202,61 @@ async def test_a_compressed_stream_is_unpacked_a_little_at_a_time(peer):
         sizes.append(len(data))
     assert sum(sizes) == 50_000_000
     assert max(sizes) < 2_000_000
+
+
+async def test_a_switch_of_protocols_is_not_waited_out(peer):
+    peer.opening = b"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n"
+    response = await asyncio.wait_for(peer.post(), 2)
+    assert (response.status, await response.content.read()) == (101, b"")
+
+
+@pytest.mark.parametrize("take", [None, lambda data: False])
+async def test_broken_framing_fails_a_body_at_once_and_after_what_came_before(peer, take):
+    peer.opening = STREAM
+    response = await peer.post()
+    read = reader_of(response.content)
+    peer.write(chunked(b"last") + b"not a size\r\n")
+    assert await read(take) == b"last"
+    with pytest.raises(aiohttp.ClientPayloadError):
+        await asyncio.wait_for(read(take), 2)
+    response.release()
+
+
+async def test_a_body_that_was_not_all_sent_is_dropped_with_its_connection(peer, monkeypatch):
+    monkeypatch.setattr("proxy.upstreams.posting._LARGE_BODY", 64 << 20)  # More than the kernel takes.
+    peer.opening = b""
+    posting = asyncio.create_task(peer.post(bytes(32 << 20)))
+    while not peer.writers:
+        await asyncio.sleep(0)
+    peer.writers[0].transport.pause_reading()
+    (connection,) = peer.session.connector._acquired
+    closed = connection.closed
+    peer.write(OK)
+    assert await (await posting).content.read() == b"{}"
+    await asyncio.wait_for(closed, 2)
+    peer.writers[0].close()
+
+
+class RefusesUnread(BaseHTTPRequestHandler):
+    """Python's own server takes a body that was left unread for the next request's start, and quotes it."""
+
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        self.wfile.write(OK.replace(b"200 OK", b"401 Unauthorized"))
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.mark.parametrize("credentials", ["", "u:p@"], ids=["directly", "by the session"])
+async def test_a_refused_body_never_reaches_the_next_caller(peer, credentials):
+    with ThreadingHTTPServer(("127.0.0.1", 0), RefusesUnread) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://{credentials}127.0.0.1:{server.server_port}/"
+        answers = []
+        for body in b'{"text": "a secret"}', b"{}":
+            response = await peer.post(body, url)
+            answers.append((response.status, await response.content.read()))
+        server.shutdown()
+    assert answers == [(401, b"{}")] * 2

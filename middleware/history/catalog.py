@@ -26,7 +26,8 @@ PAGE_SECONDS = 0.5
 
 _AT_ONCE = 8
 _LAST_RECORDS = 4  # Nearly always enough for a preview.
-_UNREADABLE = (UnreadableRecord, MsgspecError, ValueError)  # It cannot be decrypted, or parsed.
+# It cannot be decrypted, or parsed, or what it holds lacks the shape of a message.
+_UNREADABLE = (UnreadableRecord, MsgspecError, ValueError, KeyError, TypeError, AttributeError)
 
 
 class Filter(NamedTuple):

@@ -119,6 +119,22 @@ def test_an_unreadable_record_spoils_only_its_own_entry(serve, settings, directl
     assert re.search(f"1 could not be searched, such as `b`.*{fault}", cli("search", "U1", fails=True))
 
 
+@pytest.mark.parametrize("damage", [(b'"role"', b'"rule"'), (b'"U1"', b"[1]")])
+def test_so_does_a_record_that_parses_and_holds_no_message(serve, settings, directly, damage):
+    async def add_bad_record(store):
+        key = Key("default", "b")
+        head, rows = await store.tail(key, 0, 1)
+        assert await store.append(key, replace(head, length=head.length + 1), [rows[-1].replace(*damage)])
+
+    client = serve(store=settings(OLD))
+    for id in "ab":
+        client.say("U1", id=id)
+    directly(add_bad_record, OLD)
+    for query in {}, {"q": "U1"}:
+        listed = client.get("conversations", **query)["data"]
+        assert {each["id"]: "error" in each for each in listed} == {"a": False, "b": True}
+
+
 def test_the_command_encrypts_and_rotates_beside_a_busy_server(serve, settings, directly, cli, tmp_path):
     plain = serve(store=settings())
     for n in range(12):

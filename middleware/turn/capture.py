@@ -31,6 +31,7 @@ class Capture:
     """One reply. Call `run`, and `keep_partial` afterwards however that ended."""
 
     def __init__(self, reply: Reply, client: Client, commit: Commit | None, report: TurnReport) -> None:
+        self.has_sent_end = False  # The client has the stream's last event, and the reply is stored.
         self._undelivered = b""  # After a failure: the good events that came in one read with it.
         self._reply = reply
         self._client = client
@@ -94,6 +95,7 @@ class Capture:
                     self._undecoded += block
                 if block:
                     await client.write(self._with_echo(block) if self._echoed else block)
+                    self.has_sent_end = self._decoder.ended
             data = await read(take)
         last = await self._inspect(sse.completed(self._framer.flush()), is_last=True)
         await client.end(self._with_echo(last) if self._echoed else last)

@@ -61,8 +61,6 @@ class Client:
 
     async def fail(self, error: ApiError, last_events: Callable[[ApiError], bytes] | None = None) -> None:
         """Tell the client, in whichever way is still open. `last_events` writes the end of a stream."""
-        if self.is_done:
-            return
         if self.is_streaming:
             await self.end(last_events(error) if last_events else self._api.error_event(error))
         else:

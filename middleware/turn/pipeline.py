@@ -253,7 +253,11 @@ class Pipeline:
         return self._client.has_left and not self._client.is_streaming
 
     async def _fail(self, error: ApiError) -> None:
-        if self._report.outcome == "complete" and not self._client.is_done:
+        if self._client.is_done:
+            return None
+        if self._capture and self._capture.has_sent_end:  # An error would have the client ask again.
+            return await self._client.end(b"")
+        if self._report.outcome == "complete":
             self._report.outcome = "error"
         await self._client.fail(error, self._capture.last_events if self._capture else None)
 

@@ -24,6 +24,7 @@ from .sessions import TIMEOUT, Request, resend_if_closed_while_idle
 Tls = ssl.SSLContext | bool
 
 _LARGE_BODY = 1 << 20
+_INTERIM = set(range(100, 200)) - {HTTPStatus.SWITCHING_PROTOCOLS}
 
 
 class Response(Protocol):
@@ -90,9 +91,7 @@ class Poster:
             await writer.write_headers(f"POST {request.url.raw_path_qs} HTTP/1.1", headers)
             await writer.write(body, drain=False)  # A provider may answer before it has read all of it.
             head, content = await protocol.read()
-            while (
-                head.code < 200 and head.code != HTTPStatus.SWITCHING_PROTOCOLS
-            ):  # Only an interim response.
+            while head.code in _INTERIM:
                 head, content = await protocol.read()
         except BaseException:
             connection.close()

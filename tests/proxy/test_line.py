@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from proxy.server.line import SocketLine
-from tests.provider import DONE, Raw, brief, chunk
+from tests.provider import DONE, DROP, Raw, brief, chunk
 
 WORDS = [f"w{number} " for number in range(20)]
 
@@ -37,6 +37,13 @@ def test_a_reply_is_whole_however_much_of_it_the_line_takes(client, monkeypatch,
     assert ASK[api](client) == "".join(WORDS)
     assert brief(client.messages()) == ["U", "".join(WORDS)]
     assert set(written) == set(is_free)
+
+
+@pytest.mark.parametrize("api", ASK)
+def test_a_connection_that_breaks_after_the_last_event_is_no_failure(client, provider, api):
+    provider.script[0] = Raw([chunk({"content": "A"}), chunk(finish="stop"), DONE, 0.05, DROP])
+    assert ASK[api](client) == "A"
+    assert brief(client.messages()) == ["U", "A"]
 
 
 def test_a_client_that_has_already_left_costs_no_call(client, provider, monkeypatch):

@@ -123,7 +123,12 @@ async def _page(
     if start is not None and not 1 <= start <= log.length:
         raise _unknown_after()
     newest_first = query.order == "desc"
-    entries = log.transcript(1, start, reverse=True) if newest_first else log.transcript(start or 1)
+    if not newest_first:
+        entries = log.transcript(start or 1)
+    elif start:
+        entries = log.transcript(1, start, reverse=True)
+    else:
+        entries = log.backwards()
     rows: list[Json] = []
     async with aclosing(entries):
         async for entry, is_live in entries:

@@ -110,7 +110,7 @@ class Conversation:
 
 
 async def _last_message_id(log: Log) -> str | None:
-    async with aclosing(log.transcript(reverse=True)) as entries:
+    async with aclosing(log.backwards()) as entries:
         async for entry, is_live in entries:
             for row in reversed(listed_messages(entry, is_live)):
                 if row["status"] not in HIDDEN:

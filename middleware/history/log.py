@@ -215,6 +215,27 @@ class Log:
             amendment = amendments.get(entry.seq)
             yield entry.amended(amendment) if amendment else entry, is_live(entry.seq)
 
+    async def backwards(self) -> AsyncGenerator[tuple[Entry, bool], None]:
+        """The whole `transcript`, newest first. By following parents, it reads only as far as it goes."""
+        next_live = self.length
+        amendments: dict[int, Amendment] = {}
+        async for entry in self.scan(reverse=True):
+            is_live = entry.seq == next_live
+            if is_live:
+                next_live = entry.record.parent
+                for noted in _amendments_in([entry]):
+                    amendments.setdefault(noted.amendment.record, noted.amendment)
+            amendment = amendments.get(entry.seq)
+            yield entry.amended(amendment) if amendment else entry, is_live
+
+    async def entry(self, seq: int) -> Entry:
+        """One record, as it is in the `transcript`."""
+        if self.state.amended > seq:
+            (entry,) = [entry async for entry, _ in self.transcript(seq, seq)]
+        else:
+            (entry,) = await self.read(seq, seq)
+        return entry
+
     async def live(self) -> Sequence[int]:
         """The numbers of the records that are not superseded. The first call reads the whole log."""
         cache = self.cache

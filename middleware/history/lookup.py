@@ -51,11 +51,11 @@ def erased_items(entry: Entry) -> set[str]:
 async def locate_message(log: Log, name: str) -> Located:
     """The message that has this id, or an item with it. Raises ApiError."""
     if 1 <= (seq := seq_in(name)) <= log.length:
-        async for entry, _ in log.transcript(seq, seq):
-            for messages, id_at in (entry.record.messages, message_id), (entry.former or [], former_id):
-                for position, message in enumerate(messages):
-                    if id_at(entry, position) == name:
-                        return Located(seq, position, message)
+        entry = await log.entry(seq)
+        for messages, id_at in (entry.record.messages, message_id), (entry.former or [], former_id):
+            for position, message in enumerate(messages):
+                if id_at(entry, position) == name:
+                    return Located(seq, position, message)
     entry = (await locate_items(log, [name]))[name]
     return next(
         Located(entry.seq, position, message)
@@ -112,7 +112,7 @@ async def _locate(log: Log, ids: Collection[str], kind: str, ids_in: Ids) -> dic
     missing = set(ids)
     found: dict[str, Entry] = {}
     await log.reach_back(len(missing))
-    async for index in _newest_first(log, ids_in):
+    async for index in _places_to_look(log, ids_in, missing):
         for name in missing.intersection(index):
             found[name] = index[name]
             missing.remove(name)
@@ -121,10 +121,16 @@ async def _locate(log: Log, ids: Collection[str], kind: str, ids_in: Ids) -> dic
     raise ApiError(400, f"{kind} with id {min(missing)[:100]!r} is not in this conversation.", "not_found")
 
 
-async def _newest_first(log: Log, ids_in: Ids) -> AsyncIterator[dict[str, Entry]]:
+async def _places_to_look(log: Log, ids_in: Ids, missing: set[str]) -> AsyncIterator[dict[str, Entry]]:
+    """The loaded turns, then the records that our own ids name, and only then all the log."""
     for turn in reversed(log.turns):
         yield _index(turn, ids_in)
-    async for entry, _ in log.transcript(reverse=True):
+    for name in list(missing):
+        if 1 <= (seq := seq_in(name)) <= log.length:
+            entry = await log.entry(seq)
+            if name in ids_in(entry):
+                yield {name: entry}
+    async for entry, _ in log.backwards():
         yield dict.fromkeys(ids_in(entry), entry)
 
 

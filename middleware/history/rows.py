@@ -1,7 +1,10 @@
 """Records as the rows that a store holds, and what each takes in memory. Large ones are done in a thread."""
 
+import gc
 import sys
 from collections.abc import Sequence
+
+import msgspec
 
 from ..messages import ITEMS
 from ..support import HEAVY_BYTES, count_values, dumps, offload
@@ -47,8 +50,17 @@ def _size_in_memory(row: bytes, record: Record) -> int:
     for message in record.messages:
         if ITEMS in message and isinstance(message.get("content"), str):
             encoded -= len(message["content"])  # The row has this text twice, and a prompt only once.
-    if len(row) > _SMALL_ROW:
-        values = count_values(row)
-    else:  # Removing a rare byte is several times quicker than counting it.
-        values = len(row) - len(row.replace(b",", b"").replace(b"[", b""))
-    return decoded + encoded + _BYTES_A_VALUE * values
+    return decoded + encoded + _BYTES_A_VALUE * _values_in(row, record)
+
+
+def _values_in(row: bytes, record: Record) -> int:
+    """About how many values a row holds."""
+    if len(row) <= _SMALL_ROW:  # Removing a rare byte is several times quicker than counting it.
+        return len(row) - len(row.replace(b",", b"").replace(b"[", b""))
+    if len(row) > HEAVY_BYTES:  # This way lets other threads run.
+        return count_values(row)
+    values = 0
+    level = [msgspec.to_builtins(record)]
+    while level := gc.get_referents(*level):  # A long text is then one step.
+        values += len(level)
+    return values

@@ -59,7 +59,7 @@ def check_depth(body: Json) -> None:
 
 
 def _load_object(data: bytes) -> Json:
-    if len(data) > MAX_VALUES and count_values(data, MAX_VALUES) > MAX_VALUES:
+    if _may_have_too_many_values(data) and count_values(data, MAX_VALUES) > MAX_VALUES:
         raise ApiError(413, f"The request's JSON has more than {MAX_VALUES:,} values.", "request_too_large")
     try:
         body = loads(data)
@@ -70,6 +70,17 @@ def _load_object(data: bytes) -> Json:
     if not isinstance(body, dict):
         raise ApiError(400, "The request's body must be a JSON object.", "invalid_json")
     return body
+
+
+def _may_have_too_many_values(data: bytes) -> bool:
+    """Counts the marks that open a value, in strings too. That is ten times quicker than an exact count."""
+    if len(data) <= MAX_VALUES:
+        return False
+    marks = 0
+    for start in range(0, len(data), HEAVY_BYTES):
+        text = data[start : start + HEAVY_BYTES]
+        marks += len(text) - len(text.replace(b",", b"").replace(b"[", b"").replace(b"{", b""))
+    return marks >= MAX_VALUES
 
 
 def _too_large(limit: int) -> ApiError:

@@ -166,6 +166,8 @@ def test_json_values_are_limited(serve, provider):
         body = '{"model":"main","messages":[{"role":"user","content":"U"}],"x":[%s0]}' % ("0," * count)
         assert client.http.post("/v1/chat/completions", content=body).status_code == status
     assert len(provider.requests) == 1
+    in_a_string = {"model": "main", "messages": [{"role": "user", "content": "[{," * 400_000}]}
+    assert client.http.post("/v1/chat/completions", json=in_a_string).status_code == 200
 
 
 def test_the_fields_that_we_look_through_are_limited(serve, provider):

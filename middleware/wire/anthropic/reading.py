@@ -13,7 +13,8 @@ from ..blocks import THINKING, parts_of, text_of_result
 from .schema import HOLD_BLOCKS, OUR_SIGNATURE
 from .writing import blocks_for
 
-_USUAL_CALLER = {"type": "direct"}
+_DEFAULTS = {"is_error": False, "citations": [], "caller": {"type": "direct"}}
+_MAY_MEAN_NOTHING = frozenset(("cache_control", *_DEFAULTS))
 
 
 def read_request(body: Json) -> list[Message]:
@@ -122,7 +123,9 @@ def _essentials(blocks: list[Json]) -> list[Json]:
 
 
 def _essence(block: Json) -> Json:
-    kept = {key: value for key, value in block.items() if not _means_nothing(key, value)}
+    kept = dict(block)
+    if None in block.values() or not _MAY_MEAN_NOTHING.isdisjoint(block):  # Few do, and agents resend many.
+        kept = {key: value for key, value in block.items() if not _means_nothing(key, value)}
     if kept["type"] == "document" and "source" in kept:
         kept["source"] = _with_essential_content(kept["source"])
     return _with_essential_content(kept) if kept["type"] in HOLD_BLOCKS else kept
@@ -135,6 +138,4 @@ def _with_essential_content(holder: Json) -> Json:
 
 
 def _means_nothing(key: str, value: object) -> bool:
-    if value is None or key == "cache_control":
-        return True
-    return (key, value) in (("is_error", False), ("citations", []), ("caller", _USUAL_CALLER))
+    return value is None or key == "cache_control" or value == _DEFAULTS.get(key)

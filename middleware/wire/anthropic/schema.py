@@ -24,10 +24,13 @@ class Block(Struct, gc=False):
             raise ValueError("a tool_use block needs an `id` and a `name`")
         if self.type == "tool_result" and not self.tool_use_id:
             raise ValueError("a tool_result block needs a `tool_use_id`")
-        if self.type in HOLD_BLOCKS:
-            _check_inner("content", self.content, str | list[Block] | None)
+        if self.type in HOLD_BLOCKS and not isinstance(self.content, str):
+            _check_inner("content", self.content, _CONTENT)
         if self.type in ("document", "image"):
             _check_inner("source", self.source, _Source | None)
+
+
+_CONTENT = str | list[Block] | None
 
 
 class _Source(Struct, gc=False):

@@ -134,6 +134,26 @@ def chat(seed, pictures=True, extras=()):
     return talk
 
 
+def tool_loop(resends, rounds=11):
+    """One long turn for `compare`. A client that resends it clears an old result on the way."""
+
+    def talk(side):
+        random = Random(0)
+        history, news = [], [user("U")]
+        for step in range(rounds):
+            ids = [f"call{step:03}{number:02}" for number in range(1 + step % 2)]
+            said = Said(random.choice(["", _text(random)]), random.choice(["", _text(random)]), ids)
+            history += news
+            if step == rounds - 2:
+                history[2] = history[2] | {"content": "[Cleared]"}
+            reply = side.ask(history if resends else news, said, memory=True, tools=TOOLS)
+            history.append(reply)
+            news = [result(call["id"], _text(random)) for call in reply["tool_calls"]]
+            news += [user(_text(random))] * (step % 3 == 2)
+
+    return talk
+
+
 def events(*items, end=b"\n\n"):
     """A provider's stream. Bytes are sent as they are."""
     lines = [item if isinstance(item, bytes) else b"data: " + json.dumps(item).encode() for item in items]

@@ -50,11 +50,12 @@ class ConversationCache:
         self.live = array("q")
         self.amendments: list[Noted] = []  # Those up to the end of `live`, superseded ones too.
         self.lessons: dict[Any, Any] = {}  # What each model's refusals have taught.
+        self.rounds: list[Any] = []  # Of a tool loop, as `prompt/rounds.py` encoded them. Each has a `size`.
 
     @property
     def size(self) -> int:
         notes = sum([size for _, size in self.notes.values()])
-        return notes + 8 * len(self.live) + sum([noted.size for noted in self.amendments])
+        return notes + 8 * len(self.live) + sum([kept.size for kept in self.amendments + self.rounds])
 
 
 class Log:

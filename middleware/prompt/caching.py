@@ -17,10 +17,11 @@ class Pieces(Struct):
     system: bytes
     lasting: list[bytes]  # A piece for each turn that the next prompt will have too.
     recalled: list[bytes]
+    rounds: list[bytes]  # The start of the open turn, if that is a long tool loop.
     open: bytes
 
     def in_order(self) -> list[bytes]:
-        return [self.system, *self.lasting, *self.recalled, self.open]
+        return [self.system, *self.lasting, *self.recalled, *self.rounds, self.open]
 
 
 def mark(pieces: Pieces, marks: CacheMarks) -> None:

@@ -16,7 +16,11 @@ _LATEST_KEY = "encoding"
 
 def encode_turn(turn: Turn, format: Outbound, form: Form) -> bytes:
     """A turn's messages, without the brackets of a list."""
-    return dumps(format.write(rewritten(repair(turn.messages, form), form)))[1:-1]
+    return encode_messages(repair(turn.messages, form), format, form)
+
+
+def encode_messages(repaired: list[Message], format: Outbound, form: Form) -> bytes:
+    return dumps(format.write(rewritten(repaired, form)))[1:-1]
 
 
 def encode_history(turns: list[Turn], format: Outbound, form: Form, stale: Stale | None) -> list[bytes]:

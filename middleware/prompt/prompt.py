@@ -15,6 +15,7 @@ from .caching import Pieces, mark
 from .encoding import count_sent, encode_history, encode_turn, rewritten
 from .late_results import rejoin
 from .replies import Form
+from .rounds import KeptRounds
 from .rules import PromptRules
 
 _MANY_TURNS = 3000
@@ -58,6 +59,7 @@ class MemoryPrompt(Struct, kw_only=True):
     starts_as_sent: bool = True  # None of the client's turns has been cut.
     is_cacheable: bool = True  # Its start will not move with each turn.
     is_heavy: bool = False
+    kept_rounds: KeptRounds | None = None  # For a long tool loop.
     rewrite: Callable[[Message], list[Message]] | None = None  # For a request that goes in another API.
 
     @property
@@ -76,7 +78,10 @@ class MemoryPrompt(Struct, kw_only=True):
 
     async def encode(self, fields: Json, format: Outbound, rules: PromptRules) -> bytes:
         is_heavy = self.is_heavy or len(self.history) > _MANY_TURNS
-        return await offload(is_heavy, lambda: self._encode(fields, format, rules))
+        data = await offload(is_heavy, lambda: self._encode(fields, format, rules))
+        if self.kept_rounds:
+            self.kept_rounds.keep()
+        return data
 
     def _encode(self, body: Json, format: Outbound, rules: PromptRules) -> bytes:
         pieces = self._pieces(body, format, rules)
@@ -116,10 +121,15 @@ class MemoryPrompt(Struct, kw_only=True):
             )
         # The open turn's signatures were made for a prompt that we had changed in the same way.
         open_form = replace(form, is_open=True, follows_change=False, first_signed=self.pin.unsigned)
+        if self.kept_rounds:
+            *rounds, end = self.kept_rounds.encode(open, format, open_form)
+        else:
+            rounds, end = [], encode_turn(open, format, open_form)
         return Pieces(
             fields={name: value for name, value in fields.items() if name != format.messages_field},
             system=dumps(system)[1:-1],
             lasting=lasting,
             recalled=encode_history(self.recalled, format, form, self.stale) if self.recalled else [],
-            open=encode_turn(open, format, open_form),
+            rounds=rounds,
+            open=end,
         )

@@ -13,6 +13,7 @@ All of it is pure. Two questions are kept apart, so that a wrong guess about one
 
 from ..messages.likeness import same_but_for_digits
 from .asides import Aside
+from .collate import size_of_copy
 from .erased import kept_erased
 from .notes import MAX_FINGERPRINTS
 from .outline import Outline, outline_for
@@ -44,5 +45,6 @@ __all__ = [
     "read_plain",
     "replaced_by",
     "same_but_for_digits",
+    "size_of_copy",
     "words_of",
 ]

@@ -19,6 +19,7 @@ from ..prompt import MemoryPrompt
 from ..prompt.context_window import Space, fit_policy, space_in
 from ..prompt.cut import Cut, cut_for
 from ..prompt.quoting import quoted_note
+from ..prompt.rounds import RUN, KeptRounds
 from ..prompt.selection import Selector
 from ..prompt.shorten import shorten_preamble
 from ..recall import Recaller
@@ -98,6 +99,8 @@ class Exchange:
         prompt.stale = _still_stale(self.log.state.stale, self._planned.plan.first_superseded)
         prompt.repairs_sent = needs_sent_repaired(self.log, self._request.route)
         prompt.is_heavy = self._request.is_heavy or self._has_much_stored()
+        if len(prompt.open.messages) > RUN or self.log.cache.rounds:
+            prompt.kept_rounds = KeptRounds(self.log)
         if self._outline.asides or self._pin:
             prompt.pin.asides = self._asides_to_keep()
         return prompt

@@ -109,6 +109,7 @@ class Outbound(ABC):
     carries_items = False  # It can express all that a message's Responses items hold.
     carries_blocks = False  # Likewise for Anthropic's blocks.
     is_translation = False  # Clients speak another API, and so cannot use all of this one.
+    is_slow_to_write = False  # Enough for the rounds of a tool loop to be worth keeping as bytes.
     needs_version = False  # No server has its path without /v1 before it.
     only_counts = False  # The reply is the prompt's size, and no model runs.
     cache_marks: CacheMarks | None = None

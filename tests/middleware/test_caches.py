@@ -9,7 +9,7 @@ import pytest
 from middleware.messages.tokens import encoding
 from middleware.prompt import Policy
 from tests.middleware.direct import APIS, Direct
-from tests.provider import assistant, system, user
+from tests.provider import assistant, calls, result, system, user
 
 CACHE = 1 << 19  # For each of two replicas.
 CONVERSATIONS = 30
@@ -46,6 +46,24 @@ async def test_plain_copies_that_it_keeps_count_towards_its_size():
     counted = log.turn_bytes
     log.measure()
     assert counted == log.turn_bytes
+
+
+async def test_a_tool_loops_kept_rounds_count_towards_its_size_until_the_next_turn(monkeypatch):
+    api = APIS["chat"]
+    monkeypatch.setattr(type(api.inbound.outbound), "is_slow_to_write", True)
+    direct = Direct(replicas=1)
+    cache = direct._replicas[0]._services.logs.cache
+
+    async def size_after(messages, mode="read-only"):
+        await direct.send(api.request(messages), lambda _: api.reply(assistant("A")), mode=mode)
+        assert direct.prompts[-1]["messages"][-len(messages) :] == messages
+        return cache.currsize
+
+    await size_after([user("U")], "auto")
+    before = await size_after([user("Q")])
+    loop = [message for n in range(20) for message in (calls(f"c{n}"), result(f"c{n}", "word " * 1000))]
+    assert await size_after([user("Q"), *loop]) > before + 2 * 16 * 5000
+    assert await size_after([user("Q")]) == before
 
 
 @pytest.mark.parametrize("load", LOADS.values(), ids=LOADS)

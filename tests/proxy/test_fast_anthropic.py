@@ -6,6 +6,7 @@ import pytest
 from starlette.responses import JSONResponse
 
 from middleware.wire import CHAT_OUT, sse
+from proxy.upstreams.fast import anthropic_chat
 from tests.claude import (
     USAGE,
     check_request,
@@ -18,7 +19,7 @@ from tests.claude import (
     thought,
     use,
 )
-from tests.differential import CITY, PICTURE, SEEDS, TOOLS, Said, TwoWays, chat
+from tests.differential import CITY, PICTURE, SEEDS, TOOLS, Said, TwoWays, chat, tool_loop
 from tests.provider import assistant, calls, result, system, user
 from tests.proxy.test_fast_ways import ASIDE, FILE, FROM_THE_SDK, JSON, MARKED, QUESTION, SCHEMA, check_each
 
@@ -68,6 +69,21 @@ def test_conversations(two_ways, model):
     ways = two_ways(model)
     for seed in SEEDS:  # Each model has other conversations.
         ways.compare(chat(seed + len(SEEDS) * list(MODELS).index(model), extras=MODELS[model]))
+
+
+@pytest.mark.parametrize("resends", [False, True])
+def test_a_long_tool_loop_has_only_its_end_rewritten(two_ways, monkeypatch, resends):
+    sizes = []
+    rewrite = anthropic_chat.anthropic_messages_pt
+
+    def counted(messages, *rest):
+        sizes.append(len(messages))
+        return rewrite(messages, *rest)
+
+    monkeypatch.setattr(anthropic_chat, "anthropic_messages_pt", counted)
+    side = two_ways().compare(tool_loop(resends, rounds=20))
+    assert ("[Cleared]" in str(side.sent[-1])) == resends
+    assert sum(sizes) < 200  # The requests have over 500 messages between them.
 
 
 def link(url):

@@ -6,7 +6,7 @@ import pytest
 from starlette.responses import JSONResponse, RedirectResponse
 
 from tests.dialects import ARGUMENTS, COMPATIBLE, candidate, chunk, completion, gemini
-from tests.differential import CITY, PICTURE, SEEDS, TOOLS, Said, TwoWays, chat, events
+from tests.differential import CITY, PICTURE, SEEDS, TOOLS, Said, TwoWays, chat, events, tool_loop
 from tests.provider import Raw, assistant, calls, result, system, user
 
 STOP = {"stop": ["END"], "top_p": 0.5}
@@ -47,6 +47,11 @@ def test_conversations(two_ways, model):
     ways = two_ways(model)
     for seed in SEEDS:  # Each model has other conversations.
         ways.compare(chat(seed + len(SEEDS) * list(MODELS).index(model), **MODELS[model]))
+
+
+@pytest.mark.parametrize("model", {model.partition("/")[0]: model for model in MODELS}.values())
+def test_a_long_tool_loop(two_ways, model):
+    two_ways(model).compare(tool_loop(resends=list(MODELS).index(model) % 2))
 
 
 GEMINI, GROQ, VLLM = "gemini/gemini-3.5-flash", "groq/llama-3.3-70b-versatile", "hosted_vllm/qwen"

@@ -82,6 +82,8 @@ class KnownMessage(Struct, forbid_unknown_fields=True):
 class Rewritten(Outbound):
     """A provider's form of chat messages, which litellm's code writes. `write` raises NotKnown."""
 
+    is_slow_to_write = True
+
     def decoder(self) -> Decoder:
         return CHAT_OUT.decoder()
 

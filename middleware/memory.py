@@ -8,10 +8,11 @@ from starlette.types import Receive, Send
 
 from .errors import ApiError
 from .history import CACHE_BYTES, Actor, Conversation, Log, check_tenant, note_key
+from .history.cache import sweep_regularly
 from .history.catalog import Catalog
 from .history.erasure import Eraser
 from .history.logs import Logs
-from .history.notes import Notes
+from .history.notes import Note, Notes
 from .history.records import Quote
 from .messages.tokens import encoding
 from .prompt import MemoryPrompt
@@ -53,13 +54,20 @@ class Memory:
         recaller = Recaller(logs, cache_bytes, observer)
         summarizer = Summarizer(logs, observer)
         self._services = Services(logs, self.notes, Gates(), recaller, summarizer, Tasks())
+        self._sweeping: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         """Get ready to answer requests."""
+        if not self._sweeping:
+            caches = self._services.logs.cache, self._services.recaller.meanings.shelf.cache
+            self._sweeping = asyncio.create_task(sweep_regularly(*caches))
         await asyncio.to_thread(encoding)
         await self.store.open()
 
     async def close(self) -> None:
+        if self._sweeping:
+            self._sweeping.cancel()
+            self._sweeping = None
         # A server may end its lifespan before the streams that it cancelled have stored their text.
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLOSE_SECONDS):
@@ -98,16 +106,15 @@ class Memory:
         return Conversation(logs, log, await logs.admit(log, actor) if actor else None)
 
     async def preview(
-        self, conversation: Conversation, route: RouteMemory, question: str, user: str = ""
+        self, conversation: Conversation, route: RouteMemory, question: str, user: str, note: Note
     ) -> MemoryPrompt:
-        """The prompt that a question would get."""
+        """The prompt that a question would get, from a user with this note."""
         log, services = conversation.log, self._services
         body = {"messages": [{"role": "user", "content": question}]}
         headers = MemoryHeaders(user=user, mode="append")
         request = TurnRequest(api=CHAT_IN, body=body, route=route, tenant=log.key.tenant, headers=headers)
         exchange = await Exchange.begin(request, log, services.logs, services.recaller, log.length)
-        if user:
-            exchange.add_user(await self.notes.for_turn(log, user), author=None)
+        exchange.add_user(note, author=None)
         return await exchange.prompt()
 
     async def quotations(self, past: Log, quotes: Sequence[Quote]) -> list[Quotation]:

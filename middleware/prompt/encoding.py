@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ..history.records import Stale, Turn
 from ..messages import SENT, Message
-from ..support import dumps
+from ..support import dumps_elements
 from ..wire import Outbound
 from .repair import repair
 from .replies import Form
@@ -20,7 +20,7 @@ def encode_turn(turn: Turn, format: Outbound, form: Form) -> bytes:
 
 
 def encode_messages(repaired: list[Message], format: Outbound, form: Form) -> bytes:
-    return dumps(format.write(rewritten(repaired, form)))[1:-1]
+    return dumps_elements(format.write(rewritten(repaired, form)))
 
 
 def encode_history(turns: list[Turn], format: Outbound, form: Form, stale: Stale | None) -> list[bytes]:

@@ -1,7 +1,14 @@
-"""Keeps heavy work off the event loop, and unfinished work from being lost."""
+"""Keeps heavy work off the event loop, and unfinished work from being lost.
+
+A thread alone is not enough, since one call into C holds the GIL to its end. So offloaded work makes no long
+ones: there, `loads` and `dumps` go in pieces by themselves, and long text is best handled in slices.
+"""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import nullcontext
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -10,15 +17,40 @@ HEAVY_BYTES = 1 << 20  # Of JSON to parse or write.
 HEAVY_TEXT = 64 << 10  # Of text to count or index.
 
 
+class _Thread(threading.local):
+    is_offloaded = False
+
+
+this_thread = _Thread()
+_shared_thread: ContextVar[asyncio.Lock | None] = ContextVar("shared_thread", default=None)
+
+
 async def offload(heavy: bool, work: Callable[[], T]) -> T:
     """A thread costs more than most of our work does, so only heavy work gets one."""
-    return await asyncio.to_thread(work) if heavy else work()
+    if not heavy:
+        return work()
+    async with _shared_thread.get() or nullcontext():
+        return await asyncio.to_thread(_do_offloaded, work)
+
+
+def _do_offloaded(work: Callable[[], T]) -> T:
+    this_thread.is_offloaded = True
+    try:
+        return work()
+    finally:
+        this_thread.is_offloaded = False
 
 
 async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
-    """The results of work done side by side. An error is raised only once none of it is under way."""
+    """The results of work done side by side. An error is raised only once none of it is under way.
+
+    What it offloads takes turns: more threads would be no faster, and the event loop waits for each of them.
+    """
+    sharing = _shared_thread.set(asyncio.Lock())
+    gathered = asyncio.gather(*work, return_exceptions=True)
+    _shared_thread.reset(sharing)
     results = []
-    for result in await asyncio.gather(*work, return_exceptions=True):
+    for result in await gathered:
         if isinstance(result, BaseException):
             raise result
         results.append(result)

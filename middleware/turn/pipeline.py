@@ -88,6 +88,7 @@ class Pipeline:
                 finally:
                     stop_watching()
         except ApiError as error:
+            error.detach()
             await self._fail(error)
         except asyncio.CancelledError:
             await self._fail(shutting_down())
@@ -105,7 +106,7 @@ class Pipeline:
     async def _answer(self) -> None:
         request = self._request
         if not request.has_memory:
-            await self._forward(PassThrough(request.route.system), commit=None)
+            await self._forward(PassThrough(request.route.system, request.is_heavy), commit=None)
         elif request.headers.mode == "read-only":
             await self._answer_from_memory(ticket=None)
         else:
@@ -128,6 +129,7 @@ class Pipeline:
                 has_begun = self._capture is not None
                 if has_begun or not (next_prompt := await retries.after(error, prompt)):
                     raise
+                error.detach()
                 prompt = next_prompt
             finally:
                 if self._capture:

@@ -109,6 +109,12 @@ class _Response:
         content.on_eof(connection.release)
 
 
+class BytesAsFile(BytesIO):
+    def getbuffer(self) -> memoryview:
+        """aiohttp asks for this only to learn the size, and a writable view would be a copy of it all."""
+        return memoryview(self.getvalue())
+
+
 def payload(data: bytes) -> bytes | BytesIO:
     """A request's body. aiohttp writes bytes all at once, so a large one is given as a file."""
-    return data if len(data) < _LARGE_BODY else BytesIO(data)
+    return data if len(data) < _LARGE_BODY else BytesAsFile(data)

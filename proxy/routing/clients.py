@@ -5,6 +5,7 @@ The conversation is the first of: the one that the request names in our own way,
 of a chat that is not saved, it has no conversation.
 """
 
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -66,8 +67,8 @@ class _Request:
 
     def last_prompt_parts(self) -> list[str]:
         """The texts in the last user message, into which a program may have merged several."""
-        prompts = [message for message in self._messages if message["role"] == "user"]
-        content = prompts[-1].get("content") if prompts else None
+        prompts = (message for message in self._inputs_from_last() if message["role"] == "user")
+        content = next(prompts, {}).get("content")
         if isinstance(content, list):
             return [part.get("text") or "" for part in content]
         return [content or ""]
@@ -87,6 +88,17 @@ class _Request:
             if raw and not is_unfilled(raw):
                 return _checked(raw, source, error_code)
         return None
+
+    def _inputs_from_last(self) -> Iterator[Message]:
+        """They are read one by one, since an agent's request has hundreds and the last few will do."""
+        field = self._api.outbound.messages_field
+        sent = self._body.get(field)
+        if not isinstance(sent, list):
+            yield from reversed(self._messages)
+            return
+        for written in reversed(sent):
+            if written.get("role") != "assistant":
+                yield from reversed(self._api.read({field: [written]}, {}))
 
     @cached_property
     def _messages(self) -> list[Message]:

@@ -7,7 +7,7 @@ import pytest
 
 from proxy.cli import main
 from tests.loopback import eventually
-from tests.provider import assistant, brief, system, user
+from tests.provider import assistant, brief, calls, result, system, user
 
 PROGRAMS = ["claude-code", "codex", "opencode", "open-webui"]
 IDENTIFY = {"conversation": ["header:X-Thread", "body:metadata.chat_id"], "user": ["body:user"]}
@@ -299,3 +299,12 @@ def test_claude_code_compacts_and_measures_its_context_without_memory(client, pr
     parts = [{"type": "text", "text": text} for text in ("A reminder.", "CRITICAL: Respond with TEXT ONLY.")]
     client.ask(parts, **chat)
     assert (provider.prompt, len(client.stored("chat"))) == ([user(parts)], 2)
+
+
+@pytest.mark.parametrize(
+    ("question", "is_stored"), [("U1", True), ("CRITICAL: Respond with TEXT ONLY", False)]
+)
+def test_the_last_prompt_is_found_behind_results_and_asides(client, question, is_stored):
+    messages = [user(question), calls("c1"), result("c1"), system("A reminder.")]
+    say(client, {"x-claude-code-session-id": "chat"}, *messages)
+    assert bool(conversations(client)) == is_stored

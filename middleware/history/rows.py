@@ -4,10 +4,9 @@ import gc
 import sys
 from collections.abc import Mapping, Sequence
 
+import msgspec
 from msgspec import convert, to_builtins
 from msgspec.structs import replace
-
-import msgspec
 
 from ..messages import ITEMS
 from ..support import HEAVY_BYTES, count_values, dumps, loads, offload

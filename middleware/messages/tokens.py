@@ -23,10 +23,10 @@ _OPAQUE_FIELDS = ("reasoning_details", "reasoning_items", "function_call")
 _SLICE = 2048  # The tokenizer's time grows faster than the length of an unbroken word.
 _EXACT_SLICES = 64
 
-# Clients send the same long texts again and again. They are known here by their hash, and never kept.
+# Clients send the same texts again and again. They are known here by their hash, and never kept.
 _counted: dict[tuple[int, int], int] = {}
-_WORTH_REMEMBERING = 1000  # Characters.
-_MAX_REMEMBERED = 4096
+_WORTH_REMEMBERING = 100  # Characters.
+_MAX_REMEMBERED = 16_384
 
 # tiktoken would download its table, or find it through an environment variable. A dependency ships a copy.
 _TABLE = "litellm/litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790"

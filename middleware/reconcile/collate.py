@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Hashable
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..history.records import Turn
 from ..messages import MODEL, Message, actions_of, calls_of, short_id
@@ -31,6 +31,14 @@ class Slot(NamedTuple):
         return self.sent or self.stored or {}
 
 
+class Built(NamedTuple):
+    """A turn for a prompt, and what `sections.py` made it of."""
+
+    slots: list[Slot]
+    sent_only: bool
+    turn: Turn
+
+
 class Collation:
     """The comparison of one turn. It never changes, so what is derived from it is kept on it."""
 
@@ -42,7 +50,8 @@ class Collation:
         self.ending: list[Message] = []  # The stored end of the turn, for which the client has its own.
         self.rounds_left_out = 0
         self.is_changed = False  # Some stored message was reworded or dropped.
-        self.derived: dict[Any, Any] = {}
+        self.size = 0  # About the bytes that it takes to keep.
+        self.built: Built | None = None
 
 
 def collate(turn: Turn, shape: Shape, opens_request: bool = False, is_open: bool = False) -> Collation:
@@ -60,7 +69,7 @@ def collate(turn: Turn, shape: Shape, opens_request: bool = False, is_open: bool
     collation.is_changed = bool(collation.dropped) or any(slot.reworded for slot in collation.slots)
     if not is_open:
         turn.derived[Collation] = collation
-        turn.derived_size = (
+        turn.derived_size = collation.size = (
             size_of_copy(shape.messages) + _BYTES_A_COLLATION + _BYTES_A_SLOT * len(collation.slots)
         )
     return collation

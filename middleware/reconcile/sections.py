@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ..history.records import Turn
 from ..messages import REASONING_FIELDS, SENT, SYSTEM_ROLES, Message, opens_turn
-from .collate import Slot
+from .collate import Built, Collation, Slot, last_collation, size_of_copy
 from .reading import Part, Reading
 from .shape import Shape
 
@@ -45,12 +45,15 @@ class Section(Struct, gc=False):
         if slots is None:
             assert part
             return part.turn
-        if is_open or not (part and part.collation and slots is part.collation.slots):
+        collation = part.collation if part else None
+        if is_open or not (part and collation):
             return _build(slots, part, count, sent_only, is_open)
-        built: dict[bool, Turn] = part.collation.derived  # The next request will have this turn again.
-        if sent_only not in built:
-            built[sent_only] = _build(slots, part, count, sent_only, is_open)
-        return built[sent_only]
+        built = collation.built  # The next request will have this turn again, and most often its asides too.
+        if not built or (built.slots, built.sent_only) != (slots, sent_only):
+            built = collation.built = Built(slots, sent_only, _build(slots, part, count, sent_only, is_open))
+            if collation is last_collation(part.turn):
+                part.turn.derived_size = collation.size + _size_beyond(collation, slots)
+        return built.turn
 
 
 def slots_of(shapes: list[Shape]) -> list[Slot]:
@@ -94,6 +97,12 @@ def _build(slots: list[Slot], part: Part | None, count: Count, sent_only: bool, 
         messages = [] if is_open else [_in_prompt(Slot(slot.sent)) for slot in bare]
         turn.as_sent = stored_turn.altered(messages, tokens)
     return turn
+
+
+def _size_beyond(collation: Collation, slots: list[Slot]) -> int:
+    """About the bytes that it takes to keep those of these slots that are not the collation's own."""
+    own = set(map(id, collation.slots))
+    return size_of_copy([slot.message for slot in slots if id(slot) not in own])
 
 
 def _in_prompt(slot: Slot) -> Message:

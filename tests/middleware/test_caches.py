@@ -66,6 +66,36 @@ async def test_a_tool_loops_kept_rounds_count_towards_its_size_until_the_next_tu
     assert await size_after([user("Q")]) == before
 
 
+async def test_resent_turns_with_asides_are_encoded_and_counted_once(monkeypatch):
+    api = APIS["chat"]
+    direct = Direct(replicas=1)
+    write, encode = type(api.inbound.outbound).write, type(encoding()).encode_ordinary
+    written, counted = [], []
+
+    async def send(messages):
+        written.clear()
+        counted.clear()
+        await direct.send(api.request(messages), lambda _: api.reply(assistant("A")))
+        assert direct.prompts[-1]["messages"] == messages
+
+    monkeypatch.setattr(type(api.inbound.outbound), "write", lambda *args: written.append(1) or write(*args))
+    monkeypatch.setattr(type(encoding()), "encode_ordinary", lambda *args: counted.append(1) or encode(*args))
+    messages = []
+    for n in range(12):
+        messages += [user(f"Q{n}"), system(f"Reminder {n}. " * 20)]
+        await send(messages)
+        messages += [assistant("A")]
+    assert len(written) == 2  # The open turn and the one before it.
+    assert len(counted) == 3  # The question, its aside and the reply.
+
+    cache = direct._replicas[0]._services.logs.cache
+    before = cache.currsize
+    messages[3 * 4 + 1] = system("word " * 10_000)
+    await send([*messages, user("U")])
+    assert len(written) == 3
+    assert cache.currsize > before + 2 * 50_000
+
+
 @pytest.mark.parametrize("load", LOADS.values(), ids=LOADS)
 async def test_it_holds_at_most_twice_its_size(load, tmp_path):
     url = f"sqlite:///{tmp_path}/a.db"

@@ -50,11 +50,12 @@ class ConversationCache:
         self.live = array("q")
         self.amendments: list[Noted] = []  # Those up to the end of `live`, superseded ones too.
         self.lessons: dict[Any, Any] = {}  # What each model's refusals have taught.
+        self.rounds: list[Any] = []  # Of a tool loop, as `prompt/rounds.py` encoded them. Each has a `size`.
 
     @property
     def size(self) -> int:
         notes = sum([size for _, size in self.notes.values()])
-        return notes + 8 * len(self.live) + sum([noted.size for noted in self.amendments])
+        return notes + 8 * len(self.live) + sum([kept.size for kept in self.amendments + self.rounds])
 
 
 class Log:
@@ -214,6 +215,27 @@ class Log:
         async for entry in self.scan(first, last, reverse):
             amendment = amendments.get(entry.seq)
             yield entry.amended(amendment) if amendment else entry, is_live(entry.seq)
+
+    async def backwards(self) -> AsyncGenerator[tuple[Entry, bool], None]:
+        """The whole `transcript`, newest first. By following parents, it reads only as far as it goes."""
+        next_live = self.length
+        amendments: dict[int, Amendment] = {}
+        async for entry in self.scan(reverse=True):
+            is_live = entry.seq == next_live
+            if is_live:
+                next_live = entry.record.parent
+                for noted in _amendments_in([entry]):
+                    amendments.setdefault(noted.amendment.record, noted.amendment)
+            amendment = amendments.get(entry.seq)
+            yield entry.amended(amendment) if amendment else entry, is_live
+
+    async def entry(self, seq: int) -> Entry:
+        """One record, as it is in the `transcript`."""
+        if self.state.amended > seq:
+            (entry,) = [entry async for entry, _ in self.transcript(seq, seq)]
+        else:
+            (entry,) = await self.read(seq, seq)
+        return entry
 
     async def live(self) -> Sequence[int]:
         """The numbers of the records that are not superseded. The first call reads the whole log."""

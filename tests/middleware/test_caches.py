@@ -9,7 +9,7 @@ import pytest
 from middleware.messages.tokens import encoding
 from middleware.prompt import Policy
 from tests.middleware.direct import APIS, Direct
-from tests.provider import assistant, system, user
+from tests.provider import assistant, calls, result, system, user
 
 CACHE = 1 << 19  # For each of two replicas.
 CONVERSATIONS = 30
@@ -46,6 +46,54 @@ async def test_plain_copies_that_it_keeps_count_towards_its_size():
     counted = log.turn_bytes
     log.measure()
     assert counted == log.turn_bytes
+
+
+async def test_a_tool_loops_kept_rounds_count_towards_its_size_until_the_next_turn(monkeypatch):
+    api = APIS["chat"]
+    monkeypatch.setattr(type(api.inbound.outbound), "is_slow_to_write", True)
+    direct = Direct(replicas=1)
+    cache = direct._replicas[0]._services.logs.cache
+
+    async def size_after(messages, mode="read-only"):
+        await direct.send(api.request(messages), lambda _: api.reply(assistant("A")), mode=mode)
+        assert direct.prompts[-1]["messages"][-len(messages) :] == messages
+        return cache.currsize
+
+    await size_after([user("U")], "auto")
+    before = await size_after([user("Q")])
+    loop = [message for n in range(20) for message in (calls(f"c{n}"), result(f"c{n}", "word " * 1000))]
+    assert await size_after([user("Q"), *loop]) > before + 2 * 16 * 5000
+    assert await size_after([user("Q")]) == before
+
+
+async def test_resent_turns_with_asides_are_encoded_and_counted_once(monkeypatch):
+    api = APIS["chat"]
+    direct = Direct(replicas=1)
+    write, encode = type(api.inbound.outbound).write, type(encoding()).encode_ordinary
+    written, counted = [], []
+
+    async def send(messages):
+        written.clear()
+        counted.clear()
+        await direct.send(api.request(messages), lambda _: api.reply(assistant("A")))
+        assert direct.prompts[-1]["messages"] == messages
+
+    monkeypatch.setattr(type(api.inbound.outbound), "write", lambda *args: written.append(1) or write(*args))
+    monkeypatch.setattr(type(encoding()), "encode_ordinary", lambda *args: counted.append(1) or encode(*args))
+    messages = []
+    for n in range(12):
+        messages += [user(f"Q{n}"), system(f"Reminder {n}. " * 20)]
+        await send(messages)
+        messages += [assistant("A")]
+    assert len(written) == 2  # The open turn and the one before it.
+    assert len(counted) == 3  # The question, its aside and the reply.
+
+    cache = direct._replicas[0]._services.logs.cache
+    before = cache.currsize
+    messages[3 * 4 + 1] = system("word " * 10_000)
+    await send([*messages, user("U")])
+    assert len(written) == 3
+    assert cache.currsize > before + 2 * 50_000
 
 
 @pytest.mark.parametrize("load", LOADS.values(), ids=LOADS)

@@ -122,8 +122,5 @@ class _Body(StreamReader):
         self.offer()  # What came before the failure.
         super().set_exception(error, *cause)
 
-    def begin_http_chunk_receiving(self) -> None:
-        """aiohttp would note where each HTTP chunk lies, which nobody asks."""
-
-    def end_http_chunk_receiving(self) -> None:
-        """Likewise."""
+    # aiohttp would note where each HTTP chunk lies, which nobody asks. A builtin does nothing the quickest.
+    begin_http_chunk_receiving = end_http_chunk_receiving = int  # type: ignore[assignment]

@@ -173,4 +173,5 @@ def test_a_wrong_encryption_key_is_named(page, serve, tmp_path):
 
     with_new_key().say("hello")
     page.goto(f"{with_new_key().url}/ui/#id=c")
-    expect(page.locator("#page")).to_contain_text("not among store.encryption_keys")
+    for role, name in ("region", "Transcript"), ("navigation", "Conversations"):
+        expect(page.get_by_role(role, name=name)).to_contain_text("not among store.encryption_keys")

@@ -15,8 +15,8 @@ from .json import (
 )
 from .observer import Observer
 from .settings import convert, parse_duration
-from .text import SLICE, word_set
-from .work import HEAVY_BYTES, HEAVY_TEXT, Tasks, all_of, offload
+from .text import word_set
+from .work import HEAVY_BYTES, HEAVY_TEXT, SLICE, Tasks, all_of, offload
 
 __all__ = [
     "HEAVY_BYTES",

@@ -14,8 +14,7 @@ from typing import Any, TypeVar
 from msgspec import DecodeError, Raw
 from msgspec.json import Decoder, decode, encode
 
-from .text import SLICE, join_slowly
-from .work import HEAVY_BYTES
+from .work import HEAVY_BYTES, SLICE
 
 T = TypeVar("T")
 
@@ -49,7 +48,7 @@ def _read(raw: Raw, levels: int) -> Any:
         case b"{":
             return {name: _read(member, levels - 1) for name, member in _scan(_members, raw).items()}
         case b'"':
-            return join_slowly(list(_read_string(text[1:-1])))
+            return "".join(_read_string(text[1:-1]))
     return decode(raw)
 
 

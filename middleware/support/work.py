@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 HEAVY_BYTES = 1 << 20  # Of JSON to parse or write.
 HEAVY_TEXT = 64 << 10  # Of text to count or index.
+SLICE = 64 << 10  # Characters or bytes that one call into C deals with in under a millisecond.
 
 
 class _Thread(threading.local):

@@ -21,7 +21,6 @@ from .records import decode
 from .rows import MANY_RECORDS, entries_of, rows_by_number, rows_of
 
 MIN_TURNS = 32  # Kept loaded, and compared with a request that resends.
-_SMALL_GROWTH = 1000  # Bytes that the cache need not be told of until the turn is written.
 _CONFLICTS = 200
 _RETRY_SECONDS = 2.0
 
@@ -154,8 +153,7 @@ class Logs:
                 log.measure()
             else:
                 log.turn_bytes += growth
-            if growth is None or growth > _SMALL_GROWTH:
-                self._keep(log)
+            self._keep(log)
 
     async def _read(self, key: Key, records: int, cache: ConversationCache) -> Log:
         head, rows = await self.store.tail(key, 0, records)

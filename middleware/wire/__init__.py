@@ -13,21 +13,10 @@ from .anthropic.schema import Block
 from .caching import BREAKPOINTS, CACHE_CONTROL, CacheMarks
 from .chat import CHAT_IN, CHAT_OUT
 from .chat.schema import ChatMessage
+from .decoding import MAX_REPLY, Decoder, Usage, blame_provider, read_usage, reply_too_large
 from .embeddings import EMBEDDINGS_IN, EMBEDDINGS_OUT
 from .errors import VerbatimError, error_from_body, error_response, reported_error
-from .formats import (
-    MAX_REPLY,
-    Decoder,
-    Inbound,
-    Outbound,
-    Translator,
-    Untranslatable,
-    Usage,
-    blame_provider,
-    conform,
-    read_usage,
-    reply_too_large,
-)
+from .formats import Inbound, Outbound, Translator, Untranslatable, conform
 from .http import MAX_BODY, check_depth, parse_body, read_body
 from .refusals import (
     blames_request,

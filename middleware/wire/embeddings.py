@@ -5,7 +5,8 @@ from typing import Any
 from msgspec import Struct
 
 from ..support import Json, word_set
-from .formats import Decoder, Inbound, Outbound, Unread, conform
+from .decoding import Decoder, Unread
+from .formats import Inbound, Outbound, conform
 
 
 class _Request(Struct):

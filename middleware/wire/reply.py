@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from ..errors import ApiError
 from . import sse
-from .formats import MAX_REPLY, Decoder, Outbound, Usage, reply_too_large
+from .decoding import MAX_REPLY, Decoder, Usage, reply_too_large
+from .formats import Outbound
 
 Headers = list[tuple[bytes, bytes]]
 

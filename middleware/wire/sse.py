@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..support import Json, dumps, loads
-from .formats import MAX_REPLY, reply_too_large
+from .decoding import MAX_REPLY, reply_too_large
 
 DONE = b"data: [DONE]\n\n"
 HEADERS = [

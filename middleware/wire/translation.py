@@ -5,7 +5,8 @@ from functools import partial
 
 from ..support import HEAVY_BYTES, offload
 from . import sse
-from .formats import Translator, blame_provider
+from .decoding import blame_provider
+from .formats import Translator
 from .reply import KeepAlive, Read, Reply, Take
 
 _paragraphs = re.compile(rb".+?(?:\n\r?\n|\r\r|\Z)", re.DOTALL).findall

@@ -13,7 +13,7 @@ from msgspec import Struct
 from ...messages import calls_of, signature_of, text_of
 from ...support import Json, dumps, loads
 from ..chat.narrator import Narrated, Narrator
-from ..formats import join, token_count
+from ..decoding import join, token_count
 from .events import PING, EventWriter, whole_message
 from .outbound import MESSAGES_OUT
 from .schema import OUR_SIGNATURE

@@ -8,7 +8,8 @@ from msgspec import Struct, ValidationError
 from ...errors import ApiError
 from ...messages import Message
 from ...support import Json, loader, loads
-from ..formats import Decoder, Usage, conform, join, token_count
+from ..decoding import Decoder, Usage, join, token_count
+from ..formats import conform
 from .errors import reported_failure
 from .reading import to_reply
 from .schema import Block

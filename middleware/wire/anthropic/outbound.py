@@ -5,7 +5,8 @@ import re
 from ...messages import NO_TEXT, SYSTEM_ROLES, WRITTEN, Message
 from ...support import Json, dumps, loads, word_set
 from ..caching import CACHE_CONTROL
-from ..formats import Decoder, Outbound
+from ..decoding import Decoder
+from ..formats import Outbound
 from .asides import after_questions
 from .call_ids import UniqueIds
 from .decoder import MessagesDecoder

@@ -13,8 +13,9 @@ from msgspec import Struct, ValidationError
 from ...errors import ApiError
 from ...messages import Message, public, text_of
 from ...support import Json, loader, loads, word_set
+from ..decoding import Decoder, join, read_usage
 from ..errors import reported_error
-from ..formats import Decoder, conform, join, read_usage
+from ..formats import conform
 from .schema import ChatMessage, spell_arguments
 
 # Any other string keeps its first value, since ids and names get repeated.

@@ -5,7 +5,8 @@ from typing import Any
 
 from ...messages import Message, calls_of, signature_of, text_of
 from ...support import Json, loads
-from ..formats import MAX_REPLY, Translator, conform, reply_too_large
+from ..decoding import MAX_REPLY, reply_too_large
+from ..formats import Translator, conform
 from .decoder import ChatDecoder, _Chunk, _joined
 from .schema import ChatMessage, spell_arguments
 

@@ -4,7 +4,8 @@ from ...messages import SYSTEM_ROLES, Message, public
 from ...support import Json, word_set
 from ..blocks import without_blocks
 from ..caching import BREAKPOINTS
-from ..formats import COMMON_FIELDS, Decoder, Outbound
+from ..decoding import Decoder
+from ..formats import COMMON_FIELDS, Outbound
 from .decoder import ChatDecoder
 
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")  # Two names for one setting.

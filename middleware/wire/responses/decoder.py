@@ -7,8 +7,9 @@ from msgspec import Struct, ValidationError
 from ...errors import ApiError
 from ...messages import RESPONSE, Message
 from ...support import Json, loader, loads
+from ..decoding import Decoder, join, read_usage
 from ..errors import reported_error
-from ..formats import Decoder, conform, join, read_usage
+from ..formats import conform
 from .items import Item, to_reply
 
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")

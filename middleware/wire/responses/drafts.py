@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from uuid import uuid4
 
 from ...support import Json
-from ..formats import join
+from ..decoding import join
 from .chat_tools import custom_input
 
 Step = tuple[str, Json]

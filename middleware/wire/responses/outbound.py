@@ -4,7 +4,8 @@ from ...messages import ITEMS, SYSTEM_ROLES, Message
 from ...support import Json, word_set
 from ..blocks import without_blocks
 from ..caching import BREAKPOINTS
-from ..formats import COMMON_FIELDS, Decoder, Outbound
+from ..decoding import Decoder
+from ..formats import COMMON_FIELDS, Outbound
 from .decoder import ResponsesDecoder
 from .items import input_items, to_items
 

@@ -6,6 +6,7 @@ import pytest
 
 from proxy.cli import main
 from proxy.config import Source
+from proxy.config.environment import prepare_environment
 from proxy.server.app import App
 from proxy.server.connection import LimitedConnection
 from tests.claude import Claude
@@ -13,6 +14,8 @@ from tests.harness import Client, Process, Threaded, write_config
 from tests.provider import Provider
 
 pytest_plugins = ["tests.servers"]
+
+prepare_environment()  # Before any test module can import litellm, which would go online.
 
 
 @pytest.fixture(autouse=True)

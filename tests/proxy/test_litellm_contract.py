@@ -70,7 +70,6 @@ print(json.dumps(report))
 
 @pytest.fixture
 def litellm():
-    prepare_environment()
     import litellm
 
     from proxy.upstreams.litellm_setup import set_up_litellm

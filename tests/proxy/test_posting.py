@@ -9,7 +9,6 @@ from threading import Thread
 import aiohttp
 import pytest
 
-from proxy.config.environment import prepare_environment
 from proxy.upstreams.incoming import reader_of
 from proxy.upstreams.posting import Poster
 from proxy.upstreams.sessions import new_session
@@ -50,7 +49,6 @@ class Peer:
 
 @pytest.fixture
 async def peer():
-    prepare_environment()
     peer = Peer()
     server = await asyncio.start_server(peer.serve, "127.0.0.1", 0)
     peer.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1/ü x?api-version=1"

@@ -7,7 +7,6 @@ import openai
 import pytest
 import respx
 
-from proxy.config.environment import prepare_environment
 from tests.provider import DONE, assistant, calls, chunk, result, system, user
 
 TOOLS = [
@@ -27,7 +26,6 @@ ROUTES = {
 
 @pytest.fixture
 def wire(monkeypatch):
-    prepare_environment()
     import litellm
     from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
 

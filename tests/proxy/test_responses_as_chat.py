@@ -7,7 +7,6 @@ from difflib import unified_diff
 import pytest
 from starlette.responses import JSONResponse, Response
 
-from proxy.config.environment import prepare_environment
 from proxy.providers.responses import WITHOUT_RESPONSES, WITHOUT_SEARCH
 from proxy.providers.ways import FAST_PROVIDERS
 from tests.dialects import COMPATIBLE, Compatible, completion, gemini
@@ -319,7 +318,6 @@ def test_claudes_thoughts_go_back_in_their_places(two_ways, stream):
 
 
 def test_our_lists_of_providers_are_litellms():
-    prepare_environment()
     import litellm
 
     config_for = litellm.utils.ProviderConfigManager.get_provider_responses_api_config

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from proxy.config.environment import prepare_environment
 from tests.dialects import gemini
 from tests.differential import TwoWays
 from tests.harness import Threaded
@@ -17,7 +16,6 @@ from tests.provider import Slow, user
 @pytest.fixture
 def asked(monkeypatch):
     """The settings that litellm has been asked about."""
-    prepare_environment()
     from proxy.upstreams.fast import template
 
     bodies, ask = [], template._ask_litellm

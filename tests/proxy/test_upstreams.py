@@ -14,7 +14,6 @@ from http.server import BaseHTTPRequestHandler
 import openai
 import pytest
 
-from proxy.config.environment import prepare_environment
 from proxy.upstreams import sessions
 from tests.provider import DONE, Fail, Raw, assistant, chunk, user
 
@@ -125,7 +124,6 @@ def test_nothing_is_sent_again_that_the_provider_may_have_begun_on(serve, closer
 
 async def test_bursts_that_pause_a_connection_all_arrive_without_waiting_for_more():
     """aiohttp pauses at a number of unread chunks, and its parser may act on that in the next burst."""
-    prepare_environment()
     bursts = asyncio.Queue()
 
     async def provide(reader, writer):

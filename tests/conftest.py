@@ -1,6 +1,7 @@
 import io
 import os
 import sys
+import time
 
 import pytest
 
@@ -121,3 +122,14 @@ def cli(capsys, monkeypatch, tmp_path):
         return capsys.readouterr().err.rpartition("backscroll: ")[2]
 
     return run
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """Moves the clock past the pause after a failed summary."""
+
+    def move():
+        now = time.time
+        monkeypatch.setattr(time, "time", lambda: now() + 20)
+
+    return move

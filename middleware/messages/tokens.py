@@ -1,6 +1,7 @@
 """Token counts: offline, and in bounded time whatever the text."""
 
 from base64 import b64decode
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
@@ -129,13 +130,13 @@ class TokenCounter:
         return self._counted[id(message)][0]
 
 
-def clip(text: str, tokens: int) -> str:
-    """The text within `tokens`, keeping its start and its end."""
+def clip(text: str, tokens: int, join: Callable[[str, str], str] = "{} […] {}".format) -> str:
+    """The text within `tokens`, keeping its start and its end, which `join` makes one."""
     clipped = text
     keep = len(text)
     while keep and (size := count(clipped)) > tokens:
         keep = max(0, min(keep - 1, keep * tokens * 19 // (size * 20)))
-        clipped = f"{text[: keep - keep // 3]} […] {text[len(text) - keep // 3 :]}"
+        clipped = join(text[: keep - keep // 3], text[len(text) - keep // 3 :])
     return "…" if text and not keep else clipped
 
 

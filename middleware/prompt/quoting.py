@@ -6,7 +6,8 @@ from ..history.log import Log
 from ..history.notes import Note
 from ..history.records import Summary, Turn
 from ..messages import Message
-from ..messages.tokens import PER_MESSAGE, clip, count
+from ..messages.statements import clip_statements
+from ..messages.tokens import PER_MESSAGE, count
 from .policy import Policy
 from .shorten import LEAST
 
@@ -49,7 +50,7 @@ def quoted_summary(summary: Summary, policy: Policy, room: int | None) -> Turn:
         limit = min(limit, max(LEAST, room // 2 - _FRAME))
     text, tokens = without_tags(summary.text), summary.tokens
     if tokens > limit or text != summary.text:
-        text = clip(text, limit)
+        text = clip_statements(text, limit)
         tokens = count(text)
     return quoted(_SUMMARY.format(text), tokens + _SUMMARY_WORDS)
 

@@ -65,6 +65,8 @@ class Job:
             if not turns:
                 return
             await self._cover(writer, turns, summary.text if summary else "", log.state.summary)
+            if writer.failure:
+                raise writer.failure
 
     async def release(self, error: ApiError | None) -> None:
         """Give up the claim, and record the error that ended the run, if one did."""
@@ -115,9 +117,13 @@ class Job:
         is_valid = is_valid and not self._is_outdated(log)
         await log.reach_back(1)
         # Turns may have piled up while we worked, and no other request may come to notice.
-        self._claimed = is_valid and (more_to_fold or summary_due(self._policy, log.turns[-1], summary))
+        has_more = more_to_fold or summary_due(self._policy, log.turns[-1], summary)
+        has_failed = bool(self._writer and self._writer.failure)  # `release` is still to record that.
+        self._claimed = is_valid and (has_more or has_failed)
         draft = Draft(log)
-        draft.set(claim=int(time.time()) + LEASE if self._claimed else 0, failure=0)
+        draft.set(claim=int(time.time()) + LEASE if self._claimed else 0)
+        if not has_failed:
+            draft.set(failure=0)
         return draft.note("summary", summary) if is_valid else draft.note()
 
     def _is_outdated(self, log: Log) -> bool:

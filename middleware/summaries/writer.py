@@ -8,7 +8,8 @@ A request must fit the model's window, since some servers drop the start of one 
 nothing. The window holds our wording, any summary to rewrite, a piece, and the allowance for the answer.
 
 An answer has been paid for, so it is used if it can be. One that is too long is shortened. If a later piece
-fails, the next attempt goes on from the answer that it has.
+fails, the next attempt goes on from the answer that it has. If only the shortening fails, the long summary
+is published all the same, and the job reports `failure` at its end.
 """
 
 import asyncio
@@ -20,7 +21,8 @@ from ..errors import ApiError
 from ..history.log import ConversationCache
 from ..history.records import Spent
 from ..messages import Message
-from ..messages.tokens import clip, count, count_message
+from ..messages.statements import clip_statements, without_loose_end, without_repeats
+from ..messages.tokens import count, count_message
 from ..prompt import Policy
 from ..prompt.quoting import summary_limit, without_tags
 from ..wire import is_too_long, may_be_too_long, stated_window
@@ -36,7 +38,11 @@ _NOTES_SHARE = 0.2  # Of the tokens in the piece that they are on.
 _SMALLEST_NOTES = 50
 _OUR_SHARE = 0.8  # Of the tokens that the model counts in a text, we may count as few as this.
 _SHORTEST_QUOTE = 16  # Characters. Fewer could be in an error by chance.
-_PROGRESS = object()  # Its key among a conversation's lessons.
+_LIST_LINES = 3  # A refusal or a title has fewer.
+_EMPTY = "empty"  # The code of an error.
+# Keys among a conversation's lessons.
+_PROGRESS = object()
+_UNANSWERED = object()
 _WRAPPING = re.compile(r"\A<(summary|new_turns)>|</(summary|new_turns)>\Z", re.IGNORECASE)
 
 
@@ -53,6 +59,7 @@ class Writer:
 
     def __init__(self, model: SummaryModel, habits: Habits, policy: Policy, cache: ConversationCache) -> None:
         self.spent = Spent()  # On all its calls so far.
+        self.failure: ApiError | None = None  # Of a call to shorten. It makes no other.
         self._model = model
         self._habits = habits
         self._policy = policy
@@ -86,11 +93,13 @@ class Writer:
             try:
                 text = await self._extended(progress.text, piece)
             except ApiError as error:
-                if not self._ask_for_less(error, count(piece)):
+                if self._ask_for_less(error, count(piece)):
+                    continue
+                if not self._is_empty_again(error, piece):
                     raise _without_quotes(error, progress.text + piece) from None
-            else:
-                progress = _Progress(await self._within_limit(text), end, source(end))
-                self._cache.lessons[_PROGRESS] = progress
+                text = progress.text
+            progress = _Progress(await self._within_limit(text), end, source(end))
+            self._cache.lessons[_PROGRESS] = progress
         return progress.text
 
     def forget_progress(self) -> None:
@@ -116,16 +125,22 @@ class Writer:
         """A summary that also covers a piece. It may be too long."""
         limit = self._limit()
         if self._policy.prompt:
-            return await self._ask(self._request(summary, piece, limit), limit, replaced=summary)
+            rewrite = await self._ask(self._request(summary, piece, limit), limit, replaced=summary)
+            return rewrite if self._may_replace(summary, rewrite) else f"{summary}\n{rewrite}"
         # Notes are in proportion to the piece, or a model that runs on would crowd out the earlier ones.
         in_proportion = int(count(piece) * _NOTES_SHARE)
         size = min(limit, max(in_proportion, limit // 3, _SMALLEST_NOTES))
         notes = await self._ask(to_note(piece, size), size)
         return f"{summary}\n{notes}" if summary else notes
 
+    def _may_replace(self, summary: str, answer: str) -> bool:
+        """False for an answer so short that it may be a refusal, or a title."""
+        expected = min(count(summary), self._limit())
+        return count(answer) > expected // 4 or len(answer.splitlines()) >= _LIST_LINES
+
     def _quotable(self, summary: str) -> str:
         """A summary may be far over its limit, if the model ran on or the settings have changed."""
-        return clip(summary, self._window // 4 if self._window else _LARGEST_PIECE)
+        return clip_statements(summary, self._window // 4 if self._window else _LARGEST_PIECE)
 
     async def _ask(self, messages: list[Message], size: int, replaced: str = "") -> str:
         """The text that the model wrote, asked for `size` tokens. Raises ApiError if it is of no use."""
@@ -142,40 +157,70 @@ class Writer:
             if may_go_better or would_lose_facts:
                 raise ApiError(502, "The summary was cut off early, as when a model thinks first.", "cut_off")
         if not text:
-            raise ApiError(502, "The summary was empty.", "empty")
-        return _without_loose_end(text) if answer.is_cut_off else text
+            raise ApiError(502, "The summary was empty.", _EMPTY)
+        return without_loose_end(text) if answer.is_cut_off else text
 
     async def _within_limit(self, text: str) -> str:
         """The model gets one chance to shorten a text, since it knows what matters. Then the middle goes."""
         limit = self._limit()
         if count(text) > limit:  # Most often, a small model has fallen into repeating itself.
-            text = _without_repeats(text)
+            text = without_repeats(text)
         if count(text) <= limit:
             return text
-        text = self._quotable(text)
-        request = to_shorten(self._policy.prompt, text, limit * 3 // 4)  # Leaves room for the next notes.
-        try:
-            shorter = await self._ask(request, limit, replaced=text)
-        except ApiError:
-            return text  # A failed call must cost no facts. Prompts clip it, and the next piece tries again.
-        shorter = _without_repeats(shorter)
-        is_better = limit // 4 < count(shorter) < count(text)  # Far too short is a refusal, or a title.
-        return clip(shorter if is_better else text, limit)
+        if not self.failure:
+            try:
+                return await self._shortened(text)
+            except ApiError as error:
+                self.failure = _without_quotes(error, text)
+        return self._quotable(text)  # All that a later call could be sent. Prompts clip it further.
 
-    def _ask_for_less(self, error: ApiError, piece_tokens: int) -> bool:
-        """Make the next request smaller, if that may avoid a refusal. False if it would not."""
-        too_long = [each for each in (error, *error.from_fallbacks) if is_too_long(each)]
+    async def _shortened(self, summary: str) -> str:
+        limit = self._limit()
+        size = limit * 3 // 4  # Leaves room for the next notes.
+        text = self._quotable(summary)
+        try:
+            answer = await self._ask(to_shorten(self._policy.prompt, text, size), limit, replaced=text)
+        except ApiError as error:
+            if not self._learn_window(error):
+                raise
+            return await self._shortened(summary)
+        answer = without_repeats(answer)
+        if self._may_replace(text, answer) and count(answer) < count(text):
+            text = answer
+        return text if count(text) <= limit else clip_statements(text, size)
+
+    def _learn_window(self, error: ApiError) -> bool:
+        """Take on the window that a refusal states. False if it states none smaller than we knew of."""
+        too_long = _refusals_for_length(error)
         stated = stated_window(too_long[0]) if too_long else None
         if stated and (self._window is None or stated < self._window):
             self._window = stated
             return True
-        if too_long:
+        return False
+
+    def _ask_for_less(self, error: ApiError, piece_tokens: int) -> bool:
+        """Make the next request smaller, if that may avoid a refusal. False if it would not."""
+        if self._learn_window(error):
+            return True
+        if _refusals_for_length(error):
             may_help = piece_tokens // 3 >= _SMALLEST_PIECE
         else:
             may_help = piece_tokens >= _SUSPECT_PIECE and may_be_too_long(error, {})
         if may_help:
             self._largest_piece = piece_tokens // 3
         return may_help
+
+    def _is_empty_again(self, error: ApiError, piece: str) -> bool:
+        """One empty answer may be a fault. A second for the same piece says that it has nothing to note."""
+        if error.error["code"] != _EMPTY:
+            return False
+        earlier = self._cache.lessons.get(_UNANSWERED)
+        self._cache.lessons[_UNANSWERED] = hash(piece)
+        return earlier == hash(piece)
+
+
+def _refusals_for_length(error: ApiError) -> list[ApiError]:
+    return [each for each in (error, *error.from_fallbacks) if is_too_long(each)]
 
 
 def _without_quotes(error: ApiError, sent: str) -> ApiError:
@@ -186,15 +231,3 @@ def _without_quotes(error: ApiError, sent: str) -> ApiError:
         if message[start : start + _SHORTEST_QUOTE] in sent:
             return ApiError(error.status, f"{message[:start]}[…]", error.error["code"])
     return error
-
-
-def _without_repeats(text: str) -> str:
-    """Each line once, in its last place, since a fact may change and then change back."""
-    last_first = dict.fromkeys(reversed(text.splitlines()))
-    return "\n".join(reversed(last_first))
-
-
-def _without_loose_end(text: str) -> str:
-    """A text that was cut off, up to its last whole line or sentence. Half a number would be a wrong fact."""
-    end = max(text.rfind(mark, len(text) // 2) for mark in ("\n", ". ", "。"))
-    return text if end == -1 else text[: end + 1].rstrip()

@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from datetime import UTC, datetime
 
 import pytest
@@ -31,17 +30,6 @@ def start(request, serve, provider, running):
         return Client(running(Threaded(app, lifespan="off")))
 
     return gateway if request.param == "gateway" else embedded
-
-
-@pytest.fixture
-def later(monkeypatch):
-    """Moves the clock past any pause."""
-
-    def move():
-        now = time.time
-        monkeypatch.setattr(time, "time", lambda: now() + 20)
-
-    return move
 
 
 def fold(client, *messages, id="c"):

@@ -3,9 +3,10 @@
 import pytest
 
 from middleware.messages.tokens import count, count_message
+from tests.harness import eventually
 from tests.provider import Fail, assistant
 from tests.proxy.test_policies import filler, summarised
-from tests.proxy.test_summary_calls import MEMORY, fold, limit_of, material, summary_of
+from tests.proxy.test_summary_calls import MEMORY, failure_of, fold, limit_of, material, summary_of
 
 
 def lines(word, number):
@@ -69,13 +70,86 @@ def test_a_useless_shortening_does_not_replace_the_summary(serve, folded, answer
     assert count(text) < 500
 
 
-def test_a_failure_to_shorten_loses_no_fact_and_keeps_the_prompt_to_size(serve, provider, folded):
+def test_a_failure_to_shorten_loses_no_fact_and_keeps_the_prompt_to_size(serve, provider, folded, later):
     client = serve(MEMORY)
     folded(client, OLD)
     assert folded(client, NEW, Fail(429)) == f"{OLD}\n{NEW}"
     assert 400 < sum(map(count_message, client.context()["messages"][:2])) <= 500
+    assert failure_of(client)["status"] == 429
+    later()
     assert folded(client, "- More.", SHORTER) == SHORTER
     assert f"{OLD}\n{NEW}\n- More." in material(provider.summary_requests[-1])
+    assert client.context()["summary_status"]["state"] == "current"
+
+
+@pytest.mark.parametrize("failure", [Fail(500), " "], ids=["error", "empty"])
+def test_a_shortening_that_keeps_failing_is_shown_and_backs_off(serve, provider, folded, later, failure):
+    client = serve(MEMORY)
+    folded(client, OLD)
+    for attempts in 1, 2, 3:
+        later()
+        assert folded(client, lines(f"new{attempts}", 35), failure).startswith(OLD)
+        assert failure_of(client)["attempts"] == attempts
+    fold(client, "U", assistant("A"))
+    assert failure_of(client)["attempts"] == 3
+    assert len(provider.summary_requests) == 7
+
+
+def test_a_backlog_makes_one_failed_call_to_shorten(serve, provider):
+    client = serve(MEMORY, routes={"summarizer": {"context_window": 4000}})
+    provider.summarize = lambda request: (
+        lines(len(provider.summary_requests), 35) if "<new_turns>" in material(request) else Fail(500)
+    )
+    fold(client, filler(1, 12_000), assistant("A"))
+    assert failure_of(client)["status"] == 500
+    takes_notes = ["<new_turns>" in material(request) for request in provider.summary_requests]
+    assert takes_notes.count(False) == 1
+    assert takes_notes.count(True) > 4
+    assert count(summary_of(client)["text"]) <= 1000
+
+
+def test_a_refusal_to_shorten_teaches_the_window(serve, provider, folded):
+    client = serve(MEMORY)
+    folded(client, OLD)
+    too_long = Fail(400, "The maximum context length is 1300 tokens.")
+    assert folded(client, NEW, too_long, lines("merged", 10)) == lines("merged", 10)
+    request = provider.summary_requests[-1]
+    assert sum(map(count_message, request["messages"])) + limit_of(request) < 1300
+
+
+def test_a_concise_list_replaces_a_long_summary(serve, folded):
+    client = serve(MEMORY)
+    folded(client, OLD)
+    assert folded(client, NEW, lines("merged", 4)) == lines("merged", 4)
+
+
+def test_a_summary_that_we_cut_has_whole_lines_and_room_for_more(serve, folded):
+    client = serve(MEMORY)
+    folded(client, OLD)
+    text = folded(client, NEW, f"{OLD}\n{NEW}")
+    assert set(text.splitlines()) - set(f"{OLD}\n{NEW}".splitlines()) == {"[…]"}
+    assert folded(client, "- More.") == f"{text}\n- More."
+
+
+def test_a_refusal_does_not_replace_a_summary_under_a_policys_own_prompt(serve, folded):
+    client = serve(MEMORY | {"prompt": "Keep every number."})
+    folded(client, OLD)
+    assert folded(client, "I'm sorry, but I can't help with that.").startswith(OLD)
+    assert folded(client, SHORTER) == SHORTER
+
+
+def test_turns_with_nothing_to_note_do_not_block_later_ones(serve, provider, later):
+    client = serve(MEMORY, routes={"summarizer": {"context_window": 1024}})
+    provider.summarize = lambda request: "- Rent is 900." if "rent" in material(request) else ""
+    fold(client, filler(1, 500), assistant("A"), "My rent is 900.", assistant("A"))
+    assert (failure_of(client)["code"], client.context()["summary"]) == ("empty", None)
+
+    def summary_after_another_turn():
+        later()
+        client.say("more")
+        return (client.context()["summary"] or {}).get("text")
+
+    assert eventually(summary_after_another_turn) == "- Rent is 900."
 
 
 def test_a_fact_that_changes_back_is_the_last_word_when_repeats_go(serve, folded):

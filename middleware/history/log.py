@@ -44,7 +44,7 @@ class Noted(NamedTuple):
 class ConversationCache:
     """What the snapshots of one conversation share. All of it can be worked out again."""
 
-    def __init__(self, on_growth: Callable[..., None] = lambda *_: None) -> None:
+    def __init__(self, on_growth: Callable[[Key], None] = lambda _: None) -> None:
         self.on_growth = on_growth  # As `Logs.reweigh`.
         self.notes: dict[Any, tuple[Any, int]] = {}  # Each with its size.
         self.live = array("q")

@@ -146,13 +146,9 @@ class Logs:
     def forget(self, key: Key) -> None:
         self.cache.pop(key, None)
 
-    def reweigh(self, key: Key, growth: int | None = None) -> None:
-        """Keep the cache within its bound after a snapshot has grown: its turns by `growth`, if known."""
+    def reweigh(self, key: Key) -> None:
+        """Keep the cache within its bound after a snapshot has grown."""
         if log := self._cached(key):
-            if growth is None:
-                log.measure()
-            else:
-                log.turn_bytes += growth
             self._keep(log)
 
     async def _read(self, key: Key, records: int, cache: ConversationCache) -> Log:

@@ -235,7 +235,7 @@ class Turn(Struct):
 class PlainCopy(Struct):
     """The client's latest copy of a turn that had the same text, and no more."""
 
-    sent: list[Message]
+    sent: tuple[Message, Message]
     turn: Turn  # For a prompt.
 
 

@@ -54,7 +54,7 @@ class KeptRounds:
         cache = self._log.cache
         if self._runs or cache.rounds:
             cache.rounds = self._runs
-            cache.on_growth(self._log.key, 0)
+            cache.on_growth(self._log.key)
 
 
 def _split(messages: list[Message]) -> list[list[Message]]:

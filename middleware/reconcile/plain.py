@@ -14,6 +14,8 @@ from .pairing import PREAMBLE_TURNS
 from .reading import Reading, appended
 from .transcript import Transcript
 
+Pair = tuple[Message, Message]
+
 _PLAIN_FIELDS = {"role", "content", MODEL, REWORDED, ITEMS, RESPONSE, WIRE}
 _BARE_COPY_BYTES = 850  # Its text is the stored turn's own.
 
@@ -31,17 +33,16 @@ def read_plain(sent: list[Message], transcript: Transcript) -> Reading | None:
     copies = []
     growth = 0
     start = 2 * max(0, resent - len(turns))
-    for turn in turns[-resent:]:
-        theirs = sent[start : start + 2]
+    pairs = zip(sent[start:-1:2], sent[start + 1 :: 2], strict=True)
+    for turn, theirs in zip(turns[-resent:], pairs, strict=True):
         copy = turn.plain
         if copy is None or copy.sent != theirs:
             growth -= turn.plain_size
             copy = _plain_copy(turn, theirs)
             growth += turn.plain_size
-        if copy is None:
-            return None
+            if copy is None:
+                return None
         copies.append(copy.turn)
-        start += 2
     reading = _after(copies, sent[-1], turns)
     reading.growth = growth
     reading.turns_held = resent + 1
@@ -67,26 +68,28 @@ def _needs_closer_look(resent: int, transcript: Transcript) -> bool:
     return is_loaded and first > 1 and turns[0].number == 1 and not turns[-resent].entries[0].record.held
 
 
-def _plain_copy(turn: Turn, sent: list[Message]) -> PlainCopy | None:
+def _plain_copy(turn: Turn, sent: Pair) -> PlainCopy | None:
     """Two messages as a copy of a turn, which then keeps it. None unless they are a plain one."""
     stored = turn.messages
-    if len(stored) != 2 or not all(map(_says_the_same, sent, stored)):
+    if len(stored) != 2 or not all(map(_is_only_text, stored)):
         return None
     if ITEMS in sent[1]:
+        if not all(map(_says_the_same, sent, stored)):
+            return None
         copy = PlainCopy(sent, _as_written(turn, sent))
-        turn.plain_size = size_of_copy(sent)
+        turn.plain_size = size_of_copy(list(sent))
     else:
-        words = [{"role": message["role"], "content": message["content"]} for message in stored]
+        words = _words_of(stored[0]), _words_of(stored[1])
         if sent != words or ITEMS in stored[0] or ITEMS in stored[1]:
             return None
-        as_sent = replace(turn, messages=words, plain=None)
+        as_sent = replace(turn, messages=list(words), plain=None)
         copy = PlainCopy(words, replace(as_sent, as_sent=as_sent))
         turn.plain_size = _BARE_COPY_BYTES
     turn.plain = copy
     return copy
 
 
-def _as_written(turn: Turn, sent: list[Message]) -> Turn:
+def _as_written(turn: Turn, sent: Pair) -> Turn:
     """Items can spell the same words in many ways, and the client's way is the one to go out."""
     paired = [theirs | {SENT: ours} for theirs, ours in zip(sent, turn.messages, strict=True)]
     written = turn.altered(paired, turn.tokens)
@@ -94,12 +97,18 @@ def _as_written(turn: Turn, sent: list[Message]) -> Turn:
     return written
 
 
+def _is_only_text(stored: Message) -> bool:
+    content = stored.get("content")
+    if not isinstance(content, str) or not content.strip() or spoken_text(stored) != content:
+        return False
+    return not any(map(stored.get, stored.keys() - _PLAIN_FIELDS))
+
+
+def _words_of(message: Message) -> Message:
+    return {"role": message["role"], "content": message["content"]}
+
+
 def _says_the_same(theirs: Message, ours: Message) -> bool:
-    """Whether two messages are the same text, and nothing else."""
-    content = ours.get("content")
-    if theirs["role"] != ours["role"] or theirs.get("content") != content:
-        return False
-    if not isinstance(content, str) or not content.strip() or spoken_text(ours) != content:
-        return False
-    has_more = any(map(ours.get, ours.keys() - _PLAIN_FIELDS))
-    return not has_more and theirs.keys() <= _PLAIN_FIELDS
+    """Whether the client's message has the text of ours, and nothing else."""
+    is_same = theirs["role"] == ours["role"] and theirs.get("content") == ours["content"]
+    return is_same and theirs.keys() <= _PLAIN_FIELDS

@@ -186,6 +186,7 @@ class Exchange:
         if self._pin:
             await self._resume_loop(self._pin)
         if reading.plain is None:  # The client's copies of turns are kept with them.
+            log.measure()
             log.cache.on_growth(log.key)
 
     async def _load_history(self) -> None:

@@ -108,16 +108,16 @@ class Pipeline:
     async def _answer(self) -> None:
         request = self._request
         if not request.has_memory:
-            await self._forward(PassThrough(request.route.system, request.is_heavy), commit=None)
-        elif request.headers.mode == "read-only":
-            await self._answer_from_memory(ticket=None)
-        else:
-            ticket = self._services.gates.ticket(self._key, request.user)
-            try:
-                await self._answer_from_memory(ticket)
-            finally:
-                if not self._committing:  # Otherwise the commit releases it.
+            return await self._forward(PassThrough(request.route.system, request.is_heavy), commit=None)
+        is_read_only = request.headers.mode == "read-only"
+        ticket = None if is_read_only else self._services.gates.ticket(self._key, request.user)
+        try:
+            await self._answer_from_memory(ticket)
+        finally:
+            if not self._committing:  # Otherwise the commit does these.
+                if ticket:
                     ticket.release()
+                self._services.logs.reweigh(self._key)
 
     async def _answer_from_memory(self, ticket: Ticket | None) -> None:
         exchange, prompt = await self._prepare(ticket)

@@ -105,8 +105,7 @@ class Planner:
         if not self._has_asides:
             loaded = Transcript(turns, log.state, client_resends=resends)
             if plain := await offload(self._is_heavy, partial(read_plain, sent, loaded)):
-                if plain.growth:
-                    log.cache.on_growth(log.key, plain.growth)
+                log.turn_bytes += plain.growth  # The cache learns of it when the request ends.
                 return plain
 
         self._examples = await self._example_turns(log, end)

@@ -35,6 +35,7 @@ _USE_CLOUD_CREDENTIALS = (
 )
 # A whole pair, or the half that is left when a client cuts an emoji in two. An escaped backslash is skipped.
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)")
+_may_have_surrogates = re.compile(rb"\\ud").search  # Twice as quick as `in`, since "d" is so common.
 
 
 class Parts(NamedTuple):
@@ -169,6 +170,6 @@ def _load_mended(body: bytes) -> Json:
 
 def mend_surrogates(data: bytes) -> bytes:
     """JSON with each half of a surrogate pair replaced, since litellm cannot encode one."""
-    if rb"\ud" not in data:
+    if not _may_have_surrogates(data):
         return data
     return _ESCAPES.sub(lambda match: rb"\ufffd" if match[1] else match[0], data)

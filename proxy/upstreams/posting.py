@@ -64,6 +64,7 @@ class Poster:
         all_headers = pattern.headers.copy()
         all_headers.update(headers)
         all_headers["Content-Length"] = str(len(body))
+        await asyncio.sleep(0)  # Requests that came together leave together, and wake a local provider once.
         try:
             return await resend_if_closed_while_idle(pattern.copy(), partial(self._send, all_headers, body))
         except aiohttp.ClientError:

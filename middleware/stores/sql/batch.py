@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
+_ROUNDS_TO_JOIN = 3
+
 
 class Batcher(Generic[T, R]):
     """A queue whose items are run up to `size` at a time, one batch after another."""
@@ -41,3 +43,11 @@ class Batcher(Generic[T, R]):
                 for (_, future), result in zip(batch, results, strict=True):
                     if not future.done():
                         future.set_result(result)
+            if self._queue:
+                await _let_others_join()
+
+
+async def _let_others_join() -> None:
+    """On a busy server, more calls are a few rounds of the event loop away, and each batch costs a sync."""
+    for _ in range(_ROUNDS_TO_JOIN):
+        await asyncio.sleep(0)

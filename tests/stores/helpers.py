@@ -65,7 +65,11 @@ async def eventually_awaited(condition):
 def on_disk(folder):
     """Read by another process: closing a SQLite file here would drop this process's locks on it."""
     files = [path for path in folder.rglob("*") if path.is_file()]
-    return subprocess.run(["cat", *files], capture_output=True, check=True).stdout
+    read = subprocess.run(["cat", *files], capture_output=True, check=False)
+    if not all(path.exists() for path in files):  # The store removed one meanwhile.
+        return on_disk(folder)
+    read.check_returncode()
+    return read.stdout
 
 
 def everything_kept(target, folder):

@@ -4,6 +4,7 @@
 - job.py         one run: claims the work, folds the turns in batches, and publishes each result
 - transcript.py  the turns as text, in pieces of any size
 - writer.py      has the model extend the summary with each piece, within the model's window
+- replacing.py   whether an answer may take the summary's place
 - wording.py     what we say to the model
 - model.py       the model, and what its answers have taught
 """

@@ -27,6 +27,7 @@ from ..prompt import Policy
 from ..prompt.quoting import summary_limit, without_tags
 from ..wire import is_too_long, may_be_too_long, stated_window
 from .model import Habits, SummaryModel, ask_within
+from .replacing import may_replace, rewritten
 from .status import CAUSE_CHARACTERS
 from .transcript import Transcript
 from .wording import to_note, to_rewrite, to_shorten
@@ -38,7 +39,7 @@ _NOTES_SHARE = 0.2  # Of the tokens in the piece that they are on.
 _SMALLEST_NOTES = 50
 _OUR_SHARE = 0.8  # Of the tokens that the model counts in a text, we may count as few as this.
 _SHORTEST_QUOTE = 16  # Characters. Fewer could be in an error by chance.
-_LIST_LINES = 3  # A refusal or a title has fewer.
+_PLAIN_FACT = "user: My cat is three years old."
 _EMPTY = "empty"  # The code of an error.
 # Keys among a conversation's lessons.
 _PROGRESS = object()
@@ -97,6 +98,7 @@ class Writer:
                     continue
                 if not self._is_empty_again(error, piece):
                     raise _without_quotes(error, progress.text + piece) from None
+                await self._check_that_it_takes_notes()
                 text = progress.text
             progress = _Progress(await self._within_limit(text), end, source(end))
             self._cache.lessons[_PROGRESS] = progress
@@ -126,17 +128,12 @@ class Writer:
         limit = self._limit()
         if self._policy.prompt:
             rewrite = await self._ask(self._request(summary, piece, limit), limit, replaced=summary)
-            return rewrite if self._may_replace(summary, rewrite) else f"{summary}\n{rewrite}"
+            return rewritten(summary, rewrite, limit)
         # Notes are in proportion to the piece, or a model that runs on would crowd out the earlier ones.
         in_proportion = int(count(piece) * _NOTES_SHARE)
         size = min(limit, max(in_proportion, limit // 3, _SMALLEST_NOTES))
         notes = await self._ask(to_note(piece, size), size)
         return f"{summary}\n{notes}" if summary else notes
-
-    def _may_replace(self, summary: str, answer: str) -> bool:
-        """False for an answer so short that it may be a refusal, or a title."""
-        expected = min(count(summary), self._limit())
-        return count(answer) > expected // 4 or len(answer.splitlines()) >= _LIST_LINES
 
     def _quotable(self, summary: str) -> str:
         """A summary may be far over its limit, if the model ran on or the settings have changed."""
@@ -181,11 +178,13 @@ class Writer:
         try:
             answer = await self._ask(to_shorten(self._policy.prompt, text, size), limit, replaced=text)
         except ApiError as error:
-            if not self._learn_window(error):
+            if self._learn_window(error):
+                return await self._shortened(summary)
+            if not _refusals_for_length(error):
                 raise
-            return await self._shortened(summary)
+            return await self._within_limit(clip_statements(text, max(size, count(text) // 2)))
         answer = without_repeats(answer)
-        if self._may_replace(text, answer) and count(answer) < count(text):
+        if may_replace(text, answer, limit) and count(answer) < count(text):
             text = answer
         return text if count(text) <= limit else clip_statements(text, size)
 
@@ -217,6 +216,10 @@ class Writer:
         earlier = self._cache.lessons.get(_UNANSWERED)
         self._cache.lessons[_UNANSWERED] = hash(piece)
         return earlier == hash(piece)
+
+    async def _check_that_it_takes_notes(self) -> None:
+        """Raises ApiError for a model whose every answer is empty. Its silence must not cover turns."""
+        await self._ask(to_note(_PLAIN_FACT, _SMALLEST_NOTES), _SMALLEST_NOTES)
 
 
 def _refusals_for_length(error: ApiError) -> list[ApiError]:

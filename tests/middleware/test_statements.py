@@ -19,7 +19,26 @@ def test_a_loop_goes_from_a_list_under_a_heading():
     assert without_repeats("Facts:\n" + "- A cat\n- A dog\n" * 50) == "Facts:\n- A cat\n- A dog"
 
 
-@pytest.mark.parametrize(("statement", "between"), [("- Order {} is {}", "\n"), ("Order {} is {}.", " ")])
+def test_a_loop_goes_from_a_list_with_blank_lines():
+    assert without_repeats("- A cat\n\n- A dog\n\n" * 50) == "- A cat\n- A dog"
+
+
+def test_lines_after_a_cut_keep_their_heading():
+    alice, bob = ([f"- {name}{n} holds" for n in range(100)] for name in "ab")
+    clipped = clip_statements("\n".join(["Alice:", *alice, "Bob:", *bob]), 200)
+    assert "holds\n[…]\nBob:\n- b" in clipped
+
+
+@pytest.mark.parametrize(
+    ("statement", "between"),
+    [
+        ("- Order {} is {}", "\n"),
+        ("Order {} is {}.", " "),
+        ("{}. Dr. Lee paid {}", "\n"),
+        ("订单{}是{}；", ""),
+        ("आदेश {} है {}।", " "),
+    ],
+)
 @pytest.mark.parametrize("seed", range(10))
 def test_a_cut_leaves_no_part_of_a_statement(statement, between, seed):
     random = Random(seed)

@@ -216,13 +216,13 @@ def test_an_answer_that_a_filter_stopped_is_not_taken_for_thought(start, provide
 
 def test_a_server_that_always_stops_early_is_used_in_the_end(start, provider, later):
     client = start()
-    provider.summarize = lambda _: cut_off("As far as it")
+    provider.summarize = lambda _: cut_off("The rent is 21")
     fold(client, "U1", assistant("A1"))
     for attempts in 1, 2:
         eventually(lambda attempts=attempts: failure_of(client)["attempts"] == attempts)
         later()
         client.say("more")
-    assert summary_of(client)["text"] == "As far as it"
+    assert summary_of(client)["text"] == "The rent is"  # The last word may be half of one.
 
 
 def test_a_failure_inside_a_long_turn_loses_no_answer(start, provider, later):

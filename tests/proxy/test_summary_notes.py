@@ -1,5 +1,7 @@
 """How a summary grows by notes on new turns, and is shortened once it is too long."""
 
+import json
+
 import pytest
 
 from middleware.messages.tokens import count, count_message
@@ -15,6 +17,12 @@ def lines(word, number):
 
 
 OLD, NEW, SHORTER = lines("old", 35), lines("new", 35), lines("merged", 20)
+SHORT_REFUSAL = "I'm sorry, but I can't help with that."
+LONG_REFUSAL = (
+    "I'm sorry, but I can't help with condensing this conversation, as it touches on private matters.\n\n"
+    "If you or someone you know is struggling, please reach out to a professional or a local helpline.\n\n"
+    "Is there anything else that I can help you with today?"
+)
 
 
 @pytest.fixture
@@ -59,7 +67,7 @@ def test_a_summary_is_shortened_once_it_is_too_long_and_then_grows_again(serve, 
 
 
 @pytest.mark.parametrize(
-    "answer", ["I cannot help with that.", lines("longer", 90)], ids=["refusal", "longer"]
+    "answer", [SHORT_REFUSAL, LONG_REFUSAL, lines("longer", 90)], ids=["refusal", "long refusal", "longer"]
 )
 def test_a_useless_shortening_does_not_replace_the_summary(serve, folded, answer):
     client = serve(MEMORY)
@@ -117,6 +125,15 @@ def test_a_refusal_to_shorten_teaches_the_window(serve, provider, folded):
     assert sum(map(count_message, request["messages"])) + limit_of(request) < 1300
 
 
+def test_a_refusal_to_shorten_that_states_no_window_is_sent_less(serve, provider, folded):
+    client = serve(MEMORY)
+    folded(client, OLD)
+    too_long = Fail(400, "The prompt exceeds the maximum context length.")
+    assert folded(client, lines("new", 120), too_long, SHORTER) == SHORTER
+    refused, accepted = (count(material(request)) for request in provider.summary_requests[-2:])
+    assert accepted < refused * 0.6
+
+
 def test_a_concise_list_replaces_a_long_summary(serve, folded):
     client = serve(MEMORY)
     folded(client, OLD)
@@ -131,16 +148,33 @@ def test_a_summary_that_we_cut_has_whole_lines_and_room_for_more(serve, folded):
     assert folded(client, "- More.") == f"{text}\n- More."
 
 
-def test_a_refusal_does_not_replace_a_summary_under_a_policys_own_prompt(serve, folded):
+@pytest.mark.parametrize("refusal", [SHORT_REFUSAL, LONG_REFUSAL], ids=["short", "long"])
+def test_a_refusal_does_not_replace_a_summary_under_a_policys_own_prompt(serve, folded, refusal):
     client = serve(MEMORY | {"prompt": "Keep every number."})
     folded(client, OLD)
-    assert folded(client, "I'm sorry, but I can't help with that.").startswith(OLD)
+    once = folded(client, refusal)
+    assert once.startswith(OLD)
+    assert folded(client, refusal) == once
     assert folded(client, SHORTER) == SHORTER
+
+
+def test_a_refusal_that_came_first_does_not_displace_later_facts(serve, folded):
+    client = serve(MEMORY | {"prompt": "Keep every number."})
+    folded(client, LONG_REFUSAL)
+    folded(client, SHORTER)
+    assert folded(client, LONG_REFUSAL).startswith(SHORTER)
+
+
+def test_a_short_state_replaces_a_long_one(serve, folded):
+    client = serve(MEMORY | {"prompt": "Keep the open orders as JSON."})
+    folded(client, json.dumps({"orders": [f"order {n}" for n in range(60)]}))
+    assert folded(client, '{"orders": []}') == '{"orders": []}'
 
 
 def test_turns_with_nothing_to_note_do_not_block_later_ones(serve, provider, later):
     client = serve(MEMORY, routes={"summarizer": {"context_window": 1024}})
-    provider.summarize = lambda request: "- Rent is 900." if "rent" in material(request) else ""
+    notes = {"My rent": "- Rent is 900.", "My cat": "- The cat is 3."}  # The cat shows that the model works.
+    provider.summarize = lambda request: "".join(notes[fact] for fact in notes if fact in material(request))
     fold(client, filler(1, 500), assistant("A"), "My rent is 900.", assistant("A"))
     assert (failure_of(client)["code"], client.context()["summary"]) == ("empty", None)
 
@@ -150,6 +184,20 @@ def test_turns_with_nothing_to_note_do_not_block_later_ones(serve, provider, lat
         return (client.context()["summary"] or {}).get("text")
 
     assert eventually(summary_after_another_turn) == "- Rent is 900."
+
+
+def test_a_model_whose_every_answer_is_empty_covers_no_turn(serve, provider, later):
+    client = serve(MEMORY)
+    provider.summarize = lambda _: ""
+    fold(client, "My rent is 900.", assistant("A"))
+    for attempts in 1, 2, 3:
+        eventually(lambda attempts=attempts: failure_of(client)["attempts"] == attempts)
+        assert client.context()["summary"] is None
+        if attempts == 3:
+            provider.summarize = material
+        later()
+        client.say("more")
+    assert "My rent is 900." in summary_of(client)["text"]
 
 
 def test_a_fact_that_changes_back_is_the_last_word_when_repeats_go(serve, folded):

@@ -2,6 +2,9 @@
 
 Nearly every deadline is met, so none has a timer of its own. Those of one event loop share an alarm, which
 is set for the earliest. When it rings, it expires those that are due, and is set for the earliest again.
+
+A cancellation can be lost: `asyncio.wait_for`, which drivers use, drops one that comes with its result. So a
+block that is out of time is cancelled again until it ends.
 """
 
 import asyncio
@@ -11,6 +14,7 @@ from math import inf
 from time import monotonic
 
 _PRECISION = 0.001  # Seconds. A loop's timers may ring this much too early.
+_CLEAN_UP_SECONDS = 0.5  # Between one cancellation and the next.
 
 
 class Deadline:
@@ -44,6 +48,11 @@ class Deadline:
 
     def expire(self) -> None:
         self._alarm.deadlines.discard(self)
+        self.cancel_block()
+
+    def cancel_block(self) -> None:
+        if self.expired:
+            self._task.uncancel()  # They all count as one.
         self.expired = True
         self._task.cancel()
 
@@ -66,9 +75,10 @@ class _Alarm:
 
     def _ring(self) -> None:
         now = monotonic()
-        for deadline in list(self.deadlines):
+        for deadline in self.deadlines:
             if deadline.due <= now + _PRECISION:
-                deadline.expire()
+                deadline.cancel_block()
+                deadline.due = now + _CLEAN_UP_SECONDS
         self.set(min([deadline.due for deadline in self.deadlines], default=inf))
 
 

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -13,6 +14,14 @@ async def test_it_expires_unless_renewed():
             deadline.renew()
             rounds += 1
     assert (rounds, asyncio.current_task().cancelling()) == (5, 0)
+
+
+async def test_it_ends_a_block_that_lost_its_first_cancellation():
+    with pytest.raises(TimeoutError), Deadline(0.01):
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(5)
+        await asyncio.sleep(5)
+    assert asyncio.current_task().cancelling() == 0
 
 
 async def test_an_outer_deadline_passes_through_an_inner_one():

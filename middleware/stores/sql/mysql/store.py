@@ -1,6 +1,5 @@
 """The MySQL store. An append is a whole transaction, sent as one packet."""
 
-import asyncio
 import hashlib
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -9,6 +8,7 @@ from asyncmy.connection import Connection
 from asyncmy.constants import ER
 from asyncmy.errors import IntegrityError, InterfaceError, MySQLError, OperationalError
 
+from ....support.deadline import Deadline
 from ...backend import TIMEOUT
 from ...pool import Pool
 from .. import statements
@@ -80,10 +80,10 @@ class MySQLStore(SQLStore):
             await self.schema.migrate(partial(_select, connection))
             await _execute(connection, f"DO RELEASE_LOCK('{self._lock_name}')")
 
-        async with asyncio.timeout(TIMEOUT):
+        with Deadline(TIMEOUT):
             if await self._pool.run(is_current):
                 return
-        async with asyncio.timeout(MIGRATION_TIMEOUT):
+        with Deadline(MIGRATION_TIMEOUT):
             await self._pool.run(migrate)
 
     async def close(self) -> None:

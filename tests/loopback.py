@@ -1,12 +1,23 @@
 """Ports for the servers that tests start, and waiting for them."""
 
+import os
+import random
 import socket
 import time
+from contextlib import suppress
+from itertools import cycle, islice
+
+# The system gives out ports from 32,768 up, so a connection could take one of those before its server binds
+# it. Processes that start together each get their own share of the rest.
+_SHARE = range(10_000 + os.getpid() % 16, 32_768, 16)
+_ports = cycle(random.SystemRandom().sample(_SHARE, len(_SHARE)))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in islice(_ports, len(_SHARE)):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("No port is free.")
 
 
 def is_listening(port):

@@ -11,12 +11,7 @@ from ..errors import ApiError
 from ..messages import Message
 from ..support import Json, word_set
 from .caching import CacheMarks
-from .decoding import (
-    MAX_REPLY,
-    Decoder,
-    Unread,
-    Usage,
-)
+from .decoding import MAX_REPLY, Decoder, Unread, Usage
 from .errors import error_response
 
 MAX_MESSAGES = 50_000

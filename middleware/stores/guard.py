@@ -115,10 +115,12 @@ class GuardedStore:
             raise StoreError("it is closed")
         self._calls_under_way += 1
         try:
-            with Deadline(timeout):
+            with Deadline(timeout) as deadline:
                 if not self._ready:
                     await self._connect()
-                return await method(*args)
+                result = await method(*args)
+            deadline.raise_lost_cancellation()
+            return result
         except self._errors as error:
             # A driver's own message may quote the URL or a record, so it is not even kept as the cause.
             raise StoreError(_describe(error)) from None

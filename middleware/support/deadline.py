@@ -4,7 +4,7 @@ Nearly every deadline is met, so none has a timer of its own. Those of one event
 is set for the earliest. When it rings, it expires those that are due, and is set for the earliest again.
 
 A cancellation can be lost: `asyncio.wait_for`, which drivers use, drops one that comes with its result. So a
-block that is out of time is cancelled again until it ends.
+block that is out of time is cancelled again until it ends, and `raise_lost_cancellation` finds anyone else's.
 """
 
 import asyncio
@@ -49,6 +49,11 @@ class Deadline:
     def expire(self) -> None:
         self._alarm.deadlines.discard(self)
         self.cancel_block()
+
+    def raise_lost_cancellation(self) -> None:
+        """Call after a block that ended well. Raises CancelledError if it was cancelled from outside."""
+        if self._task.cancelling() > self._earlier_cancellations:
+            raise asyncio.CancelledError
 
     def cancel_block(self) -> None:
         if self.expired:

@@ -198,3 +198,21 @@ async def test_delete_leaves_no_rows(store, store_target):
     await write(store, Key("acme", "other"), record(3))
     await store.delete(KEY)
     assert store_target.server.sql("SELECT COUNT(*) FROM backscroll_records", store_target.database) == "1"
+
+
+@on("mysql")
+async def test_a_cancellation_that_comes_with_a_new_connection_is_not_lost(store, monkeypatch):
+    loop = asyncio.get_running_loop()
+    connect = loop.create_connection
+
+    async def connect_and_cancel(*args, **options):
+        connection = await connect(*args, **options)
+        second.cancel()
+        return connection
+
+    monkeypatch.setattr(loop, "create_connection", connect_and_cancel)
+    first = asyncio.create_task(store.tail(KEY, 0, 1))  # It takes the only connection.
+    second = asyncio.create_task(store.tail(KEY, 0, 1))
+    await asyncio.wait([first, second])
+    assert (first.result(), second.cancelled()) == ((None, []), True)
+    assert await store.tail(KEY, 0, 1) == (None, [])

@@ -103,6 +103,17 @@ def test_a_message_is_recalled_by_its_meaning(start, model, provider):
     assert (client.headers["x-memory-recalled"], model.texts) == ("0", [])
 
 
+def test_the_newest_messages_are_embedded_first(start, model):
+    client = start()
+    client.say(*(message for n in range(50) for message in (user(f"Q{n}"), assistant(f"A{n}"))), "fine")
+    eventually(lambda: len(model.texts) >= 102)
+    (newest,), (middle,), (oldest,) = (
+        [place for place, text in enumerate(model.texts) if text.endswith(reply)]
+        for reply in ("A49", "A25", "A0")
+    )
+    assert (newest // 15, middle // 15, oldest // 15) == (0, 3, 6)  # They go in batches of 15.
+
+
 def test_on_every_store_vectors_are_made_once_shared_and_erased(start, model, provider, store_target):
     store = {"url": store_target.url, "cache": store_target.cache}
     one = start(store=store)

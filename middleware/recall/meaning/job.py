@@ -11,7 +11,7 @@ from ...stores import Key
 from ...support import Tasks
 from ..index import Index
 from ..indexes import Indexes
-from ..scoring import Numbers
+from ..scoring import Mask, Numbers
 from .model import PROBE, Embedder, Signature, embed
 from .shelf import Batch, Shelf, gists_in
 from .vectors import Vectors
@@ -55,16 +55,18 @@ class Job:
         index = await self._indexes.get(log)
         places, wanted = wanted_in(index)
         usable = stored.of_model(self.model)
-        was_rewound = not np.isin(self._just_added, wanted).all()  # While the model worked on that batch.
+        was_rewound = not _is_among(self._just_added, wanted).all()  # While the model worked on that batch.
         if was_rewound or len(gists_in(stored.batches)) > 2 * len(wanted) + _SPARE:
             self._just_added = wanted[:0]
             await asyncio.shield(self._writes.start(self._shelf.keep_only(log, usable, wanted)))
             return True
-        missing = np.flatnonzero(~np.isin(wanted, gists_in(usable)))[-_BATCH:]
+        has_vector = _is_among(wanted, gists_in(usable))
+        missing = np.sort(places[~has_vector])[-_BATCH:]
         if len(missing) == 0:
             return False
-        model, vectors = await self._embed(list(map(index.gist, places[missing].tolist())))
-        batch = Batch.of(model, wanted[missing], vectors)
+        gists = index.columns.gist[missing]  # The index may change while the model works.
+        model, vectors = await self._embed(list(map(index.gist, missing.tolist())))
+        batch = Batch.of(model, gists, vectors)
         self._just_added = batch.gists
         return await asyncio.shield(self._writes.start(self._shelf.add(log, stored, [batch])))
 
@@ -88,8 +90,14 @@ class Job:
 
 
 def wanted_in(index: Index) -> tuple[Numbers, Numbers]:
-    """The places of the messages that should have vectors, in order, and their texts' distinct hashes."""
+    """The texts that should have vectors: where each first occurs, and its hash, in the hashes' order."""
     start = max(0, len(index.utterances) - MOST_MESSAGES)
-    gists = index.columns.gist
-    places = start + np.sort(np.unique(gists[start:], return_index=True)[1])
-    return places, gists[places]
+    gists, firsts = np.unique(index.columns.gist[start:], return_index=True)
+    return start + firsts, gists
+
+
+def _is_among(gists: Numbers, others: Numbers) -> Mask:
+    """As `np.isin`, but several times faster when `gists` are few or in order."""
+    in_order = np.sort(others)
+    is_found: Mask = in_order.searchsorted(gists, "left") < in_order.searchsorted(gists, "right")
+    return is_found

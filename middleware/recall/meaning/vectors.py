@@ -27,9 +27,9 @@ def cosines(vectors: Vectors, other: Vectors) -> Scores:
     parts = []
     for start in range(0, len(vectors), _ROWS_AT_ONCE):
         rows = vectors[start : start + _ROWS_AT_ONCE].astype(np.float32)
-        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-        # Unlike `@`, einsum starts no threads.
-        parts.append(np.einsum("ij,j->i", rows, direction) / lengths.clip(min=1))
+        lengths = np.sqrt(np.vecdot(rows, rows))
+        # Unlike `@`, vecdot starts no threads.
+        parts.append(np.vecdot(rows, direction) / lengths.clip(min=1))
     return np.concatenate(parts)
 
 

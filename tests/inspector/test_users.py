@@ -84,6 +84,22 @@ def test_a_users_page_edits_the_note_exports_and_erases(ui, page, client, provid
     expect(ui.ids).to_have_text(["theirs"])
 
 
+def test_a_users_export_is_in_order_and_passes_over_what_was_deleted_meanwhile(ui, page, client):
+    def delete_first(route):
+        client.http.delete("/v1/conversations/c5").raise_for_status()
+        route.continue_()
+
+    for n in range(10):
+        add(client, [user(f"q{n}")], id=f"c{n}", owner="ada")
+    page.route("**/conversations/c5/messages*", delete_first)
+    page.goto(f"{client.url}/ui/#user=ada")
+    with page.expect_download() as download:
+        ui.press("Export")
+    exported = json.loads(download.value.path().read_bytes())["conversations"]
+    questions = [(each["id"], each["messages"][0]["content"]) for each in exported]
+    assert questions == [(f"c{n}", f"q{n}") for n in reversed(range(10)) if n != 5]
+
+
 def test_a_users_token_opens_only_their_conversations(ui, page, serve):
     client = serve(auth={"keys": {"acme": [KEY]}}).with_key(KEY)
     seed(client, 1, id="theirs", owner="bob")

@@ -4,6 +4,8 @@ import * as api from "./api.js";
 import { h } from "./dom.js";
 import { number } from "./format.js";
 
+const AT_ONCE = 4; // Of a browser's six connections to one server.
+
 const plain = ({ id, created_at, status, turn, tokens, model, ...message }) => message;
 
 export async function downloadConversation(id, progress) {
@@ -13,12 +15,18 @@ export async function downloadConversation(id, progress) {
 export async function downloadUser(user, progress) {
   const conversations = [];
   // All are listed first: one that is active meanwhile moves to the front, where a cursor would miss it.
-  for (const { id, metadata } of await conversationsOf(user)) {
+  const listed = await conversationsOf(user);
+  while (listed.length) {
     progress(`Exporting ${number(conversations.length + 1)}…`);
-    const messages = await transcriptOf(id).catch(api.nullIfMissing);
-    if (messages) conversations.push({ id, metadata, messages });
+    const group = await Promise.all(listed.splice(0, AT_ONCE).map(withMessages));
+    conversations.push(...group.filter(({ messages }) => messages));
   }
   download(`${user}.json`, { user, note: await api.note(user), conversations });
+}
+
+/** `messages` is null if the conversation has been deleted since it was listed. */
+async function withMessages({ id, metadata }) {
+  return { id, metadata, messages: await transcriptOf(id).catch(api.nullIfMissing) };
 }
 
 export async function conversationsOf(user) {

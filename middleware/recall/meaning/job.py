@@ -61,11 +61,11 @@ class Job:
             await asyncio.shield(self._writes.start(self._shelf.keep_only(log, usable, wanted)))
             return True
         has_vector = _is_among(wanted, gists_in(usable))
-        missing = np.sort(places[~has_vector])[-_BATCH:]
-        if len(missing) == 0:
+        newest_missing = np.sort(places[~has_vector])[-_BATCH:]
+        if len(newest_missing) == 0:
             return False
-        gists = index.columns.gist[missing]  # The index may change while the model works.
-        model, vectors = await self._embed(list(map(index.gist, missing.tolist())))
+        gists = index.columns.gist[newest_missing]  # Copied now, since the index may change meanwhile.
+        model, vectors = await self._embed(list(map(index.gist, newest_missing.tolist())))
         batch = Batch.of(model, gists, vectors)
         self._just_added = batch.gists
         return await asyncio.shield(self._writes.start(self._shelf.add(log, stored, [batch])))

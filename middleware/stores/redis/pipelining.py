@@ -1,8 +1,8 @@
 """Sends the commands of concurrent callers in one write, which spares both ends most of their system calls.
 
-The commands that are given in one pass of the event loop form a batch. No batch waits for another, since each
-takes a connection of its own. A batch is no transaction: each caller gets their own reply or error. If the
-pool repeats a batch on a new connection, only the commands that are still unanswered go again.
+Commands that are given together form a batch. No batch waits for another, since each takes a connection of
+its own. A batch is no transaction: each caller gets their own reply or error. If the pool repeats a batch on
+a new connection, only the commands that are still unanswered go again.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from hiredis import pack_command
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ReadOnlyError, ResponseError
 
+from ..joining import let_others_join
 from ..pool import Pool
 
 Command = tuple[bytes | str | int, ...]
@@ -44,7 +45,10 @@ class Pipeliner:
             raise
 
     async def _run(self, batch: _Batch) -> None:
-        self._next = None
+        try:
+            await let_others_join(batch)
+        finally:
+            self._next = None
         try:
             if _unanswered(batch):
                 await self._pool.run(partial(_exchange, batch))

@@ -1,13 +1,13 @@
-"""Calls that arrive while a batch is running form the next batch. A lone call waits for nothing."""
+"""Calls that arrive together, or while a batch is running, form the next batch."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
+from ..joining import let_others_join
+
 T = TypeVar("T")
 R = TypeVar("R")
-
-_ROUNDS_TO_JOIN = 3
 
 
 class Batcher(Generic[T, R]):
@@ -31,23 +31,22 @@ class Batcher(Generic[T, R]):
             await self._task
 
     async def _work(self) -> None:
-        while waiting := [(item, future) for item, future in self._queue if not future.done()]:
+        while self._queue:
+            if len(self._queue) < self._size:
+                await let_others_join(self._queue)
+            waiting = [(item, future) for item, future in self._queue if not future.done()]
             batch, self._queue = waiting[: self._size], waiting[self._size :]
-            try:
-                results = await self._run([item for item, _ in batch])
-            except Exception as error:  # It belongs to the callers.
-                for _, future in batch:
-                    if not future.done():
-                        future.set_exception(error)
-            else:
-                for (_, future), result in zip(batch, results, strict=True):
-                    if not future.done():
-                        future.set_result(result)
-            if self._queue:
-                await _let_others_join()
+            if batch:
+                await self._run_batch(batch)
 
-
-async def _let_others_join() -> None:
-    """On a busy server, more calls are a few rounds of the event loop away, and each batch costs a sync."""
-    for _ in range(_ROUNDS_TO_JOIN):
-        await asyncio.sleep(0)
+    async def _run_batch(self, batch: list[tuple[T, asyncio.Future[R]]]) -> None:
+        try:
+            results = await self._run([item for item, _ in batch])
+        except Exception as error:  # It belongs to the callers.
+            for _, future in batch:
+                if not future.done():
+                    future.set_exception(error)
+        else:
+            for (_, future), result in zip(batch, results, strict=True):
+                if not future.done():
+                    future.set_result(result)

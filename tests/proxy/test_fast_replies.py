@@ -133,6 +133,27 @@ def test_usage_that_groq_reports_in_its_own_field(two_ways):
     assert side.got[0]["usage"][:3] == (20, 9, 29)
 
 
+@pytest.mark.parametrize(
+    ("own_fields", "cached", "thought"),
+    [
+        ({"cost": 0.5}, 0, 0),
+        ({"prompt_cache_hit_tokens": 8}, 8, 0),
+        ({"prompt_cache_hit_tokens": 8, "prompt_tokens_details": {"audio_tokens": 0}}, 8, 0),
+        ({"cache_read_input_tokens": 8}, 8, 0),
+        ({"reasoning_tokens": 5}, 0, 5),
+    ],
+)
+def test_usage_in_a_providers_own_terms(two_ways, own_fields, cached, thought):
+    usage = {"prompt_tokens": 20, "completion_tokens": 9, "total_tokens": 29} | own_fields
+
+    def talk(side):
+        side.ask(QUESTION, completion({"content": "A"}, usage=usage))
+        side.ask(QUESTION, events(ROLE, WORD, STOP, STOP | {"choices": [], "usage": usage}, DONE), **STREAM)
+
+    side = two_ways(VLLM).compare(talk)
+    assert [got["usage"] for got in side.got] == [(20, 9, 29, cached, thought)] * 2
+
+
 def test_ordinary_chunks_come_in_openais_terms_with_the_providers_own_fields(two_ways):
     fragment = {"function": {"arguments": "{}"}}
     call = {"id": "c1", "function": {"name": "weather", "arguments": ""}}

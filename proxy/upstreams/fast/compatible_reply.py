@@ -5,6 +5,7 @@ A chunk is ordinary if it only goes on with a reply: it has one choice, and no e
 of the provider's own do not matter. At most its delta has to be put into OpenAI's terms.
 """
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import litellm
@@ -48,12 +49,27 @@ class _Choice(Struct, gc=False):
     finish_reason: Literal["stop", "length", "tool_calls"]
 
 
+class _PromptDetails(Struct, gc=False):
+    cached_tokens: int | None = None
+
+
 class _Usage(Struct, gc=False):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
-    prompt_cache_hit_tokens: int = 0
-    prompt_tokens_details: Json | None = None
+    prompt_tokens_details: _PromptDetails | None = None
+    # litellm copies these into OpenAI's details, where clients look for them.
+    prompt_cache_hit_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+    def needs_no_change(self) -> bool:
+        adds_up = self.prompt_tokens + self.completion_tokens == self.total_tokens
+        cached = self.prompt_tokens_details.cached_tokens if self.prompt_tokens_details else None
+        hides_hits = self.prompt_cache_hit_tokens and self.prompt_cache_hit_tokens != cached
+        hides_more = self.cache_read_input_tokens or self.cache_creation_input_tokens or self.reasoning_tokens
+        return adds_up and not (hides_hits or hides_more)
 
 
 class _PlainReply(Struct, gc=False):
@@ -129,6 +145,9 @@ class CompatibleReply(ChatReply):
         return super().feed(data)
 
     def final_usage(self, usage: Json) -> Json:
+        with suppress(msgspec.ValidationError):
+            if msgspec.convert(usage, _Usage).needs_no_change():
+                return usage
         return dict(self._parsed(self.envelope | {"choices": [], "usage": usage})["usage"])
 
     def translate(self, chunk: Json) -> bytes:
@@ -159,11 +178,9 @@ def _is_plain(body: bytes) -> bool:
         reply = _check_reply(body)
     except (msgspec.DecodeError, UnicodeError):
         return False
-    (choice,), usage = reply.choices, reply.usage
+    (choice,) = reply.choices
     hides_calls = choice.message.tool_calls and choice.finish_reason == "stop"
-    hides_cached_tokens = usage.prompt_cache_hit_tokens and not usage.prompt_tokens_details
-    adds_up = usage.prompt_tokens + usage.completion_tokens == usage.total_tokens
-    return adds_up and not hides_calls and not hides_cached_tokens
+    return reply.usage.needs_no_change() and not hides_calls
 
 
 def _raise_any_error(reply: Json) -> None:

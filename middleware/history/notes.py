@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from ..errors import ApiError
 from ..messages.tokens import count
-from ..stores import Head
-from ..support import dumps
+from ..stores import Head, Key
+from ..support import all_of, dumps
 from .access import Actor
 from .directory import active_since
 from .draft import Draft
@@ -29,6 +29,7 @@ MAX_NOTE_TOKENS = 1000
 _MAX_CHARACTERS = 100_000  # Not worth counting.
 _TRUSTED = 600  # Seconds after a conversation's last write, for which a note that was read then is kept.
 _RECENT = _TRUSTED + 300  # With room for clocks that differ.
+_TOLD_AT_ONCE = 16
 _KEPT = object()  # Its key among a conversation's lessons.
 
 
@@ -111,14 +112,18 @@ class Notes:
         return Note()
 
     async def _tell_conversations(self, tenant: str, user: str) -> None:
+        keys = await active_since(self._logs.store, tenant, user, time.time() - _RECENT)
+        for start in range(0, len(keys), _TOLD_AT_ONCE):
+            await all_of(map(self._tell, keys[start : start + _TOLD_AT_ONCE]))
+
+    async def _tell(self, key: Key) -> None:
         async def mark(log: Log) -> Draft:
             return Draft(log, is_activity=False).note("renoted")
 
-        for key in await active_since(self._logs.store, tenant, user, time.time() - _RECENT):
-            log = await self._logs.load(key)
-            if log.head:
-                with suppress(Deleted):
-                    await self._logs.write(log, mark, len(log.turns))
+        log = await self._logs.load(key)
+        if log.head:
+            with suppress(Deleted):
+                await self._logs.write(log, mark, len(log.turns))
 
 
 async def _replacing(note: Note, log: Log) -> Draft:

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from redis.exceptions import ReadOnlyError, ResponseError
 
+from middleware.stores import joining
 from middleware.stores.redis.client import Client
 from tests.servers import Forwarder
 
@@ -31,6 +32,17 @@ async def echoes(client, count):
 async def test_concurrent_commands_take_one_round_trip(client, wire):
     wire.requests = 0
     assert await echoes(client, 50) == list(range(50))
+    assert wire.requests == 1
+
+
+async def test_commands_that_keep_coming_take_one_round_trip(client, wire, monkeypatch):
+    monkeypatch.setattr(joining, "MOST_SECONDS", 60)
+    wire.requests = 0
+    sent = []
+    for number in range(20):
+        sent.append(asyncio.create_task(client.command("ECHO", number)))
+        await asyncio.sleep(0)
+    assert list(map(int, await asyncio.gather(*sent))) == list(range(20))
     assert wire.requests == 1
 
 

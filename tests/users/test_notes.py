@@ -47,6 +47,17 @@ def test_a_change_holds_for_every_replicas_next_turn(replicas, provider):
     assert brief(provider.prompt)[0] == "U1"
 
 
+def test_a_change_reaches_each_of_many_conversations(client, provider):
+    ada = client.as_user("ada")
+    ids = [f"c{number}" for number in range(35)]
+    for id in ids * 2:  # The second turn keeps the note that it reads.
+        ada.say("U", id=id)
+    put(client, "Likes tea.").raise_for_status()
+    for id in ids:
+        ada.say("U3", id=id)
+        assert "Likes tea." in provider.prompt[0]["content"]
+
+
 async def test_one_that_is_replaced_as_it_is_read_gives_the_new_one(monkeypatch):
     store = create_store("memory://")
     one, other, read = Memory(store), Memory(store), store.read

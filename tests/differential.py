@@ -243,6 +243,7 @@ def _gist(completion):
             cached or 0,
             thought or 0,
         )
+        gist["cache_writes"] = getattr(usage.prompt_tokens_details, "cache_creation_tokens", None) or 0
     return gist
 
 

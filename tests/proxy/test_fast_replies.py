@@ -134,16 +134,18 @@ def test_usage_that_groq_reports_in_its_own_field(two_ways):
 
 
 @pytest.mark.parametrize(
-    ("own_fields", "cached", "thought"),
+    ("own_fields", "cached", "written", "thought"),
     [
-        ({"cost": 0.5}, 0, 0),
-        ({"prompt_cache_hit_tokens": 8}, 8, 0),
-        ({"prompt_cache_hit_tokens": 8, "prompt_tokens_details": {"audio_tokens": 0}}, 8, 0),
-        ({"cache_read_input_tokens": 8}, 8, 0),
-        ({"reasoning_tokens": 5}, 0, 5),
+        ({"cost": 0.5}, 0, 0, 0),
+        ({"prompt_cache_hit_tokens": 8}, 8, 0, 0),
+        ({"prompt_cache_hit_tokens": 8, "prompt_tokens_details": {"audio_tokens": 0}}, 8, 0, 0),
+        ({"cache_read_input_tokens": 8, "cache_creation_input_tokens": 7}, 8, 7, 0),
+        ({"prompt_tokens_details": {"cache_write_tokens": 7}}, 0, 7, 0),
+        ({"prompt_tokens_details": {"cache_creation_input_tokens": 7}}, 0, 7, 0),
+        ({"reasoning_tokens": 5}, 0, 0, 5),
     ],
 )
-def test_usage_in_a_providers_own_terms(two_ways, own_fields, cached, thought):
+def test_usage_in_a_providers_own_terms(two_ways, own_fields, cached, written, thought):
     usage = {"prompt_tokens": 20, "completion_tokens": 9, "total_tokens": 29} | own_fields
 
     def talk(side):
@@ -152,6 +154,7 @@ def test_usage_in_a_providers_own_terms(two_ways, own_fields, cached, thought):
 
     side = two_ways(VLLM).compare(talk)
     assert [got["usage"] for got in side.got] == [(20, 9, 29, cached, thought)] * 2
+    assert [got["cache_writes"] for got in side.got] == [written] * 2
 
 
 def test_ordinary_chunks_come_in_openais_terms_with_the_providers_own_fields(two_ways):

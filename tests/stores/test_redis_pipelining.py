@@ -37,6 +37,7 @@ async def test_concurrent_commands_take_one_round_trip(client, wire):
 
 async def test_commands_that_keep_coming_take_one_round_trip(client, wire, monkeypatch):
     monkeypatch.setattr(joining, "MOST_SECONDS", 60)
+    await echoes(client, joining.CROWD)
     wire.requests = 0
     sent = []
     for number in range(20):

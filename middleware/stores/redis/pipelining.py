@@ -13,7 +13,7 @@ from hiredis import pack_command
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ReadOnlyError, ResponseError
 
-from ..joining import let_others_join
+from ..joining import Joining
 from ..pool import Pool
 
 Command = tuple[bytes | str | int, ...]
@@ -25,6 +25,7 @@ class Pipeliner:
 
     def __init__(self, pool: Pool[AbstractConnection]) -> None:
         self._pool = pool
+        self._joining = Joining()
         self._next: tuple[_Batch, asyncio.Task[None]] | None = None  # It has not begun, so more can join it.
 
     async def send(self, command: Command) -> Any:
@@ -46,7 +47,7 @@ class Pipeliner:
 
     async def _run(self, batch: _Batch) -> None:
         try:
-            await let_others_join(batch)
+            await self._joining.let_others_join(batch)
         finally:
             self._next = None
         try:

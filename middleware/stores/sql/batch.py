@@ -1,10 +1,10 @@
-"""Calls that arrive together, or while a batch is running, form the next batch."""
+"""Calls that arrive together, or while a batch is running, form a batch. A lone call waits for nothing."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
-from ..joining import let_others_join
+from ..joining import Joining
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -17,6 +17,7 @@ class Batcher(Generic[T, R]):
         self._run, self._size = run, size
         self._queue: list[tuple[T, asyncio.Future[R]]] = []
         self._task: asyncio.Task[None] | None = None
+        self._joining = Joining()
 
     def submit(self, item: T) -> asyncio.Future[R]:
         """Queue an item. Cancelling the future withdraws the item, unless its batch has begun."""
@@ -33,7 +34,7 @@ class Batcher(Generic[T, R]):
     async def _work(self) -> None:
         while self._queue:
             if len(self._queue) < self._size:
-                await let_others_join(self._queue)
+                await self._joining.let_others_join(self._queue)
             waiting = [(item, future) for item, future in self._queue if not future.done()]
             batch, self._queue = waiting[: self._size], waiting[self._size :]
             if batch:

@@ -5,7 +5,6 @@ A chunk is ordinary if it only goes on with a reply: it has one choice, and no e
 of the provider's own do not matter. At most its delta has to be put into OpenAI's terms.
 """
 
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import litellm
@@ -18,6 +17,15 @@ from middleware.wire import CHAT_OUT, reported_error
 
 from ..litellm_stream import encode
 from .chat_reply import ChatReply, as_json, read_by_litellm
+
+# litellm gives these under other names too.
+_RENAMED_COUNTS = (
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+    "cache_creation_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+)
 
 
 class _Function(Struct, gc=False):
@@ -49,34 +57,19 @@ class _Choice(Struct, gc=False):
     finish_reason: Literal["stop", "length", "tool_calls"]
 
 
-class _PromptDetails(Struct, gc=False):
-    cached_tokens: int | None = None
-
-
 class _Usage(Struct, gc=False):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
-    prompt_tokens_details: _PromptDetails | None = None
-    # litellm copies these into OpenAI's details, where clients look for them.
     prompt_cache_hit_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
-    reasoning_tokens: int | None = None
-
-    def needs_no_change(self) -> bool:
-        adds_up = self.prompt_tokens + self.completion_tokens == self.total_tokens
-        cached = self.prompt_tokens_details.cached_tokens if self.prompt_tokens_details else None
-        hides_hits = self.prompt_cache_hit_tokens and self.prompt_cache_hit_tokens != cached
-        hides_more = self.cache_read_input_tokens or self.cache_creation_input_tokens or self.reasoning_tokens
-        return adds_up and not (hides_hits or hides_more)
+    prompt_tokens_details: Json | None = None
 
 
 class _PlainReply(Struct, gc=False):
     id: str
     object: Literal["chat.completion"]
     choices: tuple[_Choice]
-    usage: _Usage
+    usage: Json
 
 
 class _Delta(Struct, gc=False):
@@ -145,9 +138,8 @@ class CompatibleReply(ChatReply):
         return super().feed(data)
 
     def final_usage(self, usage: Json) -> Json:
-        with suppress(msgspec.ValidationError):
-            if msgspec.convert(usage, _Usage).needs_no_change():
-                return usage
+        if _is_plain_usage(usage):
+            return usage
         return dict(self._parsed(self.envelope | {"choices": [], "usage": usage})["usage"])
 
     def translate(self, chunk: Json) -> bytes:
@@ -180,7 +172,21 @@ def _is_plain(body: bytes) -> bool:
         return False
     (choice,) = reply.choices
     hides_calls = choice.message.tool_calls and choice.finish_reason == "stop"
-    return reply.usage.needs_no_change() and not hides_calls
+    return _is_plain_usage(reply.usage) and not hides_calls
+
+
+def _is_plain_usage(usage: Json) -> bool:
+    """Whether its counts add up, and are each where OpenAI's clients look for them."""
+    try:
+        counts = msgspec.convert(usage, _Usage)
+    except (msgspec.ValidationError, UnicodeError):
+        return False
+    details = counts.prompt_tokens_details or {}
+    if any(map(usage.get, _RENAMED_COUNTS)) or any(map(details.get, _RENAMED_COUNTS)):
+        return False
+    if counts.prompt_cache_hit_tokens and counts.prompt_cache_hit_tokens != details.get("cached_tokens"):
+        return False
+    return counts.prompt_tokens + counts.completion_tokens == counts.total_tokens
 
 
 def _raise_any_error(reply: Json) -> None:

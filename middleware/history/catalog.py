@@ -14,7 +14,7 @@ from msgspec import MsgspecError
 
 from ..errors import UnreadableRecord
 from ..stores import Key
-from ..support import Json, all_of
+from ..support import Json, all_of, each
 from .conversation import Conversation, describe, describe_usage
 from .directory import Listed, walk
 from .log import Deleted
@@ -97,9 +97,8 @@ class Catalog:
 
     async def _spent_in(self, keys: list[Key]) -> Spent:
         spent = Spent()
-        for start in range(0, len(keys), _AT_ONCE):
-            for log in await all_of([self._logs.peek(key, 1) for key in keys[start : start + _AT_ONCE]]):
-                spent += log.state.spent
+        async for log in each(lambda key: self._logs.peek(key, 1), keys, at_once=_AT_ONCE):
+            spent += log.state.spent
         return spent
 
     async def _rows(self, batch: list[Listed], wanted: Filter, words: Words) -> list[Json]:

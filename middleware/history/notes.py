@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ..errors import ApiError
 from ..messages.tokens import count
 from ..stores import Head, Key
-from ..support import all_of, dumps
+from ..support import dumps, each
 from .access import Actor
 from .directory import active_since
 from .draft import Draft
@@ -113,8 +113,8 @@ class Notes:
 
     async def _tell_conversations(self, tenant: str, user: str) -> None:
         keys = await active_since(self._logs.store, tenant, user, time.time() - _RECENT)
-        for start in range(0, len(keys), _TOLD_AT_ONCE):
-            await all_of(map(self._tell, keys[start : start + _TOLD_AT_ONCE]))
+        async for _ in each(self._tell, keys, at_once=_TOLD_AT_ONCE):
+            pass
 
     async def _tell(self, key: Key) -> None:
         async def mark(log: Log) -> Draft:

@@ -16,7 +16,7 @@ from .json import (
 from .observer import Observer
 from .settings import convert, parse_duration
 from .text import word_set
-from .work import HEAVY_BYTES, HEAVY_TEXT, SLICE, Tasks, all_of, offload
+from .work import HEAVY_BYTES, HEAVY_TEXT, SLICE, Tasks, all_of, each, offload
 
 __all__ = [
     "HEAVY_BYTES",
@@ -32,6 +32,7 @@ __all__ = [
     "count_values",
     "dumps",
     "dumps_elements",
+    "each",
     "is_heavy",
     "is_too_deep",
     "loader",

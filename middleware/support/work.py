@@ -6,16 +6,20 @@ ones: there, `loads` and `dumps` go in pieces by themselves, and long text is be
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 HEAVY_BYTES = 1 << 20  # Of JSON to parse or write.
 HEAVY_TEXT = 64 << 10  # Of text to count or index.
 SLICE = 64 << 10  # Characters or bytes that one call into C deals with in under a millisecond.
+
+_AT_ONCE = 64  # Calls that overlap share a commit, and hide each other's round trips.
+_BYTES_AT_ONCE = 1 << 20  # Bounds memory, and how long one call waits while the others compute.
 
 
 class _Thread(threading.local):
@@ -56,6 +60,30 @@ async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
             raise result
         results.append(result)
     return results
+
+
+async def each(
+    work: Callable[[T], Awaitable[R]],
+    items: Iterable[T],
+    size_of: Callable[[T], int] = lambda _: 0,
+    at_once: int = _AT_ONCE,
+) -> AsyncIterator[R]:
+    """`all_of`, a batch at a time. The results come in order."""
+    for batch in _batches(items, size_of, at_once):
+        for result in await all_of(map(work, batch)):
+            yield result
+
+
+def _batches(items: Iterable[T], size_of: Callable[[T], int], at_once: int) -> Iterator[list[T]]:
+    batch: list[T] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if len(batch) == at_once or size >= _BYTES_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 class Tasks:

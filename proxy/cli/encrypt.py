@@ -8,9 +8,9 @@ from tqdm import tqdm
 
 from middleware.history import NO_TENANT
 from middleware.stores import UNENCRYPTED, EncryptedStore, Key, Renewal
+from middleware.support import each
 
 from ..config import Source
-from ..transfer.bulk import each
 from ..transfer.export import every_key
 from .store import check_reachable
 from .terminal import CommandError, remark, say

@@ -10,9 +10,9 @@ from middleware.errors import ApiError
 from middleware.history import NO_TENANT, check_id, check_user
 from middleware.memory import Memory
 from middleware.stores import Key
+from middleware.support import each
 
 from ..config import Config, Source, StoreSettings
-from ..transfer.bulk import each
 from .terminal import CommandError
 
 _SEE_LIST = "`backscroll list` shows what there is."

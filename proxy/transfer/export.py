@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 from middleware.history import decode, front_page, is_note, walk
 from middleware.memory import Memory
 from middleware.stores import FORMAT, Head, Key, Store
-from middleware.support import dumps
+from middleware.support import dumps, each
 
-from .bulk import PAGE, each, scratch
+from .bulk import PAGE, scratch
 from .lines import Conversation, Deleted, End, Start, UserNote
 
 Write = Callable[[list[bytes]], object]  # It is given lines without their ends.

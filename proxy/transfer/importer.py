@@ -18,8 +18,8 @@ from msgspec.structs import replace
 from middleware.history import Actor, Log, Note
 from middleware.memory import Memory
 from middleware.stores import Head, Key
+from middleware.support import each
 
-from .bulk import each
 from .merge import Conflict, compare, write_messages
 from .reader import FileReader, Names
 from .source import Source
